@@ -60,3 +60,9 @@ pub use skipfill_tasks::{
     Stops,
 };
 pub use skipfill_text::{Error as TextError, Label, Message, Place, Prompt, Role, SecretRules, Span, Tokenizer};
+
+/// Has the tests compile the examples in the README and the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/library.md")]
+struct Manual;
