@@ -79,12 +79,48 @@ impl Step {
         })
     }
 
-    /// Panics unless the step stays within a backend's memory. Kernels index without checks and rely on this.
+    /// Panics unless the step stays within a backend's memory and writes no slot twice. Kernels index without checks
+    /// and write from several threads, so they rely on this.
     pub fn assert_fits(&self, capacity: &Capacity, vocabulary: usize) {
         assert!(self.tokens.len() <= capacity.rows && self.wanted.len() <= capacity.wanted_rows, "too many rows");
         assert!(self.tokens.iter().all(|&token| (token as usize) < vocabulary), "a token is outside the vocabulary");
         assert!(self.tables.iter().all(|&block| (block as usize) < capacity.blocks), "a block does not exist");
         let has_room = |run: &Run| run.position + run.rows.len() <= run.table.len() * capacity.block_size;
         assert!(self.runs.iter().all(has_room), "a run ends past its blocks");
+        let mut slots: Vec<_> = self.runs.iter().flat_map(|run| self.slots_written(run, capacity.block_size)).collect();
+        slots.sort_unstable_by_key(|slots| slots.start);
+        assert!(slots.windows(2).all(|pair| pair[0].end <= pair[1].start), "two rows write one slot");
+    }
+
+    /// A range for each block that `run` writes, counting slots through all blocks.
+    fn slots_written(&self, run: &Run, block_size: usize) -> impl Iterator<Item = Range<usize>> {
+        let (start, end, table) = (run.position, run.position + run.rows.len(), &self.tables[run.table.clone()]);
+        (start / block_size..end.div_ceil(block_size)).map(move |index| {
+            let (first_position, first_slot) = (index * block_size, table[index] as usize * block_size);
+            first_slot + start.saturating_sub(first_position)..first_slot + (end - first_position).min(block_size)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each run is its positions and its blocks, of 16 tokens.
+    fn fits(runs: &[(Range<usize>, &[u32])]) -> bool {
+        let mut step = Step::default();
+        for (positions, blocks) in runs {
+            step.push(&vec![0; positions.len()], positions.start, blocks, 0);
+        }
+        let capacity = Capacity { blocks: 4, block_size: 16, rows: 64, wanted_rows: 0 };
+        std::panic::catch_unwind(|| step.assert_fits(&capacity, 1)).is_ok()
+    }
+
+    #[test]
+    fn runs_may_share_a_block_but_not_a_slot() {
+        assert!(fits(&[(0..20, &[2, 0]), (20..40, &[2, 0, 1]), (16..32, &[2, 3])]));
+        assert!(!fits(&[(0..20, &[2, 0]), (19..40, &[2, 0, 1])]));
+        assert!(!fits(&[(15..16, &[3]), (0..1, &[0]), (31..33, &[1, 3, 2])]));
+        assert!(!fits(&[(0..17, &[1, 1])]));
     }
 }
