@@ -7,7 +7,21 @@ use crate::{checkpoint::Loader, error::Result};
 /// A loaded model, whatever its backend.
 pub trait Model: Send {
     /// Runs a step: stores its tokens' K and V in their blocks, and leaves the wanted logits on the device.
-    fn forward(&mut self, step: &Step) -> skipfill_backend::Result<()>;
+    fn forward(&mut self, step: &Step) -> skipfill_backend::Result<()> {
+        self.forward_while(step, &mut |_| true).map(drop)
+    }
+
+    /// As [`forward`](Self::forward), but asks `may_go_on` between layers, giving it the number that are done, and
+    /// returns whether the step was finished. If not, it has no logits and its slots must be written again.
+    /// A backend that [records](Backend::RECORDS) always finishes.
+    fn forward_while(
+        &mut self,
+        step: &Step,
+        may_go_on: &mut dyn FnMut(usize) -> bool,
+    ) -> skipfill_backend::Result<bool>;
+
+    /// The number of layers.
+    fn layers(&self) -> usize;
 
     /// The device that holds the blocks and the logits.
     fn device(&mut self) -> &mut dyn Device;
@@ -39,10 +53,18 @@ struct Layer<B: Backend> {
 }
 
 impl<B: Backend> Model for Decoder<B> {
-    fn forward(&mut self, step: &Step) -> skipfill_backend::Result<()> {
+    fn forward_while(
+        &mut self,
+        step: &Step,
+        may_go_on: &mut dyn FnMut(usize) -> bool,
+    ) -> skipfill_backend::Result<bool> {
+        let mut is_finished = false;
         self.backend.run(step, |backend| {
             backend.embed(&self.embedding);
             for (index, layer) in self.layers.iter().enumerate() {
+                if index > 0 && !B::RECORDS && !may_go_on(index) {
+                    return;
+                }
                 backend.project_qkv(&layer.attention_norm, &layer.qkv);
                 backend.rope_and_store(index, layer.query_and_key_norms.as_ref());
                 if index + 1 == self.layers.len() {
@@ -52,7 +74,13 @@ impl<B: Backend> Model for Decoder<B> {
                 backend.feed_forward(&layer.feed_forward_norm, &layer.gate, &layer.up, &layer.down);
             }
             backend.head(&self.head_norm, self.head.as_ref().unwrap_or(&self.embedding));
-        })
+            is_finished = true;
+        })?;
+        Ok(is_finished)
+    }
+
+    fn layers(&self) -> usize {
+        self.layers.len()
     }
 
     fn device(&mut self) -> &mut dyn Device {

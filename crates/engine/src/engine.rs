@@ -13,7 +13,7 @@ use skipfill_text::{ChatTemplate, Tokenizer};
 use crate::device::Hardware;
 use crate::prompts::Prompts;
 use crate::queue::Queue;
-use crate::scheduler::{self, Message, Scheduler, Sequence};
+use crate::scheduler::{self, Inbox, Message, Scheduler, Sequence};
 use crate::tiers::{self, Ticket, Tier, Tiers};
 use crate::{EngineBuilder, Error, Generation, Request};
 
@@ -86,7 +86,9 @@ impl Engine {
         let tiers = Arc::new(Tiers::start(settings, model.as_mut(), block_size, &inbox)?);
         let run = {
             let (stats, tiers) = (stats.clone(), tiers.clone());
-            move || Scheduler::new(model, host, capacity, scheduling.speculation, stats, tiers).run(&messages)
+            move || {
+                Scheduler::new(model, host, capacity, scheduling.speculation, stats, tiers).run(Inbox::new(messages))
+            }
         };
         let thread = thread::Builder::new().name("skipfill-scheduler".to_owned()).spawn(run).map_err(Error::Thread)?;
         let (prompts, scheduler, is_closed) = (Arc::new(prompts), Mutex::new(Some(thread)), AtomicBool::new(false));
@@ -146,6 +148,16 @@ impl Engine {
     /// texts; this is for a caller that tokenizes, which takes time and many times the text's size in memory.
     pub fn check_text_length(&self, bytes: usize) -> Result<(), Error> {
         self.0.prompts.check_text_length(bytes)
+    }
+
+    /// The most requests that may be running or waiting, as [set](EngineBuilder::queue_limit).
+    pub fn queue_limit(&self) -> usize {
+        self.0.queue.limit
+    }
+
+    /// Sorts the vocabulary now, which the first request that heals a token would otherwise wait for.
+    pub fn prepare_spelling(&self) {
+        self.0.prompts.sorted_tokens();
     }
 
     /// Whether the model takes [`Request::chat`].

@@ -18,7 +18,7 @@ pub(crate) struct Prompts {
     /// Covers what shapes a reply beside the logits and the request: the tokens' text, the end tokens, the context.
     pub fingerprint: [u8; 32],
     /// Built by the first request that heals a token, as is the compiler by the first with a grammar.
-    pub sorted_tokens: OnceLock<SortedTokens>,
+    sorted_tokens: OnceLock<SortedTokens>,
     pub compiler: OnceLock<Result<Compiler, String>>,
     longest_token_bytes: usize,
 }
@@ -37,6 +37,10 @@ impl Prompts {
         let fingerprint = blake3::hash(&description).into();
         let (sorted_tokens, compiler) = Default::default();
         Self { text, context, vocabulary, fingerprint, sorted_tokens, compiler, longest_token_bytes }
+    }
+
+    pub fn sorted_tokens(&self) -> &SortedTokens {
+        self.sorted_tokens.get_or_init(|| SortedTokens::new(&self.text.tokenizer, self.vocabulary))
     }
 
     pub fn prepare(&self, input: Input) -> Result<Prompt, Error> {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use crate::Error;
 
 pub(crate) struct Queue {
-    limit: usize,
+    pub limit: usize,
     requests: Arc<AtomicUsize>,
     /// Counted apart, so that they never keep a real request out.
     warm_ups: Arc<AtomicUsize>,

@@ -109,6 +109,10 @@ pub trait Backend: Device + Sized + 'static {
     /// A norm's weights or a bias.
     type Vector: Send;
 
+    /// Whether operations are only recorded, to run later. If not, each is over when it returns, and a caller may
+    /// abandon a step between two layers. That leaves the step's own slots undefined, and all others as they were.
+    const RECORDS: bool = false;
+
     /// Packs a matrix, reading each of the source's bands exactly once.
     fn load_matrix(&mut self, source: &dyn WeightSource) -> Result<Self::Matrix>;
 

@@ -181,6 +181,8 @@ impl Backend for Cuda {
     type Matrix = Matrix;
     type Vector = Vector;
 
+    const RECORDS: bool = true;
+
     fn load_matrix(&mut self, source: &dyn WeightSource) -> Result<Matrix> {
         let (matrix, memory) = Matrix::load(source, &self.card.context, &self.stream)?;
         self.weights.push(memory);

@@ -10,7 +10,7 @@ use crate::prompts::Prompts;
 pub(crate) struct SortedTokens(Vec<u32>);
 
 impl SortedTokens {
-    fn new(tokenizer: &Tokenizer, vocabulary: usize) -> Self {
+    pub fn new(tokenizer: &Tokenizer, vocabulary: usize) -> Self {
         let tokens = (0..vocabulary as u32).map(|id| (tokenizer.token_bytes(id), id));
         let mut tokens: Vec<_> = tokens.filter(|&(bytes, id)| !bytes.is_empty() && !tokenizer.is_control(id)).collect();
         tokens.sort_unstable();
@@ -43,9 +43,8 @@ pub(crate) struct Spelling {
 impl Spelling {
     pub(super) fn new(bytes: Vec<u8>, prompts: &Prompts) -> Result<Self, Error> {
         let tokenizer = &prompts.text.tokenizer;
-        let sorted = prompts.sorted_tokens.get_or_init(|| SortedTokens::new(tokenizer, prompts.vocabulary));
         let mut mask = Mask::alloc(prompts.vocabulary);
-        sorted.agreeing_with(&bytes, tokenizer).into_iter().for_each(|id| mask.allow_token(id));
+        prompts.sorted_tokens().agreeing_with(&bytes, tokenizer).into_iter().for_each(|id| mask.allow_token(id));
         if mask.is_zero() {
             return Err(Error::InvalidRequest(format!("the model has no token to spell the byte {:#04x}", bytes[0])));
         }

@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-/// The most drafted tokens in a step. With the sequence's own row they make a step of the least size.
-pub(super) const MAX_DRAFT_ROWS: usize = super::pace::MIN_ROWS - 1;
+/// The most drafted tokens in a step. With the sequence's own row they fill two tiles.
+pub(super) const MAX_DRAFT_ROWS: usize = 2 * super::pace::TILE_ROWS - 1;
 /// A longer match is no better evidence.
 const MAX_MATCH: usize = 32;
 /// How often the token after a match of 1, 2 or 3, 4 to 7, 8 to 15, 16 to 31 and 32 tokens is expected to recur.

@@ -1,27 +1,33 @@
 //! The one thread that owns the model and the cache, and batches all requests into steps.
 
 mod draft;
+mod inbox;
 mod pace;
 mod plan;
 mod running;
 mod sequence;
+mod stake;
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::ops::ControlFlow;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use skipfill_backend::{Capacity, HostBlocks, Step};
 use skipfill_cache::Cache;
 use skipfill_models::Model;
 
-use crate::tiers::{Behind, Export, Memory, Tiers, Trail};
+use crate::tiers::{Behind, Memory, Tiers, Trail};
 use crate::{Error, Finish, Stats};
+pub(crate) use inbox::{Inbox, Message};
 pub(crate) use pace::Pace;
+use plan::Shares;
 use running::Running;
 pub(crate) use sequence::{Event, Sequence, Summary};
+use stake::Stake;
 
 /// Larger steps are no faster for each row.
-pub(crate) const MAX_STEP_ROWS: usize = 42 * pace::TILE_ROWS;
+pub(crate) const MAX_STEP_ROWS: usize = 512_usize.next_multiple_of(pace::TILE_ROWS);
 /// The same on a card, where it takes this many to keep all multiprocessors busy.
 pub(crate) const MAX_CARD_STEP_ROWS: usize = 2048;
 /// Each running sequence may need a row of logits, which is 600 kB for Qwen.
@@ -43,17 +49,6 @@ impl Default for Settings {
     }
 }
 
-/// What other threads send the scheduler.
-pub(crate) enum Message {
-    Request(Box<Sequence>),
-    /// A reader or a grammar's thread has delivered something.
-    Wake,
-    Export(Export),
-    Close,
-    /// The answer of the writer, and of the uploader, to closing.
-    Written,
-}
-
 pub(crate) struct Scheduler {
     model: Box<dyn Model>,
     pub cache: Cache,
@@ -64,6 +59,7 @@ pub(crate) struct Scheduler {
     /// Oldest first. They hold no blocks.
     pub waiting: VecDeque<Sequence>,
     pub pace: Pace,
+    stake: Stake,
     pub speculation: bool,
     /// Whether the last step left prefill out for the sake of a first token. Two in a row never do.
     has_hurried: bool,
@@ -84,7 +80,7 @@ impl Scheduler {
     ) -> Self {
         let cache = Cache::new(capacity.blocks, capacity.block_size).with_places(tiers.settings.places.unwrap_or(0));
         let pace =
-            if host.is_some() { Pace::for_card(capacity.rows) } else { Pace::new(pace::MIN_ROWS..=capacity.rows) };
+            if host.is_some() { Pace::for_card(capacity.rows) } else { Pace::for_cpu(capacity.rows, model.layers()) };
         let memory = Memory::new(cache.clone(), host, model.device().block_bytes(capacity.block_size));
         let behind = Behind::new(tiers);
         let (running, waiting, has_hurried, step, preemptions) = Default::default();
@@ -96,6 +92,7 @@ impl Scheduler {
             running,
             waiting,
             pace,
+            stake: Stake::new(capacity.rows),
             speculation,
             has_hurried,
             step,
@@ -105,31 +102,36 @@ impl Scheduler {
     }
 
     /// Steps while there is work and sleeps while there is none, until it is closed.
-    pub fn run(mut self, inbox: &mpsc::Receiver<Message>) {
+    pub fn run(mut self, mut inbox: Inbox) {
         loop {
-            let has_progressed = self.step();
-            let sleep = if self.is_idle() {
-                Duration::MAX
-            } else if has_progressed {
-                Duration::ZERO
-            } else {
-                POLL
+            let patience = match self.step(&mut inbox) {
+                _ if self.is_idle() => Duration::MAX,
+                true => Duration::ZERO,
+                false => POLL,
             };
-            // Exports keep coming while the disk is fast, and must not hold up the next step.
-            let messages: Vec<Message> = inbox.recv_timeout(sleep).into_iter().chain(inbox.try_iter()).collect();
-            let is_closed = messages.iter().any(|message| matches!(message, Message::Close));
-            for message in messages {
-                match message {
-                    Message::Request(sequence) => self.waiting.push_back(*sequence),
-                    Message::Export(export) => self.behind.export(export, &self.memory, self.model.device()),
-                    Message::Wake | Message::Close | Message::Written => {}
-                }
-            }
-            if is_closed {
+            if self.receive(&mut inbox, patience).is_break() {
                 self.interrupt(|_| Some(Err(Error::Closed)));
-                return self.behind.close(inbox, &self.memory, self.model.device());
+                return self.behind.close(&inbox.receiver, &self.memory, self.model.device());
             }
         }
+    }
+
+    /// Deals with the messages that come within `patience`, and breaks if one says to close.
+    pub fn receive(&mut self, inbox: &mut Inbox, patience: Duration) -> ControlFlow<()> {
+        let (started, mut flow) = (Instant::now(), ControlFlow::Continue(()));
+        let messages = inbox.take(patience);
+        if let Some(seconds) = self.pace.token_seconds().filter(|_| !patience.is_zero()) {
+            self.stake.earn(started.elapsed().as_secs_f64() / f64::from(seconds));
+        }
+        for message in messages {
+            match message {
+                Message::Request(sequence) => self.waiting.push_back(*sequence),
+                Message::Export(export) => self.behind.export(export, &self.memory, self.model.device()),
+                Message::Close => flow = ControlFlow::Break(()),
+                Message::Wake | Message::Written => {}
+            }
+        }
+        flow
     }
 
     pub fn is_idle(&self) -> bool {
@@ -137,7 +139,7 @@ impl Scheduler {
     }
 
     /// False if it could only wait for other threads.
-    pub fn step(&mut self) -> bool {
+    pub fn step(&mut self, inbox: &mut Inbox) -> bool {
         self.interrupt(Sequence::interruption);
         self.preempt();
         self.admit();
@@ -151,7 +153,7 @@ impl Scheduler {
             // A copy ends within milliseconds and wakes nobody.
             return has_retired || self.running.iter().any(Running::is_restoring);
         }
-        self.compute();
+        self.compute(inbox);
         self.retire();
         self.running.iter_mut().for_each(|running| running.report(&self.behind));
         true
@@ -214,33 +216,59 @@ impl Scheduler {
         }
     }
 
-    fn compute(&mut self) {
-        let mut shares = plan::share_rows(&self.running, &self.pace);
-        self.has_hurried = !self.has_hurried && plan::hurry(&self.running, &mut shares);
-        let has_prefill = self.running.iter().any(|running| running.remaining() > 1);
+    fn compute(&mut self, inbox: &mut Inbox) {
+        let Shares { mut rows, short } = plan::share_rows(&self.running, &self.pace, self.stake.rows());
+        self.has_hurried = !self.has_hurried && plan::hurry(&self.running, &mut rows);
         // A draft reaches into two more blocks at most, and is never worth a preemption.
-        if self.speculation && !has_prefill && self.all_fit(2 * self.running.len()) {
+        if self.speculation && short.is_none() && self.all_fit(2 * self.running.len()) {
             plan::add_drafts(&mut self.running, &self.pace);
         }
-        let mut batch = Vec::new();
         self.step.clear();
-        for (running, rows) in self.running.iter_mut().zip(shares).filter(|&(_, rows)| rows > 0) {
-            let logits = running.add_rows(&mut self.step, rows);
-            batch.push((running, logits));
-        }
+        let batch = rows.into_iter().enumerate().filter(|&(_, rows)| rows > 0);
+        let batch: Vec<_> =
+            batch.map(|(index, rows)| (index, self.running[index].add_rows(&mut self.step, rows))).collect();
 
         self.memory.finish_spills();
         let started = Instant::now();
-        let result = self.model.forward(&self.step).map_err(Arc::new);
+        let result = self.forward(short, inbox).map_err(Arc::new);
         self.stats.lock().unwrap_or_else(PoisonError::into_inner).device_failed = result.is_err();
-        for ((running, logits), run) in batch.into_iter().zip(self.step.runs()) {
+        // Nothing of an abandoned step is committed, so the cache knows nothing of it and a later one overwrites it.
+        if matches!(result, Ok(false)) {
+            return;
+        }
+        for ((index, logits), run) in batch.into_iter().zip(self.step.runs()) {
+            let running = &mut self.running[index];
             running.outcome = match &result {
-                Ok(()) => running.advance(self.model.device(), run, logits).transpose(),
+                Ok(_) => running.advance(self.model.device(), run, logits).transpose(),
                 Err(error) => Some(Err(error.clone().into())),
             };
         }
-        let depth = self.step.runs().iter().filter(|run| run.rows.len() > 1).map(|run| run.position).max();
-        self.pace.record(self.step.tokens().len(), depth.unwrap_or(0), has_prefill, started.elapsed());
+        self.note_step(short.is_some(), started.elapsed());
+    }
+
+    /// Runs the step, and says whether it was finished. A long one gives way to a request that arrives or is
+    /// interrupted, unless finishing keeps that request waiting for no more than `short` rows.
+    fn forward(&mut self, short: Option<usize>, inbox: &mut Inbox) -> skipfill_backend::Result<bool> {
+        let (rows, layers) = (self.step.tokens().len(), self.model.layers());
+        self.model.forward_while(&self.step, &mut |layers_done| {
+            // The request may have been waiting since the start of the layer just done.
+            let is_nearly_over = short.is_none_or(|short| rows * (layers - layers_done + 1) <= short * layers);
+            let mut sequences = self.running.iter().map(|running| &running.sequence).chain(&self.waiting);
+            let gives_way =
+                !is_nearly_over && (inbox.has_urgent() || sequences.any(|sequence| sequence.interruption().is_some()));
+            if gives_way {
+                self.stake.lose((rows * layers_done) as f64 / layers as f64);
+            }
+            !gives_way
+        })
+    }
+
+    fn note_step(&mut self, has_prefill: bool, time: Duration) {
+        let rows = self.step.tokens().len();
+        let depth = self.step.runs().iter().filter(|run| run.rows.len() > 1).map(|run| run.position).max().unwrap_or(0);
+        // No step takes less time than a decode step.
+        self.stake.earn((rows as f64).max(self.pace.row_cost(depth).recip()));
+        self.pace.record(rows, depth, has_prefill, time);
         self.behind.note_pace(self.pace.token_seconds());
         for Running { sequence, .. } in &mut self.running {
             sequence.lookup.token_seconds = self.pace.token_seconds().or(sequence.lookup.token_seconds);

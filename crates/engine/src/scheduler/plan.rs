@@ -2,28 +2,40 @@
 
 use super::Running;
 use super::draft::MAX_DRAFT_ROWS;
-use super::pace::{MIN_ROWS, Pace, TILE_ROWS};
+use super::pace::{FIRST_SHORT_ROWS, Pace, TILE_ROWS};
 
 /// The most rows of a step whose logits score a prompt. Each has a whole vocabulary of them, and costs more.
-pub(super) const MAX_SCORED_ROWS: usize = MIN_ROWS;
+pub(super) const MAX_SCORED_ROWS: usize = FIRST_SHORT_ROWS;
 /// A drafted row counts as this many of prefill: it needs logits, and its chance is only an estimate.
 const DRAFT_CAUTION: f64 = 1.5;
 
-/// How many rows each running sequence gets. `running` is oldest first.
+pub(super) struct Shares {
+    /// The rows of each running sequence.
+    pub rows: Vec<usize>,
+    /// The rows of a short step, if this one has prefill.
+    pub short: Option<usize>,
+}
+
+/// `running` is oldest first, and a long step may have `stake` rows.
 ///
-/// Every decoding sequence gets its row. Prefill fills the rest of a short step, and goes to whoever has least left,
+/// Every decoding sequence gets its row. Prefill fills the rest of the step, and goes to whoever has least left,
 /// so a short request passes a long one. A quarter of it is kept for the oldest, so that short ones starve nobody.
-pub(super) fn share_rows(running: &[Running], pace: &Pace) -> Vec<usize> {
+pub(super) fn share_rows(running: &[Running], pace: &Pace, stake: usize) -> Shares {
     let mut rows: Vec<usize> = running.iter().map(|running| usize::from(running.remaining() == 1)).collect();
     let decoding: usize = rows.iter().sum();
     let leaders = leaders(running);
-    let Some(depth) = leaders.iter().map(|&index| running[index].lease.position()).max() else { return rows };
+    let Some(depth) = leaders.iter().map(|&index| running[index].lease.position()).max() else {
+        return Shares { rows, short: None };
+    };
 
     // A large batch has long decode steps of its own, so prefill gets as many rows as it has.
-    let short = pace.short_rows(depth).max((2 * decoding).next_multiple_of(TILE_ROWS));
+    let short = pace.short_rows(depth);
+    let short = if short < 2 * decoding { (2 * decoding).next_multiple_of(TILE_ROWS) } else { short };
     // If all have prompts to compute, a step that goes no further than the shortest delays no first token.
-    let may_be_long = running.iter().all(|running| running.remaining() > 1 && !running.sequence.is_background());
-    let long = if may_be_long { pace.long_rows().min(running[leaders[0]].remaining()) } else { 0 };
+    let may_be_long = running
+        .iter()
+        .all(|running| running.remaining() > 1 && (pace.long_steps_give_way() || !running.sequence.is_background()));
+    let long = if may_be_long { pace.long_rows(depth, running[leaders[0]].remaining(), stake) } else { 0 };
     let mut left = short.max(long) - decoding;
     let mut scored_left = MAX_SCORED_ROWS;
     let oldest = leaders.iter().min().map(|&index| (index, left.div_ceil(4)));
@@ -36,7 +48,7 @@ pub(super) fn share_rows(running: &[Running], pace: &Pace) -> Vec<usize> {
         rows[index] += granted;
         left -= granted;
     }
-    rows
+    Shares { rows, short: Some(short) }
 }
 
 /// Takes the rows of unfinished prompts out of a step that gives some request its first token, if it does and has

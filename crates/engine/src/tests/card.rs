@@ -44,6 +44,7 @@ fn logits_on_a_card_depend_on_the_tokens_alone() {
         assert_eq!(seen.evicted > 0, places == 7, "only a RAM that is too small loses blocks");
     }
     assert!(![seen.cold, seen.warm_within_block, seen.restored, seen.decode_beside_prefill].contains(&0), "{seen:?}");
+    assert_eq!(seen.abandoned, 0, "a recorded step runs to its end");
 }
 
 #[test]

@@ -27,6 +27,7 @@ pub(super) struct Seen {
     pub restored: usize,
     preempted: usize,
     cancelled: usize,
+    pub abandoned: usize,
     pub decode_beside_prefill: usize,
     past_two_spans: usize,
     drafts_accepted: usize,
@@ -170,7 +171,7 @@ impl Workload {
     }
 
     pub fn check(mut self, oracle: &mut Oracle, seen: &mut Seen) -> Result<(), Mismatch> {
-        let mut generated = Vec::new();
+        let (mut generated, mut disturbances) = (Vec::new(), self.random.clone());
         while self.rig.callers.len() < REQUESTS || !self.rig.scheduler.is_idle() {
             let arrivals = if self.random.random_ratio(1, 8) { self.random.random_range(1..5) } else { 0 };
             (0..arrivals.min(REQUESTS - self.rig.callers.len())).for_each(|_| self.submit(seen));
@@ -180,12 +181,18 @@ impl Workload {
                 seen.cancelled += 1;
             }
             let rows = *[1, 3, 16, 37, 100, 255, 504].choose(&mut self.random).unwrap();
-            generated.extend(self.rig.step_at(fixed(rows)));
+            let layers = if disturbances.random_ratio(1, 5) { 30 } else { 1 };
+            if layers > 1 && disturbances.random() {
+                // The rig stays open, so this only makes a long step give way.
+                self.rig.send_after_layer(1, Message::Close);
+            }
+            generated.extend(self.rig.step_at(Pace::fixed(rows, layers)));
             self.collect(seen)?;
         }
         let record = self.rig.record.lock().unwrap();
         let is_mixed = |rows: &&Vec<usize>| rows.contains(&1) && rows.iter().any(|&rows| rows > 1);
         seen.decode_beside_prefill += record.rows.iter().filter(is_mixed).count();
+        seen.abandoned += record.abandoned.len();
         seen.preempted += self.rig.stats().preemptions as usize;
         seen.past_two_spans += generated.iter().filter(|&&(_, position)| position > 512).count();
 
@@ -251,7 +258,7 @@ fn logits_depend_on_the_tokens_alone() {
         }
         let reuse = [seen.cold, seen.warm_within_block, seen.warm_from_generated, seen.evicted];
         let scheduling = [seen.preempted, seen.cancelled, seen.decode_beside_prefill, seen.past_two_spans];
-        let extras = [seen.drafts_accepted, seen.drafts_rejected, seen.scored];
+        let extras = [seen.drafts_accepted, seen.drafts_rejected, seen.scored, seen.abandoned];
         assert!(![&reuse[..], &scheduling, &extras].concat().contains(&0), "{seen:?}");
     }
 }

@@ -5,6 +5,7 @@ mod card;
 mod durability;
 mod exactness;
 mod failures;
+mod giving_way;
 mod probe;
 mod scheduling;
 mod speculation;
@@ -20,7 +21,7 @@ use tempfile::TempDir;
 use crate::prompts::Prompts;
 use crate::queue::Queue;
 use crate::scheduler::{
-    Event, MAX_RUNNING, MAX_STEP_ROWS, MAX_WANTED_ROWS, Message, Pace, Scheduler, Sequence, Summary,
+    Event, Inbox, MAX_RUNNING, MAX_STEP_ROWS, MAX_WANTED_ROWS, Message, Pace, Scheduler, Sequence, Summary,
 };
 use crate::tiers::{Settings, Ticket, Tiers};
 use crate::{Error, Logprobs, Piece, Request, Sampling, Stats};
@@ -74,7 +75,7 @@ fn request(prompt: &[u32], max_tokens: usize) -> Request {
 
 /// Steps of `rows` rows, at a pace that no clock has touched.
 fn fixed(rows: usize) -> Pace {
-    Pace::new(rows..=rows)
+    Pace::fixed(rows, 1)
 }
 
 /// A scheduler, which does not speculate until a test says so, and the callers of its requests.
@@ -85,7 +86,10 @@ struct Rig {
     record: Arc<Mutex<Record>>,
     stats: Arc<Mutex<Stats>>,
     callers: Vec<Caller>,
-    inbox: (mpsc::Sender<Message>, mpsc::Receiver<Message>),
+    sender: mpsc::Sender<Message>,
+    inbox: Inbox,
+    /// From the threads of grammars.
+    wakes: (mpsc::Sender<Message>, mpsc::Receiver<Message>),
 }
 
 struct Caller {
@@ -117,17 +121,37 @@ impl Rig {
         let tiers = Arc::new(Tiers::start(settings, &mut probe, capacity.block_size, &mpsc::channel().0).unwrap());
         let scheduler = Scheduler::new(Box::new(probe), host, capacity, false, stats.clone(), tiers.clone());
         let prompts = Arc::new(tiny.prompts(capacity));
-        Self { scheduler, prompts, tiers, record, stats, callers: Vec::new(), inbox: mpsc::channel() }
+        let (sender, receiver) = mpsc::channel();
+        let (inbox, wakes) = (Inbox::new(receiver), mpsc::channel());
+        Self { scheduler, prompts, tiers, record, stats, callers: Vec::new(), sender, inbox, wakes }
     }
 
     /// Returns the caller's index.
     fn submit(&mut self, request: Request) -> usize {
-        let ticket = Ticket::new(request, self.prompts.clone(), self.tiers.clone()).unwrap();
-        let (sequence, events) = Sequence::new(ticket, &Queue::new(1), &self.inbox.0).unwrap();
-        let (scores, pieces, end) = Default::default();
-        self.callers.push(Caller { tokens: sequence.tokens.clone(), scores, pieces, events: Some(events), end });
+        let sequence = self.prepare(request);
         self.scheduler.waiting.push_back(sequence);
         self.callers.len() - 1
+    }
+
+    /// Adds a caller whose request is still to be sent.
+    fn prepare(&mut self, request: Request) -> Sequence {
+        let ticket = Ticket::new(request, self.prompts.clone(), self.tiers.clone()).unwrap();
+        let (sequence, events) = Sequence::new(ticket, &Queue::new(1), &self.wakes.0).unwrap();
+        let (scores, pieces, end) = Default::default();
+        self.callers.push(Caller { tokens: sequence.tokens.clone(), scores, pieces, events: Some(events), end });
+        sequence
+    }
+
+    /// Does `action` once, as another thread would, when a step has done `layer` layers.
+    fn after_layer(&mut self, layer: usize, action: impl FnOnce() + Send + 'static) {
+        let mut action = Some(action);
+        let play = move |_, done| action.take_if(|_| done == layer).into_iter().for_each(|action| action());
+        self.record.lock().unwrap().between_layers = Some(Box::new(play));
+    }
+
+    fn send_after_layer(&mut self, layer: usize, message: Message) {
+        let sender = self.sender.clone();
+        self.after_layer(layer, move || sender.send(message).unwrap());
     }
 
     fn cancel(&mut self, caller: usize) {
@@ -141,9 +165,10 @@ impl Rig {
     /// Returns the caller and the position of each token generated.
     fn step_at(&mut self, pace: Pace) -> Vec<(usize, usize)> {
         self.scheduler.pace = pace;
-        if !self.scheduler.step() && !self.scheduler.is_idle() {
-            self.inbox.1.recv_timeout(Duration::from_secs(60)).expect("a grammar's thread delivers");
+        if !self.scheduler.step(&mut self.inbox) && !self.scheduler.is_idle() {
+            self.wakes.1.recv_timeout(Duration::from_secs(60)).expect("a grammar's thread delivers");
         }
+        _ = self.scheduler.receive(&mut self.inbox, Duration::ZERO);
         self.scheduler.cache.assert_intact();
         let mut generated = Vec::new();
         for (index, caller) in self.callers.iter_mut().enumerate() {
@@ -165,12 +190,16 @@ impl Rig {
 
     /// Steps until idle, and returns the rows of each step's runs since the last call.
     fn drain(&mut self) -> Vec<Vec<usize>> {
+        self.drain_at(|| fixed(48))
+    }
+
+    fn drain_at(&mut self, pace: fn() -> Pace) -> Vec<Vec<usize>> {
         for _ in 0..5000 {
             if self.scheduler.is_idle() {
                 assert_eq!(self.stats().blocks_in_use, 0);
                 return std::mem::take(&mut self.record.lock().unwrap().rows);
             }
-            self.step();
+            self.step_at(pace());
         }
         panic!("the scheduler makes no progress");
     }

@@ -28,6 +28,10 @@ pub struct Record {
     pub rows: Vec<Vec<usize>>,
     /// The logits computed so far.
     pub logits: Vec<Digest>,
+    /// Asked between layers, with the rows of the step and the layers that are done. It plays the other threads.
+    pub between_layers: Option<Box<dyn FnMut(usize, usize) + Send>>,
+    /// For each step that was abandoned, its rows and the layers that were done.
+    pub abandoned: Vec<(usize, usize)>,
 }
 
 pub struct Probe {
@@ -101,7 +105,7 @@ impl Probe {
 }
 
 impl Model for Probe {
-    fn forward(&mut self, step: &Step) -> Result<()> {
+    fn forward_while(&mut self, step: &Step, may_go_on: &mut dyn FnMut(usize) -> bool) -> Result<bool> {
         let size = self.capacity.block_size;
         for run in step.runs() {
             for (index, &block) in step.tables()[run.table.clone()].iter().enumerate().skip(run.position / size) {
@@ -115,7 +119,16 @@ impl Model for Probe {
             _ => {}
         }
         let step = self.distort(step, fault)?;
-        self.model.forward(&step)?;
+        let is_finished = self.model.forward_while(&step, &mut |layers_done| {
+            let (mut record, rows) = (self.record.lock().unwrap(), step.tokens().len());
+            record.between_layers.iter_mut().for_each(|play| play(rows, layers_done));
+            let goes_on = may_go_on(layers_done);
+            record.abandoned.extend((!goes_on).then_some((rows, layers_done)));
+            goes_on
+        })?;
+        if !is_finished {
+            return Ok(false);
+        }
         if fault == Some(Fault::KeyWithoutParent) {
             step.runs().iter().try_for_each(|run| self.confuse_equal_blocks(&step, run))?;
         }
@@ -124,7 +137,11 @@ impl Model for Probe {
         for index in 0..step.wanted().len() {
             record.logits.push(digest(self.model.device().logits(index)?));
         }
-        Ok(())
+        Ok(true)
+    }
+
+    fn layers(&self) -> usize {
+        self.model.layers()
     }
 
     fn device(&mut self) -> &mut dyn Device {

@@ -189,7 +189,7 @@ fn a_step_on_a_card_is_long_only_while_it_holds_no_running_request_up() {
         rig.record.lock().unwrap().rows[0].iter().sum::<usize>()
     };
     let long = || request(&prompt(0, 900), 1);
-    assert_eq!(first_step(vec![long()]), MAX_STEP_ROWS);
+    assert_eq!(first_step(vec![long()]), 512);
     assert_eq!(first_step(vec![long(), request(&prompt(1, 200), 1)]), 200);
     assert_eq!(first_step(vec![long(), request(&prompt(1, 1), 0)]), 64);
     assert_eq!(first_step(vec![long().background()]), 64);
