@@ -18,6 +18,8 @@ pub(super) const SLACK: usize = 192;
 const OPENING: usize = 12;
 /// Bounds the search in text that repeats itself.
 const MAX_PLACES: usize = 4;
+/// A window that has lost its top this often is taken to slide. Once may be a deletion of the file's first line.
+const SLIDING: usize = 2;
 /// `<|fim_suffix|>` and `<|fim_middle|>` are computed with a suffix.
 const MARKERS: usize = 2;
 
@@ -39,6 +41,8 @@ struct Anchor {
     tokens: Vec<u32>,
     prefix_length: usize,
     suffix: Vec<u32>,
+    /// How many starts in a row the editor's window had slid past when this one was chosen.
+    slides: usize,
 }
 
 struct Choice {
@@ -46,18 +50,19 @@ struct Choice {
     cost: usize,
     /// The anchor whose prefix and suffix it keeps.
     keeps: Option<usize>,
+    slides: usize,
 }
 
 impl Anchors {
     /// The cheapest cuts that start at `earliest` or later. They are remembered.
     pub fn place(&mut self, head: Hash, before: &Before, suffix: &[u32], earliest: usize) -> Cuts {
-        let Choice { cuts, cost, keeps } = self.cheapest(head, before, suffix, earliest);
+        let Choice { cuts, cost, keeps, slides } = self.cheapest(head, before, suffix, earliest);
         if cost > 0 {
             if let Some(index) = keeps {
                 self.0.remove(index);
             }
             let (tokens, suffix) = (before.tokens[cuts.start..].to_vec(), suffix.to_vec());
-            self.0.push_front(Anchor { head, tokens, prefix_length: cuts.split - cuts.start, suffix });
+            self.0.push_front(Anchor { head, tokens, prefix_length: cuts.split - cuts.start, suffix, slides });
             self.0.truncate(MAX_ANCHORS);
         }
         cuts
@@ -65,21 +70,25 @@ impl Anchors {
 
     fn cheapest(&self, head: Hash, before: &Before, suffix: &[u32], earliest: usize) -> Choice {
         let (tokens, end, latest) = (&before.tokens, before.tokens.len(), before.latest_start());
-        // A new split goes before the last token's line: the next keystroke may change that token.
-        let split = before.line_start(end.saturating_sub(1), latest);
-        let with_new_split = |start: usize, shared: usize| Choice {
-            cuts: Cuts { start, split },
-            cost: end - split.min(start + shared) + MARKERS + suffix.len(),
-            keeps: None,
+        let with_new_split = |start: usize, shared: usize, slides: usize| {
+            // A new split goes before the last token's line: the next keystroke may change that token.
+            let split = before.line_start(end.saturating_sub(1), latest.max(start));
+            let cost = end - split.min(start + shared) + MARKERS + suffix.len();
+            Choice { cuts: Cuts { start, split }, cost, keeps: None, slides }
         };
 
-        let mut best = with_new_split(before.line_start(latest.saturating_sub(SLACK).max(earliest), earliest), 0);
-        let mut found: HashMap<&[u32], Vec<usize>> = HashMap::new();
+        let (start, slides) = self.new_start(head, before, earliest);
+        let mut best = with_new_split(start, 0, slides);
+        let mut found: HashMap<(&[u32], usize), Vec<usize>> = HashMap::new();
         for (index, anchor) in self.0.iter().enumerate().filter(|(_, anchor)| anchor.head == head) {
             let opening = &anchor.tokens[..anchor.tokens.len().min(OPENING)];
-            let starts = found.entry(opening).or_insert_with(|| {
+            let last = match anchor.slides {
                 // A shorter anchor began at the top of its file.
-                let last = if opening.len() < OPENING { 0 } else { latest };
+                _ if opening.len() < OPENING => 0,
+                SLIDING.. => latest.max(end / 3),
+                _ => latest,
+            };
+            let starts = found.entry((opening, last)).or_insert_with(|| {
                 (earliest..=last)
                     .filter(|&start| start == 0 || shared_start(opening, &tokens[start..]) == OPENING)
                     .collect()
@@ -89,9 +98,9 @@ impl Anchors {
                 let cuts = Cuts { start, split: start + anchor.prefix_length };
                 let choice =
                     if shared >= anchor.prefix_length && end - cuts.split <= MAX_MIDDLE && anchor.suffix == suffix {
-                        Choice { cuts, cost: end - start - shared, keeps: Some(index) }
+                        Choice { cuts, cost: end - start - shared, keeps: Some(index), slides: anchor.slides }
                     } else {
-                        with_new_split(start, shared.min(anchor.prefix_length))
+                        with_new_split(start, shared.min(anchor.prefix_length), anchor.slides.max(slides))
                     };
                 if choice.cost < best.cost {
                     best = choice;
@@ -99,6 +108,19 @@ impl Anchors {
             }
         }
         best
+    }
+
+    /// A start at the very top of an editor's window is lost as soon as that window slides. So a window that keeps
+    /// sliding gives up as much as a quarter, however short it is. Also returns the new anchor's slides.
+    fn new_start(&self, head: Hash, before: &Before, earliest: usize) -> (usize, usize) {
+        let usual = before.latest_start().saturating_sub(SLACK).max(earliest);
+        let room = SLACK.min(before.tokens.len() / 4);
+        let previous = self.0.iter().find(|anchor| anchor.head == head);
+        let outrun = previous.filter(|anchor| usual < room && before.starts_within(&anchor.tokens));
+        match outrun.map_or(0, |anchor| anchor.slides + 1) {
+            slides @ SLIDING.. => (before.line_start(room, earliest.max(before.cut_from(room / 2))), slides),
+            slides => (before.line_start(usual, earliest), slides),
+        }
     }
 }
 

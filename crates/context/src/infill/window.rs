@@ -47,6 +47,12 @@ impl<'a> Before<'a> {
         Ok(())
     }
 
+    /// Whether the first half of this text lies in what `earlier` spell, and not at their start.
+    pub fn starts_within(&self, earlier: &[u32]) -> bool {
+        let half = self.tokenizer.decode(&self.tokens[..self.cut_from(self.tokens.len() / 2)]);
+        self.tokenizer.decode(earlier).find(&half).is_some_and(|at| at > 0)
+    }
+
     /// The latest start that leaves the model enough.
     pub fn latest_start(&self) -> usize {
         self.cut_up_to(self.tokens.len().saturating_sub(MIN_BEFORE))

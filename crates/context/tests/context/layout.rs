@@ -143,6 +143,35 @@ fn a_keystroke_costs_a_few_tokens_while_the_window_slides() {
 }
 
 #[test]
+fn a_short_window_that_slides_gives_up_its_top_to_stay_cached() {
+    let (above, typed) = (source("above", 100), source("typed", 25));
+    for (width, by_lines) in [(300, false), (900, false), (1200, false), (600, true)] {
+        let (assembler, mut earlier, mut misses) = (assembler(), Vec::new(), 0);
+        for count in 0..typed.len() {
+            let text = [&above, &typed[..count]].concat();
+            let sent = &text[text.len() - width..];
+            let sent = if by_lines { sent.split_once('\n').unwrap().1 } else { sent };
+            let infill = infill(&assembler, sent, "\n");
+            let [_, prefix, _, middle] = parts(&infill.prompt);
+            let seen = CODER.decode(&[prefix, middle].concat()) + &infill.healed;
+            assert!(sent.ends_with(&seen) && 3 * seen.len() >= 2 * sent.len(), "{seen:?} of {sent:?}");
+            misses += usize::from(computed(&mut earlier, infill.prompt) > width / 4);
+        }
+        // The first three, and one each time that the window has slid by an eighth.
+        assert!(misses <= 3 + 8 * typed.len() / width, "{misses} of {} at {width}", typed.len());
+    }
+}
+
+#[test]
+fn edits_at_the_top_of_a_short_file_are_not_taken_for_sliding() {
+    let (assembler, text) = (assembler(), source("line", 20));
+    for top in ["use a;\nuse b;\n", "use b;\n", "use c;\nuse b;\n", "use d;\nuse c;\nuse b;\n", "use b;\n"] {
+        let prompt = infill(&assembler, &[top, &text].concat(), "").prompt;
+        assert!(CODER.decode(parts(&prompt)[1]).starts_with(top));
+    }
+}
+
+#[test]
 fn a_move_costs_the_suffix_and_a_return_costs_nothing() {
     let (assembler, mut earlier, text) = (assembler(), Vec::new(), source("line", 400));
     let mut cost_at = |line: usize| {
