@@ -1,3 +1,5 @@
+//! The errors of assembly and of templates.
+
 /// Why a prompt could not be assembled. Each message is one line.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

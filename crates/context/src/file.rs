@@ -9,6 +9,16 @@ pub struct File<'a> {
     pub text: &'a str,
 }
 
+impl File<'_> {
+    /// The path on one line, then the text in a Markdown fence that nothing in it can close.
+    pub fn fenced(&self) -> String {
+        let text = clean(self.text);
+        let longest_run = text.split(|character| character != '`').map(str::len).fold(2, usize::max);
+        let fence = "`".repeat(longest_run + 1);
+        format!("{}\n{fence}\n{}\n{fence}", single_line(self.path), text.trim_end_matches('\n'))
+    }
+}
+
 /// `text` without a byte order mark and with LF line ends.
 pub(crate) fn clean(text: &str) -> String {
     without_mark(text).replace("\r\n", "\n")

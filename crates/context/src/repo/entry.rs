@@ -1,3 +1,5 @@
+//! One file in the index.
+
 use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 

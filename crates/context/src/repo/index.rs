@@ -129,8 +129,8 @@ impl Index {
     }
 
     /// The files directly in `folder`, by name.
-    pub fn files_in(&self, folder: &str) -> impl Iterator<Item = &str> {
-        under(&self.by_path, folder).filter(move |path| paths::parent(path) == folder)
+    pub fn files_in(&self, folder: &str) -> Vec<&str> {
+        under(&self.by_path, folder).filter(|path| paths::parent(path) == folder).collect()
     }
 
     /// The indexed and skipped paths at or under `scope`, each with its stamp if it has one.
@@ -178,7 +178,9 @@ impl Index {
 
     pub fn skipped(&self) -> Vec<Skipped> {
         let unparsed = self.entries().filter_map(|entry| Some((&entry.path, entry.syntax.get()?.as_ref().err()?)));
-        let sorted: BTreeMap<_, _> = self.skipped.iter().chain(unparsed).collect();
+        let broken = self.entries().filter(|entry| entry.settings.get().is_some_and(|settings| settings.is_null()));
+        let broken = broken.map(|entry| (&entry.path, &SkipReason::Unparsable));
+        let sorted: BTreeMap<_, _> = self.skipped.iter().chain(unparsed).chain(broken).collect();
         sorted.into_iter().map(|(path, reason)| Skipped { path: path.clone(), reason: reason.clone() }).collect()
     }
 }

@@ -1,3 +1,5 @@
+//! From a line or a word to the files that have it.
+
 use std::collections::BTreeSet;
 
 /// A file's number in the index.

@@ -1,3 +1,5 @@
+//! What is left out of the index, and why.
+
 /// A file or folder that never serves as context. Ignored ones are not listed, since they are never visited.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Skipped {
@@ -28,7 +30,7 @@ pub enum SkipReason {
     /// It is over the size limit.
     #[error("it is larger than {} KiB", super::folder::MAX_FILE_BYTES / 1024)]
     Huge,
-    /// Its language's grammar makes no sense of it.
+    /// Its language's grammar makes no sense of it, or it is a manifest that is not valid TOML or JSON.
     #[error("it cannot be parsed")]
     Unparsable,
     /// It is a symbolic link to something in the repository, which counts under its own name.

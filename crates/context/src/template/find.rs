@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{self, Read};
 use std::path::{self, Path, PathBuf};
+
+use skipfill_text::read_file;
 
 use super::{Template, invalid};
 use crate::Error;
@@ -14,7 +15,6 @@ const BUILT_IN: [(&str, &str); 3] = [
     ("review", include_str!("../../templates/review.toml")),
 ];
 const EXTENSION: &str = ".toml";
-const MAX_BYTES: u64 = 1_000_000;
 
 impl Template {
     /// Where the user keeps templates: `skipfill/templates` in the platform's configuration folder.
@@ -41,18 +41,10 @@ impl Template {
 
     fn read(path: &Path) -> Result<Self, Error> {
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
-        let template =
-            read_bytes(path).map_err(|error| error.to_string()).and_then(|bytes| Self::from_bytes(&name, &bytes));
+        let bytes = File::open(path).and_then(read_file).map_err(|error| error.to_string());
+        let template = bytes.and_then(|bytes| Self::from_bytes(&name, &bytes));
         template.map_err(|problem| invalid(&path.to_string_lossy(), problem))
     }
-}
-
-fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    if File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_BYTES {
-        return Err(io::Error::other(format!("it is over the limit of {} MB", MAX_BYTES / 1_000_000)));
-    }
-    Ok(bytes)
 }
 
 fn names(folder: Option<&Path>) -> Vec<String> {

@@ -43,7 +43,7 @@ impl Body {
             return Err("it was given no file and no prompt".to_owned());
         }
         let variables = context! {
-            files => files.iter().map(fenced).collect::<Vec<_>>().join("\n\n"),
+            files => files.iter().map(File::fenced).collect::<Vec<_>>().join("\n\n"),
             path => files.first().map(|file| single_line(file.path)),
             text => files.first().map(|file| clean(file.text)),
             prompt => clean(prompt),
@@ -79,12 +79,4 @@ fn environment<'a>() -> Environment<'a> {
 fn explain(field: &str, error: &minijinja::Error) -> String {
     let line = error.line().map(|line| format!("line {line} of ")).unwrap_or_default();
     format!("{line}`{field}`: {}", error.detail().map_or_else(|| error.kind().to_string(), str::to_owned))
-}
-
-/// A file under its path, in a fence that nothing in it can close.
-fn fenced(file: &File) -> String {
-    let text = clean(file.text);
-    let longest_run = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(longest_run.max(2) + 1);
-    format!("{}\n{fence}\n{}\n{fence}", single_line(file.path), text.trim_end_matches('\n'))
 }

@@ -113,6 +113,6 @@ fn a_name_is_sought_in_the_users_folder_and_a_path_as_it_is() {
         "there is no template named \"Cargo\"; the choices are docstring, explain, mine, review, or the path of a .toml file"
     );
 
-    fs::write(folder.path().join("explain.toml"), "#".repeat(1_000_001)).unwrap();
-    assert!(find("explain").unwrap_err().to_string().ends_with("explain.toml: it is over the limit of 1 MB"));
+    fs::write(folder.path().join("explain.toml"), "#".repeat(16_000_001)).unwrap();
+    assert!(find("explain").unwrap_err().to_string().ends_with("explain.toml: it is over the limit of 16 MB"));
 }

@@ -2,7 +2,7 @@
 
 use skipfill_context::repo::{Repo, SkipReason, holds_private_key, is_private};
 
-use crate::project::{Project, ROOMY, at, budget, functions, open, paths};
+use crate::project::{Project, ROOMY, ask, at, budget, functions, open, paths};
 
 fn made_up_key() -> String {
     format!("-----BEGIN {0}-----\n{1}\n-----END {0}-----\n", "RSA PRIVATE KEY", "Ab0+".repeat(16))
@@ -166,4 +166,13 @@ fn nothing_outside_the_folder_is_read() {
         ("two\nlines.js", SkipReason::OddName),
     ];
     assert_eq!(reasons(&repo), expected.map(|(path, reason)| (path.to_owned(), reason)));
+}
+
+#[test]
+fn a_broken_manifest_is_named_once_an_import_has_needed_it() {
+    let project = Project::new(&[("Cargo.toml", "[package\n"), ("src/main.rs", "use other::Item;\n")]);
+    let repo = project.open();
+    ask(&repo, at("src/main.rs"));
+    let skipped: Vec<_> = repo.skipped().into_iter().map(|skipped| (skipped.path, skipped.reason)).collect();
+    assert_eq!(skipped, [("Cargo.toml".to_owned(), SkipReason::Unparsable)]);
 }

@@ -1,3 +1,5 @@
+//! Go.
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use tree_sitter::Node;
@@ -57,7 +59,7 @@ impl Language for Go {
         let Some(folder) = folder else { return Vec::new() };
         let sees_tests = is_own && from.ends_with("_test.go");
         let mut targets = Vec::new();
-        for path in index.files_in(&folder).filter_map(|path| index.find("", path)) {
+        for path in index.files_in(&folder) {
             if path == from || !path.ends_with(".go") || path.ends_with("_test.go") && !sees_tests {
                 continue;
             }

@@ -1,3 +1,5 @@
+//! Java.
+
 use std::collections::BTreeSet;
 
 use tree_sitter::Node;

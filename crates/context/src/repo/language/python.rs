@@ -1,3 +1,5 @@
+//! Python.
+
 use tree_sitter::Node;
 
 use super::{Body, GLOB, Import, Language, Name, Shown, Target};

@@ -1,3 +1,5 @@
+//! Rust.
+
 use serde_json::Value;
 use tree_sitter::Node;
 
