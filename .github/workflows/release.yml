@@ -28,8 +28,6 @@ jobs:
     env:
       NAME: skipfill-${{ matrix.target }}
     steps:
-      # Built-in templates are part of prompts, which must be the same bytes on every platform.
-      - run: git config --global core.autocrlf false
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
