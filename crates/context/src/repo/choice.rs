@@ -49,7 +49,8 @@ impl Choice {
             files: Vec::new(),
         };
         packer.pack(close_candidates(focus));
-        if packer.left > packer.least_share {
+        // Text from no file of the repository may be another project's, and gets only what its editor names.
+        if focus.path.is_some() && packer.left > packer.least_share {
             let imported = packer.files.iter().filter(|file| file.relation == Relation::Import);
             let imported: Vec<String> = imported.map(|file| file.path.clone()).collect();
             packer.pack(distant_candidates(index, focus, &imported, &packer.considered));

@@ -169,12 +169,12 @@ fn a_file_half_rewritten_is_still_found_and_is_never_its_own_context() {
 }
 
 #[test]
-fn an_unsaved_file_keeps_one_choice_until_it_is_saved() {
+fn an_unsaved_file_gets_no_files_until_it_is_saved() {
     let project = shop();
     let repo = project.open();
     let text = format!("import first\nsec_0(sec_1(sec_2(sec_in0, sec_out0)))\n{}", functions("draft", 30));
     let first = ask(&repo, window(&text[..120], ""));
-    assert_eq!((first.path.as_deref(), paths(&first)), (None, vec!["sec.py"]));
+    assert_eq!((first.path.as_deref(), paths(&first)), (None, vec![]));
     for cursor in [text.len(), 900, 20] {
         assert!(Arc::ptr_eq(&first, &ask(&repo, window(&text[..cursor], &text[cursor..]))));
     }
@@ -185,16 +185,22 @@ fn an_unsaved_file_keeps_one_choice_until_it_is_saved() {
 }
 
 #[test]
-fn a_file_of_one_line_is_found_and_followed() {
-    let project = shop();
-    project.write("tiny.py", "tiny = first_0\n");
-    let repo = project.open();
-    ask(&repo, window(&body(), ""));
-    assert_eq!(ask(&repo, window("x", "")).path, None);
-    let first = ask(&repo, window("tiny = first_0", "\n"));
-    assert_eq!(first.path.as_deref(), Some("tiny.py"));
-    for typed in ["tiny = first_0(", "tiny", "tiny = 1\nmore = 2"] {
-        assert!(Arc::ptr_eq(&first, &ask(&repo, window(typed, "\n"))), "{typed}");
+fn what_any_project_could_hold_gets_none_of_these_files() {
+    let licence: String = (0..8).map(|line| format!("# Clause {line} of the licence.\n")).collect();
+    let (imports, project) = ("import json\nimport time\n", shop());
+    let main = format!("{licence}{imports}{HEAD}{}", body());
+    project.write("main.py", &main);
+    project.write("licensed.py", licence.clone() + &functions("licensed", 3));
+    project.write("tiny.py", "import sec\n");
+    let same_words = format!("sec_0(sec_1(sec_2(sec_in0, sec_out0)))\n{}", functions("blog", 2));
+    for (visited, text) in ["main.py", "tiny.py"].into_iter().flat_map(|visited| {
+        [&licence, imports, &(licence.clone() + imports), "import sec\n", "\n", &same_words]
+            .map(|text| (visited, text.to_owned()))
+    }) {
+        let repo = project.open();
+        assert!(!ask(&repo, at(visited)).files.is_empty());
+        assert_eq!(*ask(&repo, window(&text, "")), Selection { path: None, files: Vec::new() }, "{text}");
+        assert_eq!(paths(&ask(&repo, window(&main, ""))), ["first.py"]);
     }
 }
 
@@ -207,6 +213,6 @@ fn another_projects_file_is_not_taken_for_one_of_this() {
         let path = project.around.path().join(path);
         ask(&repo, Current { path: Some(&path), ..window(before, "") }).path.clone()
     };
-    assert_eq!([found("blog/new.py", ""), found("blog/copy.py", &body)], [None, None]);
+    assert_eq!([found("blog/main.py", ""), found("blog/copy.py", &body)], [None, None]);
     assert_eq!(found("mounted/main.py", &body).as_deref(), Some("main.py"));
 }

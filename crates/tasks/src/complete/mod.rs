@@ -55,12 +55,14 @@ impl Completer {
     }
 
     /// A completer that also shows the model other files of `repo`, of `tokens` in all. The default is 1,024, or an
-    /// eighth of the context if that is less.
+    /// eighth of the context if that is less. On a card it is 8,192, or a quarter.
     pub fn with_repo(engine: Engine, repo: Repo, tokens: Option<usize>) -> Self {
         Self::build(engine, Some(repo), tokens)
     }
 
     fn build(engine: Engine, repo: Option<Repo>, repo_tokens: Option<usize>) -> Self {
+        // Otherwise the first keystroke would wait for it.
+        engine.prepare_spelling();
         let assembler = Assembler::new(engine.shared_tokenizer(), engine.context_length());
         let (most, share) = if engine.card().is_some() { (CARD_REPO_TOKENS, 4) } else { (REPO_TOKENS, 8) };
         let repo_tokens = repo_tokens.unwrap_or(most.min(engine.context_length() / share));
@@ -96,14 +98,18 @@ impl Completer {
 
         let (before, after) = (cursor.before(), cursor.after());
         let current = Current { path: fill.path, before, after, is_whole: fill.is_whole_file };
-        let selection =
-            repo.map(|repo| self.within_budget(|budget| repo.choose(&name, &current, &fill.editor, budget)));
+        // With neither text nor a path, it counts as being in the caller's latest file. That suits an editor's
+        // warm-up, but a suggestion may be for an empty file of another project.
+        let is_nowhere = fill.path.is_none() && before.is_empty() && after.is_empty() && max_tokens > 0;
+        let choose = |repo: &Repo| self.within_budget(|budget| repo.choose(&name, &current, &fill.editor, budget));
+        let selection = repo.filter(|_| !is_nowhere).map(choose);
         let found_path = selection.as_ref().and_then(|selection| selection.path.clone());
+        let repository = repo.filter(|_| found_path.is_some()).map(Repo::name);
         let path = found_path.or_else(|| Some(fill.path?.to_string_lossy().into_owned()));
         let infill = self.0.assembler.assemble(&InfillRequest {
             cursor,
             path: path.as_deref(),
-            repository: repo.map(Repo::name),
+            repository,
             files: &selection.as_deref().map(Selection::as_files).unwrap_or_default(),
             chunks,
             screened_by: repo,

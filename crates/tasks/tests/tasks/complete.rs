@@ -80,6 +80,21 @@ fn a_file_is_found_by_its_text_and_only_a_granted_caller_sees_its_imports() {
 }
 
 #[test]
+fn an_editor_on_another_project_is_shown_nothing_of_the_repository() {
+    let project = Project::new();
+    fs::write(project.path("billing.py"), "invoice_total = invoice_net + invoice_tax\n").unwrap();
+    let completer = project.completer();
+    let (alike, elsewhere) = ("print(invoice_net, invoice_tax, invoice_total)\n", project.path("../blog/main.py"));
+    for (text, path) in [alike, ""].into_iter().flat_map(|text| [(text, None), (text, Some(&*elsewhere))]) {
+        assert!(prompt(&completer, &Fill::new(Cursor::between(MAIN, ""))).contains(SHAPES));
+        let fill = Fill { path, ..Fill::new(Cursor::between(text, "")) };
+        assert_eq!(prompt(&completer, &fill), prompt(&Completer::new(completer.engine().clone()), &fill));
+    }
+    let inside = Fill { path: Some(Path::new("new.py")), ..Fill::new(Cursor::between(alike, "")) };
+    assert!(prompt(&completer, &inside).contains("==> billing.py"));
+}
+
+#[test]
 fn callers_share_neither_blocks_nor_rings() {
     let completer = Completer::new(Project::new().engine());
     let chunks = ["first chunk", "second chunk", "third chunk", "fourth chunk"].map(|text| File { path: "a", text });
