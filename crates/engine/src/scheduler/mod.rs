@@ -1,5 +1,6 @@
 //! The one thread that owns the model and the cache, and batches all requests into steps.
 
+mod cost;
 mod draft;
 mod inbox;
 mod pace;
@@ -20,6 +21,7 @@ use skipfill_models::Model;
 use crate::tiers::{Behind, Memory, Tiers, Trail};
 use crate::{Error, Finish, Stats};
 pub(crate) use inbox::{Inbox, Message};
+use cost::PrefillCost;
 pub(crate) use pace::Pace;
 use plan::Shares;
 use running::Running;
@@ -59,6 +61,7 @@ pub(crate) struct Scheduler {
     /// Oldest first. They hold no blocks.
     pub waiting: VecDeque<Sequence>,
     pub pace: Pace,
+    cost: PrefillCost,
     stake: Stake,
     pub speculation: bool,
     /// Whether the last step left prefill out for the sake of a first token. Two in a row never do.
@@ -92,6 +95,7 @@ impl Scheduler {
             running,
             waiting,
             pace,
+            cost: PrefillCost::default(),
             stake: Stake::new(capacity.rows),
             speculation,
             has_hurried,
@@ -120,7 +124,7 @@ impl Scheduler {
     pub fn receive(&mut self, inbox: &mut Inbox, patience: Duration) -> ControlFlow<()> {
         let (started, mut flow) = (Instant::now(), ControlFlow::Continue(()));
         let messages = inbox.take(patience);
-        if let Some(seconds) = self.pace.token_seconds().filter(|_| !patience.is_zero()) {
+        if let Some(seconds) = self.cost.usual_token_seconds().filter(|_| !patience.is_zero()) {
             self.stake.earn(started.elapsed().as_secs_f64() / f64::from(seconds));
         }
         for message in messages {
@@ -269,10 +273,11 @@ impl Scheduler {
         // No step takes less time than a decode step.
         self.stake.earn((rows as f64).max(self.pace.row_cost(depth).recip()));
         self.pace.record(rows, depth, has_prefill, time);
-        self.behind.note_pace(self.pace.token_seconds());
-        for Running { sequence, .. } in &mut self.running {
-            sequence.lookup.token_seconds = self.pace.token_seconds().or(sequence.lookup.token_seconds);
+        if has_prefill {
+            self.cost.record(&self.step, time);
+            self.behind.note_pace(self.cost.usual_token_seconds());
         }
+        self.running.iter_mut().for_each(|running| running.sequence.note_cost(&self.cost));
     }
 
     /// Ends the sequences that have an outcome, and says whether any did. Their blocks are released and counted before

@@ -30,9 +30,6 @@ pub(crate) struct Pace {
     decode_seconds: Option<f64>,
     /// For each band, a whole step's time over its rows, so that sizing steps by it settles on the target time.
     row_seconds: Vec<Option<f64>>,
-    /// The time and the rows of all prefill so far: in steps that were full, and in the others.
-    full_steps: (Duration, usize),
-    small_steps: (Duration, usize),
 }
 
 enum LongStep {
@@ -59,8 +56,8 @@ impl Pace {
     }
 
     fn new(short_rows: RangeInclusive<usize>, tile_rows: usize, long: LongStep) -> Self {
-        let (decode_seconds, row_seconds, full_steps, small_steps) = Default::default();
-        Self { short_rows, tile_rows, long, decode_seconds, row_seconds, full_steps, small_steps }
+        let (decode_seconds, row_seconds) = Default::default();
+        Self { short_rows, tile_rows, long, decode_seconds, row_seconds }
     }
 
     pub fn long_steps_give_way(&self) -> bool {
@@ -99,13 +96,6 @@ impl Pace {
         (rows / self.tile_rows * self.tile_rows).clamp(*self.short_rows.start(), *self.short_rows.end())
     }
 
-    /// What a token of a long prefill has cost on average. A keystroke's few rows are dearer, since they share one read
-    /// of the weights, so they count only while no step has been full.
-    pub fn token_seconds(&self) -> Option<f32> {
-        let (time, rows) = if self.full_steps.1 > 0 { self.full_steps } else { self.small_steps };
-        (rows > 0).then(|| time.as_secs_f32() / rows as f32)
-    }
-
     /// Takes note of a finished step of `rows`, the deepest at position `depth`.
     pub fn record(&mut self, rows: usize, depth: usize, has_prefill: bool, time: Duration) {
         if rows <= DECODE_ROWS {
@@ -114,8 +104,6 @@ impl Pace {
             return;
         }
         let (short, row_seconds) = (self.short_rows(depth), time.as_secs_f64() / rows as f64);
-        let sum = if rows >= short { &mut self.full_steps } else { &mut self.small_steps };
-        *sum = (sum.0 + time, sum.1 + rows);
         if matches!(self.long, LongStep::Timed { rows: long } if 2 * rows >= long) {
             self.long = LongStep::Timed { rows: self.in_tiles(CARD_STEP_SECONDS / row_seconds) };
         }
@@ -182,17 +170,6 @@ mod tests {
             }
             assert_eq!((pace.long_rows(0, 1 << 30, 2048), pace.short_rows(0)), (expected, CARD_TILE_ROWS));
         }
-    }
-
-    #[test]
-    fn a_tokens_cost_is_that_of_full_steps_once_there_is_one() {
-        let mut pace = Pace::for_cpu(504, 24);
-        assert_eq!(pace.token_seconds(), None);
-        pace.record(8, 0, true, Duration::from_secs(4));
-        assert_eq!(pace.token_seconds(), Some(0.5));
-        pace.record(FIRST_SHORT_ROWS, 0, true, Duration::from_secs(6));
-        pace.record(8, 0, true, Duration::from_secs(4));
-        assert_eq!(pace.token_seconds(), Some(0.25));
     }
 
     #[test]

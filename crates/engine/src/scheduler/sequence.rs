@@ -9,6 +9,7 @@ use skipfill_backend::Device;
 use skipfill_text::TextStream;
 
 use super::Message;
+use super::cost::PrefillCost;
 use super::draft::Drafter;
 use crate::constraint::Constraint;
 use crate::queue::{Queue, Seat};
@@ -180,9 +181,18 @@ impl Sequence {
         Ok(finish)
     }
 
+    /// What is measured here takes the place of what came with stored blocks.
+    pub(super) fn note_cost(&mut self, cost: &PrefillCost) {
+        self.lookup.token_seconds = cost.token_seconds(self.ticket.prompt.tokens.len()).or(self.lookup.token_seconds);
+        self.lookup.reused_token_seconds = cost.token_seconds(self.reused());
+    }
+
+    fn reused(&self) -> usize {
+        self.reached.min(self.ticket.prompt.tokens.len()) - self.computed
+    }
+
     fn cache_use(&self) -> CacheUse {
-        let prompt = self.ticket.prompt.tokens.len();
-        let reused = self.reached.min(prompt) - self.computed;
+        let (prompt, reused) = (self.ticket.prompt.tokens.len(), self.reused());
         let disk = self.lookup.disk_tokens.min(reused);
         let shared = self.lookup.shared_tokens.min(reused - disk);
         let in_memory = reused - disk - shared;

@@ -82,6 +82,8 @@ pub(crate) struct Lookup {
     pub time: Duration,
     /// What a token of prefill costs, as measured here or by whoever wrote the blocks.
     pub token_seconds: Option<f32>,
+    /// The same for the reused tokens alone, as measured here. They lie less deep, and so cost less.
+    pub reused_token_seconds: Option<f32>,
 }
 
 /// Where the disk's match ended, and why.
@@ -101,9 +103,10 @@ pub(super) struct SharedEnd {
 }
 
 impl Lookup {
-    /// How long the prefill of so many tokens would take.
+    /// How long the prefill of so many reused tokens would take.
     pub fn cost_of(&self, tokens: usize) -> Duration {
-        Duration::try_from_secs_f32(tokens as f32 * self.token_seconds.unwrap_or(0.0)).unwrap_or_default()
+        let seconds = self.reused_token_seconds.or(self.token_seconds).unwrap_or(0.0);
+        Duration::try_from_secs_f32(tokens as f32 * seconds).unwrap_or_default()
     }
 }
 
