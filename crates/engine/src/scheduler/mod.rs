@@ -20,8 +20,8 @@ use skipfill_models::Model;
 
 use crate::tiers::{Behind, Memory, Tiers, Trail};
 use crate::{Error, Finish, Stats};
-pub(crate) use inbox::{Inbox, Message};
 use cost::PrefillCost;
+pub(crate) use inbox::{Inbox, Message};
 pub(crate) use pace::Pace;
 use plan::Shares;
 use running::Running;
