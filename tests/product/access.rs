@@ -146,3 +146,50 @@ fn a_request_that_stalls_or_declares_too_much_is_ended() {
     assert_eq!(server.client.send("POST", "/completion", &[], &nested(64)).status, 200);
     server.client.send("POST", "/completion", &[], &nested(65)).refuses(400, &["other", "64 deep"]);
 }
+
+#[test]
+fn more_replies_than_the_queue_holds_are_a_bad_request_and_not_a_reason_to_retry() {
+    let home = Home::new();
+    let server = home.serve("--queue 2");
+    let messages = json!([{ "role": "user", "content": "a" }]);
+    for (path, body) in [
+        ("/completion", json!({ "prompt": "a" })),
+        ("/infill", json!({ "input_prefix": "a", "input_suffix": "" })),
+        ("/v1/completions", json!({ "prompt": "a", "suffix": "" })),
+        ("/v1/chat/completions", json!({ "messages": messages })),
+    ] {
+        server.client.post_to(path, &with(&body, json!({ "n": 3 }))).refuses(400, &["3 replies", "--queue holds 2"]);
+        server.client.call(path, &with(&body, json!({ "n": 2, "max_tokens": 1, "ignore_eos": true })));
+    }
+    server.client.post(&json!({ "prompt": ["a", "b"], "n": 2 })).refuses(400, &["4 replies"]);
+}
+
+#[test]
+fn a_small_body_cannot_ask_for_much_memory_or_work() {
+    let home = Home::new();
+    let server = home.serve("");
+    let (chat, many, deep_path) = ("/v1/chat/completions", json!(vec![[0]; 1 << 17]), "a/".repeat(65));
+    let call = json!({ "function": { "name": "f", "arguments": json!(vec![0; 100_000]).to_string() } });
+    let too_many = "more than 262144 JSON values";
+    for (path, fields, cause) in [
+        ("/completion", json!({ "json_schema": { "enum": many } }), too_many),
+        ("/completion", json!({ "lora": [many] }), too_many),
+        (chat, json!({ "messages": [{ "role": "user", "content": many }] }), too_many),
+        (chat, json!({ "messages": [{ "role": "assistant", "tool_calls": [call, call, call] }] }), too_many),
+        (chat, json!({ "messages": [{ "role": "user", "content": ",".repeat(300_000) }] }), "context size"),
+        (chat, json!({ "messages": [{ "role": "x".repeat(100_000) }] }), "[0].role: unknown variant"),
+        ("/completion", json!({ "response_fields": vec![""; 257] }), "256 entries"),
+        ("/completion", json!({ "cache_salt": "s".repeat(1025) }), "1024 bytes"),
+        ("/completion", json!({ "logit_bias": [["x".repeat(100_000), 1]] }), "too long"),
+        ("/infill", json!({ "path": deep_path }), "64 components"),
+        ("/infill", json!({ "open_files": ["a".repeat(4097)] }), "4096 bytes"),
+        ("/infill", json!({ "input_extra": [{ "text": "", "filename": deep_path }] }), "[0].filename"),
+        ("/tokenize", json!({ "content": [[1]] }), "a list of token ids and text"),
+        ("/detokenize", json!({ "tokens": vec![262; 900_000] }), "9000000 bytes"),
+    ] {
+        let body = with(&json!({ "prompt": "a", "input_prefix": "", "input_suffix": "" }), fields);
+        let response = server.client.post_to(path, &body);
+        response.refuses(400, &[cause]);
+        assert!(response.body.len() < 500, "{cause}");
+    }
+}

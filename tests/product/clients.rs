@@ -23,6 +23,18 @@ fn llama_vscode_learns_the_context_from_props() {
 }
 
 #[test]
+fn llama_vscode_counts_a_chats_tokens_through_its_text_and_reads_its_timings() {
+    let home = Home::new();
+    let server = home.serve("");
+    let tools = json!([{ "type": "function", "function": { "name": "read" } }]);
+    let chat = json!({ "messages": [{ "role": "user", "content": "Go." }], "tools": tools, "max_tokens": 2 });
+    let text = server.client.call("/apply-template", &chat)["prompt"].take();
+    let tokens = server.client.call("/tokenize", &json!({ "content": text }))["tokens"].as_array().unwrap().len();
+    assert_eq!(server.client.call("/v1/chat/completions", &chat)["timings"]["prompt_n"], tokens);
+    assert_eq!(server.client.events("/v1/chat/completions", &chat).pop().unwrap()["timings"]["cache_n"], tokens - 1);
+}
+
+#[test]
 fn continue_sends_markers_as_text_and_twelve_stop_strings() {
     let home = Home::new();
     let server = home.serve("");

@@ -204,6 +204,15 @@ fn recent_edits_are_warmed_for_the_keys_that_are_granted_the_repository() {
 }
 
 #[test]
+fn a_warm_up_caches_the_latest_files_imports_and_is_not_shown_them() {
+    let home = project();
+    let server = home.serve("--repo repo");
+    assert!(prompt(&infill(server.client, &keystroke(MAIN, "", &[]))).contains(SHAPES));
+    let warm_up = infill(server.client, &with(&keystroke("", "", &[]), json!({ "n_predict": 0 })));
+    assert!(prompt(&warm_up).is_empty() && count(&warm_up, "cache_n") > SHAPES.len(), "{warm_up}");
+}
+
+#[test]
 fn a_switch_of_file_is_explained_by_the_new_files_name() {
     let home = project();
     let server = home.serve("--repo repo --repo-tokens 0");

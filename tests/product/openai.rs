@@ -55,6 +55,19 @@ fn a_batch_with_several_choices_is_each_of_them_alone_streamed_or_not() {
 }
 
 #[test]
+fn a_negative_seed_repeats_its_reply_unless_it_is_minus_one() {
+    let home = Home::new();
+    let server = home.serve("");
+    let choice = |seed: &Value| {
+        let body = with(&request("a"), json!({ "temperature": 1, "seed": seed }));
+        server.client.call(COMPLETIONS, &body)["choices"][0].take()
+    };
+    let first = choice(&json!(-7));
+    assert_eq!([choice(&json!(-7)), choice(&first["seed"])], [first.clone(), first]);
+    assert_ne!(choice(&json!(-1))["seed"], choice(&json!(-1))["seed"]);
+}
+
+#[test]
 fn an_echo_is_scored_as_its_tokens_were_when_generated_and_cached_or_not() {
     let home = Home::new();
     let server = home.serve("");
@@ -166,9 +179,9 @@ fn a_refusal_has_openais_body_and_names_its_field() {
     let function = json!({ "type": "function", "function": { "name": "f" } });
     let image = json!([{ "type": "image_url", "image_url": { "url": "data:," } }]);
     for (path, fields, param, cause) in [
-        (COMPLETIONS, json!({ "n": 17 }), "n", "from 1 to 16"),
-        (COMPLETIONS, json!({ "n": 0 }), "n", "from 1 to 16"),
-        (COMPLETIONS, json!({ "n": 16, "prompt": vec!["a"; 9] }), "prompt", "128"),
+        (COMPLETIONS, json!({ "n": 129 }), "n", "from 1 to 128"),
+        (COMPLETIONS, json!({ "n": 0 }), "n", "from 1 to 128"),
+        (COMPLETIONS, json!({ "n": 16, "prompt": vec!["a"; 9] }), "n", "128"),
         (COMPLETIONS, json!({ "best_of": 2 }), "best_of", "not supported"),
         (COMPLETIONS, json!({ "logprobs": 21 }), "logprobs", "from 0 to 20"),
         (COMPLETIONS, json!({ "suffix": "", "echo": true }), "suffix", "echo"),
@@ -196,7 +209,8 @@ fn a_refusal_has_openais_body_and_names_its_field() {
         for path in [COMPLETIONS, CHAT] {
             let error =
                 server.client.post_to(path, &with(&long, json!({ "stream": stream }))).refuses(400, &["65", "64"]);
-            assert_eq!(error["code"], "context_length_exceeded");
+            assert_eq!([&error["code"], &error["type"]], ["context_length_exceeded", "exceed_context_size_error"]);
+            assert!(error["message"].as_str().unwrap().contains("exceeds the available context size"));
             let schema = json!({ "json_schema": { "type": "nothing" }, "stream": stream });
             server.client.post_to(path, &with(&body, schema)).refuses(400, &["nothing"]);
         }

@@ -71,7 +71,8 @@ fn a_conversation_is_rendered_in_order_and_stays_text() {
     let fields = json!({ "messages": sent, "max_completion_tokens": 16, "logprobs": true, "top_logprobs": 2 });
     let body = with(&question(), fields);
     let choice = answer(server.client, &body);
-    assert_eq!(choice["message"], json!({ "role": "assistant", "content": expected.text }));
+    assert_eq!(choice["message"], json!({ "role": "assistant", "refusal": null, "content": expected.text }));
+    assert_eq!(choice["logprobs"].get("refusal"), Some(&Value::Null));
     let positions = choice["logprobs"]["content"].as_array().unwrap();
     let second_best = positions.iter().map(|position| position["top_logprobs"][1]["logprob"].as_f64().unwrap() as f32);
     assert!(second_best.eq(expected.logprobs.iter().map(|logprobs| logprobs.top[1].1)));
@@ -100,7 +101,7 @@ fn a_forced_call_is_well_formed_and_still_cached_when_its_result_comes_back() {
         let choice = answer(server.client, &body);
         let (message, id) = (&choice["message"], &choice["message"]["tool_calls"][0]["id"]);
         let call = json!({ "id": id, "type": "function", "function": { "name": "write", "arguments": r#"{"path": "write"}"# } });
-        assert_eq!(*message, json!({ "role": "assistant", "content": null, "tool_calls": [call] }));
+        assert_eq!(*message, json!({ "role": "assistant", "refusal": null, "content": null, "tool_calls": [call] }));
         assert_eq!(choice["finish_reason"], "tool_calls");
 
         let first = server.client.call(CHAT, &body)["usage"]["total_tokens"].as_u64().unwrap();
@@ -142,7 +143,7 @@ fn a_strict_tool_leaves_the_model_free_to_talk() {
     let mut strict = tool("read");
     strict["function"]["strict"] = true.into();
     let choice = answer(server.client, &with(&with(&question(), script("{NO}")), json!({ "tools": [strict] })));
-    assert_eq!(choice["message"], json!({ "role": "assistant", "content": "{NO}" }));
+    assert_eq!(choice["message"], json!({ "role": "assistant", "refusal": null, "content": "{NO}" }));
 }
 
 #[test]
@@ -162,7 +163,7 @@ fn reasoning_is_kept_apart_unless_it_is_turned_off() {
     let opening = "<think>{% if enable_thinking is false %}</think>{% endif %}{{ '\\n' * 16 }}";
     home.write("tiny/chat_template.jinja", format!("{TURNS}{opening}"));
     let (server, body) = (home.serve(""), with(&question(), script("AB</think>CD")));
-    let expected = json!({ "role": "assistant", "reasoning_content": "AB", "content": "CD" });
+    let expected = json!({ "role": "assistant", "refusal": null, "reasoning_content": "AB", "content": "CD" });
     assert_eq!(answer(server.client, &body)["message"], expected);
 
     let schema = json!({ "json_schema": { "const": 7 }, "max_completion_tokens": 20 });
@@ -171,7 +172,7 @@ fn reasoning_is_kept_apart_unless_it_is_turned_off() {
     for off in [json!({ "reasoning_effort": "none" }), json!({ "chat_template_kwargs": { "enable_thinking": false } })]
     {
         let message = answer(server.client, &with(&body, off))["message"].take();
-        assert_eq!(message, json!({ "role": "assistant", "content": "AB</think>CD" }));
+        assert_eq!(message, json!({ "role": "assistant", "refusal": null, "content": "AB</think>CD" }));
     }
 }
 

@@ -92,12 +92,13 @@ impl Dialect {
         if status.is_server_error() {
             tracing::error!("{failure}");
         }
-        let message = failure.to_string();
+        // Agents know an overflow by llama.cpp's words, by its type or by OpenAI's code, and then shorten their chat.
+        let opening = if kind == OVERFLOW { "the request exceeds the available context size: " } else { "" };
+        let message = format!("{opening}{failure}");
         let mut error = match self {
             Self::Llama => json!({ "code": status.as_u16(), "message": message, "type": kind }),
             Self::OpenAi => {
                 let param = if let Failure::Field { name, .. } = failure { Some(name) } else { None };
-                let kind = if kind == OVERFLOW { INVALID } else { kind };
                 json!({ "message": message, "type": kind, "param": param, "code": code })
             }
         };

@@ -4,7 +4,6 @@
 use std::collections::HashMap;
 
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 use serde_json::value::RawValue;
 use skipfill_text::JsonNesting;
 
@@ -12,6 +11,10 @@ use crate::failure::Failure;
 
 /// Templates and schemas are walked by recursion.
 const MAX_DEPTH: usize = 64;
+/// In one field. A few bytes of JSON may become hundreds once they are parsed.
+const MAX_VALUES: usize = 1 << 18;
+/// A parser's error may quote any amount of the request.
+const MAX_PROBLEM_BYTES: usize = 300;
 
 pub(crate) struct Fields<'body>(HashMap<String, &'body RawValue>);
 
@@ -20,10 +23,6 @@ pub(crate) trait Field: DeserializeOwned {
     /// Ends the sentence "the field must be".
     const EXPECTED: &str;
 }
-
-/// A field that would change the reply and that skipfill cannot honour, with a test for the values that ask for
-/// nothing. Clients send those as a matter of course.
-pub(crate) type Unsupported = (&'static str, fn(&Value) -> bool);
 
 impl<'body> Fields<'body> {
     /// Takes no notice of `Content-Type`, which `curl -d` and several editors leave wrong.
@@ -38,7 +37,7 @@ impl<'body> Fields<'body> {
             })
         })?;
         match fields.iter().find(|(_, value)| too_deep(value.get())) {
-            Some((name, _)) => Err(Failure::Invalid(format!("{name:?} is nested more than {MAX_DEPTH} deep"))),
+            Some((name, _)) => Err(Failure::Invalid(format!("\"{name:.40}\" is nested more than {MAX_DEPTH} deep"))),
             None => Ok(Self(fields)),
         }
     }
@@ -49,7 +48,8 @@ impl<'body> Fields<'body> {
     }
 
     pub fn get<T: Field>(&self, name: &'static str) -> Result<Option<T>, Failure> {
-        self.structure(name).map_err(|_| Failure::field(name, format!("must be {}", T::EXPECTED)))
+        let value = self.bounded(name)?.map(serde_json::from_str).transpose();
+        value.map_err(|_| Failure::field(name, format!("must be {}", T::EXPECTED)))
     }
 
     /// The first that is present of a field's names.
@@ -59,22 +59,58 @@ impl<'body> Fields<'body> {
 
     /// A field with an inner structure, whose errors say what is wrong inside it.
     pub fn structure<T: DeserializeOwned>(&self, name: &'static str) -> Result<Option<T>, Failure> {
-        let value = self.raw(name).map(|value| serde_json::from_str(value.get())).transpose();
-        value.map_err(|error| Failure::field(name, format!("is invalid: {error}")))
+        let parse = |json| serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json));
+        self.bounded(name)?.map(parse).transpose().map_err(|error| {
+            // The parser's line and column count from the start of the field, and so would mislead.
+            let problem = error.to_string();
+            let problem = problem.rsplit_once(" at line ").map_or(&*problem, |(problem, _)| problem);
+            Failure::field(name, format!("is invalid: {}", &problem[..problem.floor_char_boundary(MAX_PROBLEM_BYTES)]))
+        })
+    }
+
+    /// A list of up to `most` entries.
+    pub fn list<T: DeserializeOwned>(&self, name: &'static str, most: usize) -> Result<Option<Vec<T>>, Failure> {
+        // Lua cannot tell an empty list from an empty object.
+        if self.raw(name).is_some_and(|value| value.get() == "{}") {
+            return Ok(Some(Vec::new()));
+        }
+        match self.structure::<Vec<T>>(name)? {
+            Some(list) if list.len() > most => Err(Failure::field(name, format!("may have {most} entries at most"))),
+            list => Ok(list),
+        }
     }
 
     pub fn flag(&self, name: &'static str) -> Result<bool, Failure> {
         Ok(self.get(name)?.unwrap_or(false))
     }
 
-    pub fn refuse(&self, unsupported: &[Unsupported]) -> Result<(), Failure> {
-        for &(name, is_neutral) in unsupported {
-            if self.structure(name)?.is_some_and(|value| !is_neutral(&value)) {
-                return Err(Failure::field(name, "is not supported on this route: leave it out"));
-            }
-        }
-        Ok(())
+    /// The field's JSON, if it is safe to build in memory.
+    fn bounded(&self, name: &'static str) -> Result<Option<&'body str>, Failure> {
+        let json = self.raw(name).map(RawValue::get);
+        limit_values(name, json.into_iter()).map(|()| json)
     }
+}
+
+/// Refuses a field whose JSON `texts` hold too many values together.
+pub(crate) fn limit_values<'a>(name: &'static str, texts: impl Iterator<Item = &'a str>) -> Result<(), Failure> {
+    // With commas as opening brackets and no closing ones, the depth at the end counts the values.
+    let flatten = |byte| match byte {
+        b',' => b'[',
+        b']' | b'}' => b' ',
+        byte => byte,
+    };
+    let count = |json: &str| {
+        // Marks in strings make this count too high, but it is many times faster and nearly always settles it.
+        let (marks, mut nesting) = (memchr::memchr3_iter(b',', b'[', b'{', json.as_bytes()), JsonNesting::default());
+        match marks.count() {
+            marks if marks <= MAX_VALUES => marks,
+            _ => json.bytes().fold(0, |_, byte| nesting.push(flatten(byte))),
+        }
+    };
+    if texts.map(count).sum::<usize>() > MAX_VALUES {
+        return Err(Failure::field(name, format!("holds more than {MAX_VALUES} JSON values")));
+    }
+    Ok(())
 }
 
 pub(crate) fn too_deep(json: &str) -> bool {
@@ -84,57 +120,25 @@ pub(crate) fn too_deep(json: &str) -> bool {
     !json.starts_with('"') && brackets().is_some() && json.bytes().any(|byte| nesting.push(byte) > MAX_DEPTH)
 }
 
-pub(crate) fn never(_: &Value) -> bool {
-    false
-}
-
-pub(crate) fn is_true(value: &Value) -> bool {
-    value == true
-}
-
-pub(crate) fn is_false(value: &Value) -> bool {
-    value == false
-}
-
-pub(crate) fn is_zero(value: &Value) -> bool {
-    value == 0.0
-}
-
-pub(crate) fn is_one(value: &Value) -> bool {
-    value == 1.0
-}
-
-pub(crate) fn is_negative(value: &Value) -> bool {
-    value.as_f64().is_some_and(|value| value < 0.0)
-}
-
-pub(crate) fn is_at_most<const LIMIT: u8>(value: &Value) -> bool {
-    value.as_f64().is_some_and(|value| value <= LIMIT.into())
-}
-
-pub(crate) fn is_empty(value: &Value) -> bool {
-    value == "" || value.as_array().is_some_and(Vec::is_empty) || value.as_object().is_some_and(|map| map.is_empty())
-}
-
-/// A count or a seed, for which a negative number stands for "no limit" or "any".
+/// A count, for which a negative number stands for "no limit", or a seed.
 #[derive(serde::Deserialize)]
 #[serde(try_from = "serde_json::Number")]
-pub(crate) struct NonNegative(pub Option<u64>);
+pub(crate) struct Whole(pub i128);
 
-impl TryFrom<serde_json::Number> for NonNegative {
+impl TryFrom<serde_json::Number> for Whole {
     type Error = &'static str;
 
     fn try_from(number: serde_json::Number) -> Result<Self, Self::Error> {
         // Lua and some Python clients write a whole number as `40.0`.
         let whole = number.as_f64().filter(|value| value.fract() == 0.0).ok_or(Self::EXPECTED)?;
-        Ok(Self(number.as_u64().or((whole >= 0.0).then_some(whole as u64))))
+        Ok(Self(number.as_i128().unwrap_or(whole as i128)))
     }
 }
 
-impl NonNegative {
+impl Whole {
     /// The count, or `otherwise` for a negative one.
     pub fn or(self, otherwise: usize) -> usize {
-        self.0.map_or(otherwise, |count| count.try_into().unwrap_or(usize::MAX))
+        if self.0 < 0 { otherwise } else { self.0.try_into().unwrap_or(usize::MAX) }
     }
 }
 
@@ -163,7 +167,7 @@ impl Field for f32 {
     const EXPECTED: &str = "a number";
 }
 
-impl Field for NonNegative {
+impl Field for Whole {
     const EXPECTED: &str = "a whole number";
 }
 

@@ -1,78 +1,37 @@
 //! The HTTP server of skipfill.
 //!
-//! Each protocol is one module that reads a body into the shared `Options`, and words what the `Choices` of a request
-//! yield. They share admission, the reading of fields and prompts, streaming, the cache headers and the errors.
+//! A request moves one way, and only steps 4 and 7 know its protocol:
+//!
+//! 1. `listener` takes its connection.
+//! 2. `router` admits it, by `guard` and `access`.
+//! 3. `call` receives its body.
+//! 4. `llama` or `openai` reads its `fields` into a prompt and `options`.
+//! 5. `start` hands those to the engine, and gets a `choice` for each reply.
+//! 6. `respond` runs the choices to their ends, where `monitor` counts them.
+//! 7. The protocol words what they yield, or `failure` words the error.
 
 mod access;
 mod call;
-mod choices;
-mod counted;
+mod choice;
 mod failure;
 mod fields;
 mod guard;
-mod headers;
 mod listener;
 mod llama;
 mod monitor;
 mod openai;
 mod options;
 mod prompt;
+mod report;
+mod respond;
+mod router;
+mod runtime;
 mod served;
-
-use std::sync::Arc;
-
-use axum::extract::{DefaultBodyLimit, Request, State};
-use axum::http::Uri;
-use axum::http::header::CONNECTION;
-use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Response};
-use axum::{Extension, Router};
+mod start;
 
 pub use crate::access::{Access, ApiKey};
-use crate::failure::{Dialect, Failure};
 pub use crate::listener::{Error, Server, termination};
 pub use crate::served::Served;
 
 /// Room for a million tokens, as text or as ids.
 const MAX_BODY_BYTES: usize = 8 << 20;
-/// The routes that need no key, beside the dashboard's files.
-const PUBLIC: [&str; 2] = ["/health", "/v1/health"];
-
-fn router(served: Served, access: Access) -> Router {
-    let access = Arc::new(access);
-    llama::routes()
-        .merge(openai::routes())
-        .merge(monitor::routes())
-        .fallback(async || Failure::NoRoute)
-        .method_not_allowed_fallback(async || Failure::WrongMethod)
-        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .layer(Extension(access.clone()))
-        .layer(Extension(Arc::new(monitor::Monitor::new())))
-        .layer(middleware::from_fn_with_state(access, around_every_route))
-        .with_state(served)
-}
-
-/// What a connection past the limit is served.
-fn refusal(limit: usize) -> Router {
-    Router::new().fallback(async move |uri: Uri| {
-        ([(CONNECTION, "close")], Dialect::of(uri.path()).finish(Failure::Crowded(limit).into_response()))
-    })
-}
-
-async fn around_every_route(State(access): State<Arc<Access>>, mut request: Request, next: Next) -> Response {
-    let dialect = Dialect::of(request.uri().path());
-    dialect.finish(match admit(&access, &mut request) {
-        Ok(()) => next.run(request).await,
-        Err(failure) => failure.into_response(),
-    })
-}
-
-/// Refuses strangers, and leaves the `Caller` in the request.
-fn admit(access: &Access, request: &mut Request) -> Result<(), Failure> {
-    guard::refuse_foreign(request.headers(), access).map_err(Failure::Forbidden)?;
-    if !PUBLIC.contains(&request.uri().path()) && !monitor::is_public(request.uri().path()) {
-        let caller = access.caller(request.headers())?;
-        request.extensions_mut().insert(caller);
-    }
-    Ok(())
-}

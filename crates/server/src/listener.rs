@@ -18,11 +18,8 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_io_timeout::TimeoutWriter;
 
-use crate::{Access, Served};
+use crate::{Access, Served, router, runtime};
 
-/// For requests that are being tokenized. Each thread keeps the memory that it has once needed, so a burst of clients
-/// must not get one each.
-const SPARE_THREADS: usize = 4;
 /// How many connections past the limit may be in the course of being refused. Still more wait to be accepted.
 const MAX_REFUSALS: usize = 64;
 /// How long a client that is refused may go on sending.
@@ -75,17 +72,14 @@ impl Server {
     /// Those that take more than five seconds longer are cancelled.
     pub fn run(self, served: Served, stop: impl Future<Output = ()> + Send + 'static) -> Result<(), Error> {
         let address = self.address;
-        // The cores belong to the engine. Work that takes long leaves these threads: see `call::blocking`.
-        let mut runtime = tokio::runtime::Builder::new_multi_thread();
-        let runtime = runtime.worker_threads(2).max_blocking_threads(SPARE_THREADS).enable_all().build();
-        let result = runtime.and_then(|runtime| runtime.block_on(self.serve(served, stop)));
+        let result = runtime::new().and_then(|runtime| runtime.block_on(self.serve(served, stop)));
         result.map_err(|error| Error::Listen(address, error))
     }
 
     async fn serve(self, served: Served, stop: impl Future<Output = ()> + Send + 'static) -> io::Result<()> {
         let mut listener = tokio::net::TcpListener::from_std(self.listener)?;
         let (patience, limit, stop) = (self.access.patience, self.access.connections, stop.shared());
-        let (router, refusal) = (crate::router(served, self.access), crate::refusal(limit));
+        let (router, refusal) = (router::routes(served, self.access), router::refusal(limit));
         let (mut connections, places) = (JoinSet::new(), Arc::new(Semaphore::new(limit)));
         loop {
             tokio::select! {

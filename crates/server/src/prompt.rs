@@ -9,16 +9,18 @@ use crate::failure::Failure;
 use crate::fields::Fields;
 use crate::options::MAX_REPLIES;
 
+const NAME: &str = "prompt";
+
 /// At least one prompt.
 pub(crate) fn read(fields: &Fields, engine: &Engine) -> Result<Vec<Prompt>, Failure> {
-    let prompt = fields.raw("prompt").ok_or_else(|| invalid("is missing"))?;
+    let prompt = fields.raw(NAME).ok_or_else(|| Failure::field(NAME, "is missing"))?;
     // A list without a token id in it is a batch.
     let first = prompt.get().strip_prefix('[').map(str::trim_start);
     if first.is_some_and(|first| first.starts_with(['"', '['])) {
-        let parts: Vec<&RawValue> = parse(prompt)?;
+        let parts: Vec<&RawValue> = parse(NAME, prompt)?;
         if parts.iter().all(|part| is_text(part) || is_list(part)) {
             if parts.len() > MAX_REPLIES {
-                return Err(invalid(&format!("holds more than {MAX_REPLIES} prompts")));
+                return Err(Failure::field(NAME, format!("holds more than {MAX_REPLIES} prompts")));
             }
             return parts.into_iter().map(|part| one(part, engine)).collect();
         }
@@ -26,46 +28,50 @@ pub(crate) fn read(fields: &Fields, engine: &Engine) -> Result<Vec<Prompt>, Fail
     Ok(vec![one(prompt, engine)?])
 }
 
+/// As in llama.cpp, the model's start token is added only if the first part is text.
 fn one(prompt: &RawValue, engine: &Engine) -> Result<Prompt, Failure> {
-    if is_text(prompt) {
-        join(&[prompt], engine)
-    } else if !is_list(prompt) {
-        Err(wrong_type())
-    } else if let Ok(ids) = serde_json::from_str(prompt.get()) {
-        Ok(Prompt::from_tokens(ids))
-    } else {
-        join(&parse::<Vec<&RawValue>>(prompt)?, engine)
-    }
+    let (tokenizer, mut text_bytes) = (engine.tokenizer(), 0);
+    let tokens = tokens(NAME, prompt, |index, text| {
+        text_bytes += text.len();
+        engine.check_text_length(text_bytes)?;
+        Ok(if index == 0 { Prompt::raw(tokenizer, text)?.tokens } else { tokenizer.encode_raw(text)? })
+    });
+    tokens.map(Prompt::from_tokens)
 }
 
-/// As in llama.cpp, the model's start token is added only if the first part is text.
-fn join(parts: &[&RawValue], engine: &Engine) -> Result<Prompt, Failure> {
-    let (tokenizer, mut tokens, mut text_bytes) = (engine.tokenizer(), Vec::new(), 0);
-    for (index, &part) in parts.iter().enumerate() {
+/// The tokens of a field that is text, or a list of token ids and text. `encode` gets each text with its place.
+pub(crate) fn tokens(
+    name: &'static str,
+    value: &RawValue,
+    mut encode: impl FnMut(usize, &str) -> Result<Vec<u32>, Failure>,
+) -> Result<Vec<u32>, Failure> {
+    let wrong_type = || Failure::field(name, "must be text, or a list of token ids and text");
+    if is_text(value) {
+        return encode(0, &parse::<String>(name, value)?);
+    } else if !is_list(value) {
+        return Err(wrong_type());
+    } else if let Ok(ids) = serde_json::from_str(value.get()) {
+        return Ok(ids);
+    }
+    let mut tokens = Vec::new();
+    for (index, part) in parse::<Vec<&RawValue>>(name, value)?.into_iter().enumerate() {
         if is_text(part) {
-            let text: String = parse(part)?;
-            text_bytes += text.len();
-            engine.check_text_length(text_bytes)?;
-            tokens.extend(if index == 0 {
-                Prompt::raw(tokenizer, &text)?.tokens
-            } else {
-                tokenizer.encode_raw(&text)?
-            });
+            tokens.extend(encode(index, &parse::<String>(name, part)?)?);
         } else {
-            tokens.push(token_id(part)?);
+            let id: i128 = part.get().parse().map_err(|_| wrong_type())?;
+            tokens.push(id.try_into().map_err(|_| unknown_token(name, id))?);
         }
     }
-    Ok(Prompt::from_tokens(tokens))
+    Ok(tokens)
 }
 
-fn token_id(part: &RawValue) -> Result<u32, Failure> {
-    let id: i128 = part.get().parse().map_err(|_| wrong_type())?;
-    id.try_into().map_err(|_| Failure::Invalid(format!("token id {id} is outside the model's vocabulary")))
+pub(crate) fn unknown_token(name: &'static str, id: i128) -> Failure {
+    Failure::field(name, format!("is invalid: token id {id} is outside the model's vocabulary"))
 }
 
 /// The body's syntax is known to be right, but a string may still escape half of a surrogate pair.
-fn parse<'body, T: Deserialize<'body>>(value: &'body RawValue) -> Result<T, Failure> {
-    serde_json::from_str(value.get()).map_err(|error| invalid(&format!("is not valid Unicode: {error}")))
+fn parse<'body, T: Deserialize<'body>>(name: &'static str, value: &'body RawValue) -> Result<T, Failure> {
+    serde_json::from_str(value.get()).map_err(|error| Failure::field(name, format!("is not valid Unicode: {error}")))
 }
 
 fn is_text(value: &RawValue) -> bool {
@@ -74,12 +80,4 @@ fn is_text(value: &RawValue) -> bool {
 
 fn is_list(value: &RawValue) -> bool {
     value.get().starts_with('[')
-}
-
-fn wrong_type() -> Failure {
-    invalid("must be text, or a list of token ids and text")
-}
-
-fn invalid(problem: &str) -> Failure {
-    Failure::field("prompt", problem)
 }

@@ -6,8 +6,8 @@ use skipfill_engine::Engine;
 use skipfill_tasks::Completer;
 use tokio::sync::OnceCell;
 
-use crate::call::blocking;
 use crate::failure::Failure;
+use crate::runtime::blocking;
 
 /// What a [`Server`](crate::Server) serves.
 #[derive(Clone)]

@@ -8,80 +8,85 @@ use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use serde_json::json;
 use skipfill_tasks::{Cursor, Editor, File, Fill, Stops};
+use skipfill_text::Prompt;
 
 use super::read_options;
-use super::reply::{Replies, cache, timings};
-use crate::call::{Call, blocking};
-use crate::choices::respond;
+use super::reply::Replies;
+use crate::call::Call;
 use crate::failure::Failure;
-use crate::fields::{Fields, NonNegative};
-use crate::headers::cache_headers;
+use crate::fields::{Fields, Whole};
 use crate::options::Route;
+use crate::respond::respond;
+use crate::{report, start};
 
 /// Each name may cost system calls, and an editor's ring holds 16.
 const MAX_FILES: usize = 1024;
+/// Linux takes no longer path.
+const MAX_PATH_BYTES: usize = 4096;
+/// Each folder on the way is looked up by its whole path.
+const MAX_PATH_COMPONENTS: usize = 64;
 
 #[derive(Deserialize)]
 struct Chunk {
     text: String,
-    filename: Option<String>,
+    filename: Option<SentPath>,
 }
 
-pub(super) async fn infill(call: Call) -> Result<Response, Failure> {
-    let (choices, replies) = blocking(|| {
-        let fields = call.fields()?;
-        let options = read_options(&fields, &call, Route::Infill, 1)?;
-        if options.schema.is_some() {
-            return Err(Failure::Invalid("a suggestion cannot be held to a JSON schema".to_owned()));
-        }
-        let before = required(&fields, "input_prefix")? + &fields.get::<String>("prompt")?.unwrap_or_default();
-        let (after, path) = (required(&fields, "input_suffix")?, fields.get::<String>("path")?);
-        let chunks: Vec<Chunk> = list(&fields, "input_extra")?.unwrap_or_default();
-        let files =
-            chunks.iter().map(|chunk| File { path: chunk.filename.as_deref().unwrap_or(""), text: &chunk.text });
-        let limit = |name| Ok::<_, Failure>(fields.get::<NonNegative>(name)?.map_or(0, |limit| limit.or(0)));
-        let milliseconds = limit("t_max_predict_ms")? as u64;
+/// A path that a file could have.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct SentPath(String);
 
-        let prepared = call.served.completer.prepare(&Fill {
-            path: path.as_deref().filter(|path| !path.is_empty()).map(Path::new),
-            chunks: &files.collect::<Vec<_>>(),
-            editor: editor(&fields)?.unwrap_or_default(),
-            caller: options.caller.clone(),
-            max_tokens: options.max_tokens,
-            stops: Stops { strings: options.stop.clone(), indent: Some(limit("n_indent")?) },
+pub(super) async fn infill(call: Call) -> Result<Response, Failure> {
+    let (choices, replies) = call.read(|call, fields| {
+        let options = read_options(fields, call, Route::Infill, 1)?;
+        let before = required(fields, "input_prefix")? + &fields.get::<String>("prompt")?.unwrap_or_default();
+        let after = required(fields, "input_suffix")?;
+        let path = fields.structure::<SentPath>("path")?.filter(|path| !path.0.is_empty());
+        let chunks: Vec<Chunk> = fields.list("input_extra", MAX_FILES)?.unwrap_or_default();
+        let limit = |name| Ok::<_, Failure>(fields.get::<Whole>(name)?.map_or(0, |limit| limit.or(0)));
+        let milliseconds = limit("t_max_predict_ms")? as u64;
+        let fill = Fill {
+            path: path.as_ref().map(|path| Path::new(&path.0)),
+            chunks: &Vec::from_iter(chunks.iter().map(Chunk::as_file)),
+            editor: editor(fields)?.unwrap_or_default(),
+            stops: Stops { indent: Some(limit("n_indent")?), ..Stops::default() },
             time_limit: (milliseconds > 0).then(|| Duration::from_millis(milliseconds)),
             ..Fill::new(Cursor::between(&before, &after))
-        })?;
-        let start = |choice| Ok(prepared.start(|prompt| options.request(prompt, choice))?.into());
-        let choices = (0..options.choices).map(start).collect::<Result<_, Failure>>()?;
-        Ok((choices, Replies::new(&call, &fields, options, vec![prepared.prompt().clone()])?))
+        };
+        let (choices, prompt) = start::suggestions(call, &options, fill)?;
+        // A warm-up need not say which project it is for, so it is not shown the files that it has cached.
+        let shown = if options.max_tokens == 0 { Prompt::default() } else { prompt };
+        Ok((choices, Replies::new(call, fields, options, vec![shown])?))
     })?;
-    respond(call, choices, replies.is_streamed(), replies).await
+    respond(choices, replies).await
 }
 
 /// Caches the context of a file that has just been opened, and replies when that is done.
 pub(super) async fn warm(call: Call) -> Result<Response, Failure> {
-    let generation = blocking(|| {
-        let (fields, completer) = (call.fields()?, &call.served.completer);
+    let (generation, recorder) = call.read(|call, fields| {
+        let completer = &call.served.completer;
         if completer.repo().is_none() {
             return Err(Failure::Invalid("there is no repository: start the server with --repo".to_owned()));
         } else if call.caller.hide_repo {
             return Err(Failure::Forbidden("this API key is not granted the repository"));
         }
-        let caller = call.salted_caller(&fields)?;
-        Ok(completer.warm(required(&fields, "path")?.as_ref(), editor(&fields)?.as_ref(), &caller)?)
+        let SentPath(path) = fields.structure("path")?.ok_or_else(|| Failure::field("path", "is required"))?;
+        Ok((completer.warm(path.as_ref(), editor(fields)?.as_ref(), &call.caller)?, call.recorder()))
     })?;
     let reply = generation.finish_async().await?;
-    call.finished(&reply);
-    let body = json!({ "tokens_evaluated": reply.cache.prompt, "timings": timings(&reply), "cache": cache(&reply) });
-    Ok((cache_headers(&reply.cache), Json(body)).into_response())
+    recorder.record(&reply);
+    let (timings, cache) = (report::timings(&reply), report::cache(&reply));
+    let body = json!({ "tokens_evaluated": reply.cache.prompt, "timings": timings, "cache": cache });
+    Ok((report::headers(&reply.cache), Json(body)).into_response())
 }
 
 /// `None` if the request says nothing of the editor's state.
 fn editor(fields: &Fields) -> Result<Option<Editor>, Failure> {
-    Ok(match (list::<PathBuf>(fields, "open_files")?, list(fields, "edited_files")?) {
+    let paths = |sent: Option<Vec<SentPath>>| sent.into_iter().flatten().map(|path| PathBuf::from(path.0)).collect();
+    Ok(match (fields.list("open_files", MAX_FILES)?, fields.list("edited_files", MAX_FILES)?) {
         (None, None) => None,
-        (open, edited) => Some(Editor { open: open.unwrap_or_default(), edited: edited.unwrap_or_default() }),
+        (open, edited) => Some(Editor { open: paths(open), edited: paths(edited) }),
     })
 }
 
@@ -89,15 +94,19 @@ fn required(fields: &Fields, name: &'static str) -> Result<String, Failure> {
     fields.get(name)?.ok_or_else(|| Failure::field(name, "is required"))
 }
 
-fn list<T: for<'de> Deserialize<'de>>(fields: &Fields, name: &'static str) -> Result<Option<Vec<T>>, Failure> {
-    // Lua cannot tell an empty list from an empty object.
-    if fields.raw(name).is_some_and(|value| value.get() == "{}") {
-        return Ok(Some(Vec::new()));
+impl Chunk {
+    fn as_file(&self) -> File<'_> {
+        File { path: self.filename.as_ref().map_or("", |path| &path.0), text: &self.text }
     }
-    match fields.structure::<Vec<T>>(name)? {
-        Some(list) if list.len() > MAX_FILES => {
-            Err(Failure::field(name, format!("may have {MAX_FILES} entries at most")))
+}
+
+impl TryFrom<String> for SentPath {
+    type Error = String;
+
+    fn try_from(path: String) -> Result<Self, String> {
+        if path.len() > MAX_PATH_BYTES || Path::new(&path).components().count() > MAX_PATH_COMPONENTS {
+            return Err(format!("a path may have {MAX_PATH_BYTES} bytes and {MAX_PATH_COMPONENTS} components at most"));
         }
-        list => Ok(list),
+        Ok(Self(path))
     }
 }

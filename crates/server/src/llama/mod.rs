@@ -11,12 +11,12 @@ use axum::{Json, Router};
 use serde_json::{Value, json};
 use skipfill_engine::{Error, Sampling};
 
-use crate::call::{Call, blocking};
-use crate::choices::respond;
+use crate::call::Call;
 use crate::failure::Failure;
-use crate::fields::{Fields, NonNegative};
+use crate::fields::{Fields, Whole};
 use crate::options::{COMPLETION_TOKENS, Options, Route};
-use crate::{Served, prompt};
+use crate::respond::respond;
+use crate::{Served, prompt, start};
 use reply::{Replies, sampling_settings};
 
 pub(crate) fn routes() -> Router<Served> {
@@ -52,14 +52,13 @@ async fn props(State(Served { engine, model, .. }): State<Served>) -> Json<Value
 }
 
 async fn completion(call: Call) -> Result<Response, Failure> {
-    let (choices, replies) = blocking(|| {
-        let fields = call.fields()?;
-        let prompts = prompt::read(&fields, &call.served.engine)?;
-        let options = read_options(&fields, &call, Route::Completion, prompts.len())?;
-        let choices = options.start(&call, &prompts, |request| request)?;
-        Ok::<_, Failure>((choices, Replies::new(&call, &fields, options, prompts)?))
+    let (choices, replies) = call.read(|call, fields| {
+        let prompts = prompt::read(fields, &call.served.engine)?;
+        let mut options = read_options(fields, call, Route::Completion, prompts.len())?;
+        let choices = start::continuations(call, &mut options, &prompts, |request| request)?;
+        Ok((choices, Replies::new(call, fields, options, prompts)?))
     })?;
-    respond(call, choices, replies.is_streamed(), replies).await
+    respond(choices, replies).await
 }
 
 /// The options of a request that has so many prompts.
@@ -67,8 +66,9 @@ fn read_options(fields: &Fields, call: &Call, route: Route, prompts: usize) -> R
     /// At about 70 bytes each.
     const MAX_LOGPROBS: usize = 1 << 22;
 
-    let top = fields.first::<NonNegative>(&["n_probs", "logprobs"])?.map(|count| count.or(0));
-    let options = Options { logprobs: top.filter(|&top| top > 0), ..Options::read(fields, call, route)? };
-    options.limit_logprobs(call, prompts, 0, MAX_LOGPROBS)?;
+    let engine = &call.served.engine;
+    let top = fields.first::<Whole>(&["n_probs", "logprobs"])?.map(|count| count.or(0));
+    let options = Options { logprobs: top.filter(|&top| top > 0), ..Options::read(fields, engine, route)? };
+    options.limit_logprobs(engine, prompts, 0, MAX_LOGPROBS)?;
     Ok(options)
 }

@@ -1,20 +1,24 @@
 //! The JSON of a reply: an event for each token if it is streamed, then one last object.
 
 use std::borrow::Cow;
-use std::time::Duration;
 
 use axum::response::sse::Event;
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
-use skipfill_engine::{Finish, Logprobs, Miss, Piece, Reply, Sampling};
+use skipfill_engine::{Finish, Logprobs, Piece, Reply, Sampling};
 use skipfill_text::{Prompt, Tokenizer};
 
 use crate::Served;
 use crate::call::Call;
-use crate::choices::{Update, Wording};
+use crate::choice::Update;
 use crate::failure::{Dialect, Failure};
 use crate::fields::Fields;
 use crate::options::Options;
+use crate::report;
+use crate::respond::{Events, Wording};
+
+/// Each is looked for in every reply, which has far fewer fields.
+const MAX_RESPONSE_FIELDS: usize = 256;
 
 /// Words the replies to one request.
 pub(super) struct Replies {
@@ -47,8 +51,8 @@ struct Object<'a> {
 impl Wording for Replies {
     const DIALECT: Dialect = Dialect::Llama;
 
-    fn choices_per_prompt(&self) -> usize {
-        self.options.choices
+    fn options(&self) -> &Options {
+        &self.options
     }
 
     fn whole<'a>(&'a self, replies: &'a [Reply]) -> impl Serialize {
@@ -58,7 +62,7 @@ impl Wording for Replies {
         }
     }
 
-    fn update(&mut self, index: usize, update: Update) -> Vec<Result<Event, axum::Error>> {
+    fn update(&mut self, index: usize, update: Update) -> Events {
         match update {
             Update::Start { .. } => Vec::new(),
             Update::Piece(piece) => {
@@ -75,15 +79,11 @@ impl Replies {
         Ok(Self {
             served: call.served.clone(),
             return_tokens: fields.flag("return_tokens")?,
-            response_fields: fields.get("response_fields")?.unwrap_or_default(),
+            response_fields: fields.list("response_fields", MAX_RESPONSE_FIELDS)?.unwrap_or_default(),
             generated: vec![0; prompts.len() * options.choices],
             options,
             prompts,
         })
-    }
-
-    pub fn is_streamed(&self) -> bool {
-        self.options.stream
     }
 
     fn piece<'a>(&'a self, index: usize, Piece { text, token, logprobs }: &'a Piece) -> Object<'a> {
@@ -125,8 +125,8 @@ impl Replies {
             "stopping_word": stopping_word,
             // The last token of a reply is never computed.
             "tokens_cached": reply.cache.reused + reply.cache.computed + reply.tokens.len().saturating_sub(1),
-            "timings": timings(reply),
-            "cache": cache(reply),
+            "timings": report::timings(reply),
+            "cache": report::cache(reply),
         });
         let completion_probabilities = if stream { Vec::new() } else { self.positions(&reply.tokens, &reply.logprobs) };
         Object { fields, completion_probabilities }.select(&self.response_fields)
@@ -170,9 +170,9 @@ impl Object<'_> {
         if paths.is_empty() {
             return self;
         }
-        let find = |path: &String| Some((path.clone(), self.fields.pointer(&format!("/{path}"))?));
+        let find = |path: &str| path.split('/').try_fold(&self.fields, |value, key| value.get(key));
         let mut selected = Map::new();
-        for (path, value) in paths.iter().filter_map(find) {
+        for (path, value) in paths.iter().filter_map(|path| Some((path, find(path)?))) {
             selected.entry(path).or_insert_with(|| value.clone());
         }
         let has_probabilities = paths.iter().any(|path| path == "completion_probabilities");
@@ -191,41 +191,6 @@ pub(super) fn sampling_settings(sampling: &Sampling) -> Value {
         "repeat_penalty": sampling.repeat_penalty,
         "presence_penalty": sampling.presence_penalty,
         "frequency_penalty": sampling.frequency_penalty,
-    })
-}
-
-/// Which tiers served the prompt, and why they served no more. llama.cpp has no such field.
-pub(super) fn cache(Reply { cache, timings, .. }: &Reply) -> Value {
-    json!({
-        "gpu": cache.gpu,
-        "ram": cache.ram,
-        "disk": cache.disk,
-        "shared": cache.shared,
-        "answer": cache.answer,
-        "answer_is_shared": cache.answer_is_shared,
-        "miss": cache.miss.as_ref().map(Miss::name),
-        "explanation": cache.miss.as_ref().map(Miss::to_string),
-        "lookup_ms": timings.lookup.as_secs_f64() * 1000.0,
-    })
-}
-
-pub(super) fn timings(reply: &Reply) -> Value {
-    let milliseconds = |time: Duration| time.as_secs_f64() * 1000.0;
-    let ratio = |amount: f64, over: f64| if over > 0.0 { amount / over } else { 0.0 };
-    let computed = reply.cache.computed;
-    let (prompt_ms, predicted_ms) = (milliseconds(reply.timings.first_token), milliseconds(reply.timings.generation));
-    // The first token's time is the prompt's.
-    let decode_steps = reply.tokens.len().saturating_sub(1) as f64;
-    json!({
-        "cache_n": reply.cache.reused,
-        "prompt_n": computed,
-        "prompt_ms": prompt_ms,
-        "prompt_per_token_ms": ratio(prompt_ms, computed as f64),
-        "prompt_per_second": ratio(1000.0 * computed as f64, prompt_ms),
-        "predicted_n": reply.tokens.len(),
-        "predicted_ms": predicted_ms,
-        "predicted_per_token_ms": ratio(predicted_ms, decode_steps),
-        "predicted_per_second": ratio(1000.0 * decode_steps, predicted_ms),
     })
 }
 

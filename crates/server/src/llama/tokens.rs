@@ -2,32 +2,16 @@
 
 use axum::Json;
 use axum::response::{IntoResponse, Response};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::json;
 use skipfill_text::Tokenizer;
 
-use crate::call::{Call, blocking};
+use crate::call::Call;
 use crate::failure::Failure;
-use crate::fields::Field;
+use crate::{MAX_BODY_BYTES, prompt};
 
 /// Either way, the reply is many times the size of the request.
 const MAX_TOKENS: usize = 1 << 20;
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Content {
-    Id(u32),
-    Text(String),
-    Mixed(Vec<Content>),
-}
-
-impl Field for Content {
-    const EXPECTED: &str = "text, or a list of token ids and text";
-}
-
-impl Field for Vec<u32> {
-    const EXPECTED: &str = "a list of token ids";
-}
 
 #[derive(Serialize)]
 struct Tokens<T> {
@@ -48,11 +32,13 @@ enum Piece<'a> {
 }
 
 pub(super) async fn tokenize(call: Call) -> Result<Response, Failure> {
-    blocking(|| {
-        let (fields, tokenizer, mut tokens) = (call.fields()?, call.served.engine.tokenizer(), Vec::new());
-        if let Some(content) = fields.get::<Content>("content")? {
+    call.read(|call, fields| {
+        let (tokenizer, mut tokens) = (call.served.engine.tokenizer(), Vec::new());
+        if let Some(content) = fields.raw("content") {
+            let has_markers = fields.get("parse_special")?.unwrap_or(true);
+            let encode = if has_markers { Tokenizer::encode_raw } else { Tokenizer::encode_text };
             tokens.extend(fields.flag("add_special")?.then(|| tokenizer.start_token()).flatten());
-            content.encode(tokenizer, fields.get("parse_special")?.unwrap_or(true), &mut tokens)?;
+            tokens.extend(prompt::tokens("content", content, |_, text| Ok(encode(tokenizer, text)?))?);
         }
         check("content", &tokens, tokenizer)?;
         if !fields.flag("with_pieces")? {
@@ -67,32 +53,24 @@ pub(super) async fn tokenize(call: Call) -> Result<Response, Failure> {
 }
 
 pub(super) async fn detokenize(call: Call) -> Result<Response, Failure> {
-    blocking(|| {
-        let tokens: Vec<u32> = call.fields()?.get("tokens")?.unwrap_or_default();
+    call.read(|call, fields| {
+        let ids = fields.raw("tokens").map_or(Ok(Vec::new()), |ids| serde_json::from_str(ids.get()));
+        let tokens = ids.map_err(|_| Failure::field("tokens", "must be a list of token ids"))?;
         let tokenizer = call.served.engine.tokenizer();
         check("tokens", &tokens, tokenizer)?;
         Ok(Json(json!({ "content": tokenizer.decode(&tokens) })).into_response())
     })
 }
 
-impl Content {
-    fn encode(&self, tokenizer: &Tokenizer, has_markers: bool, tokens: &mut Vec<u32>) -> Result<(), Failure> {
-        match self {
-            Self::Id(id) => tokens.push(*id),
-            Self::Text(text) if has_markers => tokens.extend(tokenizer.encode_raw(text)?),
-            Self::Text(text) => tokens.extend(tokenizer.encode_text(text)?),
-            Self::Mixed(parts) => parts.iter().try_for_each(|part| part.encode(tokenizer, has_markers, tokens))?,
-        }
+fn check(name: &'static str, tokens: &[u32], tokenizer: &Tokenizer) -> Result<(), Failure> {
+    let bytes: usize = tokens.iter().map(|&id| tokenizer.token_bytes(id).len()).sum();
+    if let Some(&id) = tokens.iter().find(|&&id| id as usize >= tokenizer.vocabulary_size()) {
+        Err(prompt::unknown_token(name, id.into()))
+    } else if tokens.len() > MAX_TOKENS {
+        Err(Failure::field(name, format!("has {} tokens, and the limit is {MAX_TOKENS}", tokens.len())))
+    } else if bytes > MAX_BODY_BYTES {
+        Err(Failure::field(name, format!("spells {bytes} bytes, and the limit is {MAX_BODY_BYTES}")))
+    } else {
         Ok(())
-    }
-}
-
-fn check(field: &'static str, tokens: &[u32], tokenizer: &Tokenizer) -> Result<(), Failure> {
-    if tokens.len() > MAX_TOKENS {
-        return Err(Failure::field(field, format!("has {} tokens, and the limit is {MAX_TOKENS}", tokens.len())));
-    }
-    match tokens.iter().find(|&&id| id as usize >= tokenizer.vocabulary_size()) {
-        Some(id) => Err(Failure::field(field, format!("holds {id}, which is outside the model's vocabulary"))),
-        None => Ok(()),
     }
 }

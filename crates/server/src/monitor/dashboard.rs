@@ -15,8 +15,8 @@ use skipfill_tasks::Caller;
 
 use super::Monitor;
 use crate::Served;
-use crate::call::blocking;
 use crate::failure::Failure;
+use crate::runtime::blocking;
 
 /// The page may run its own files and call this server. With trusted types, no string can become markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \

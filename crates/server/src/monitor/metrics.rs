@@ -19,7 +19,7 @@ use skipfill_tasks::Caller;
 
 use super::{Monitor, reason, sources};
 use crate::Served;
-use crate::call::blocking;
+use crate::runtime::blocking;
 
 /// From a lookup in RAM to a long prefill on a CPU, in seconds.
 const BUCKETS: [f64; 15] = [1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0];

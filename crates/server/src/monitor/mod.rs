@@ -8,7 +8,7 @@ mod recent;
 mod timeline;
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use axum::Router;
@@ -40,6 +40,15 @@ struct Ledger {
     requests: u64,
 }
 
+/// Counts the choices of one request.
+#[derive(Clone)]
+pub(crate) struct Recorder {
+    pub monitor: Arc<Monitor>,
+    pub caller: Caller,
+    /// It becomes a label, so it must be one of the server's own.
+    pub route: String,
+}
+
 pub(crate) fn routes() -> Router<Served> {
     dashboard::routes().route("/metrics", get(metrics::scrape))
 }
@@ -49,25 +58,37 @@ impl Monitor {
         Self { started: Instant::now(), ledgers: Mutex::default() }
     }
 
-    /// Counts one choice of a request. `route` becomes a label, so it must be one of the server's own.
-    pub fn observe(&self, caller: &Caller, route: &str, reply: &Reply, is_salted: bool) {
+    /// The clock is read under the lock, so a ledger never sees it go back.
+    fn with_ledger<T>(&self, caller: &Caller, work: impl FnOnce(&mut Ledger, Duration) -> T) -> T {
+        let mut ledgers = self.ledgers.lock().unwrap_or_else(PoisonError::into_inner);
+        work(ledgers.entry(caller.namespace.clone()).or_default(), self.started.elapsed())
+    }
+}
+
+impl Recorder {
+    /// No text of the request may be logged.
+    pub fn record(&self, reply: &Reply) {
+        let (Self { monitor, caller, route }, cache) = (self, &reply.cache);
+        tracing::debug!(
+            route,
+            namespace = caller.namespace,
+            prompt = cache.prompt,
+            reused = cache.reused,
+            generated = reply.tokens.len(),
+            miss = cache.miss.as_ref().map(Miss::name),
+            "finished"
+        );
         // One that was stopped while it waited is neither hit nor miss.
-        if reply.cache.reused + reply.cache.computed == 0 {
+        if cache.reused + cache.computed == 0 {
             return;
         }
-        let row = Row::new(route, reply, is_salted);
-        self.with_ledger(caller, |ledger, uptime| {
+        let row = Row::new(route, reply, !caller.salt.is_empty());
+        monitor.with_ledger(caller, |ledger, uptime| {
             ledger.counters.add(route, reply);
             ledger.timelines.add(uptime, &reply.into());
             ledger.recent.push(row);
             ledger.requests += 1;
         });
-    }
-
-    /// The clock is read under the lock, so a ledger never sees it go back.
-    fn with_ledger<T>(&self, caller: &Caller, work: impl FnOnce(&mut Ledger, Duration) -> T) -> T {
-        let mut ledgers = self.ledgers.lock().unwrap_or_else(PoisonError::into_inner);
-        work(ledgers.entry(caller.namespace.clone()).or_default(), self.started.elapsed())
     }
 }
 

@@ -1,38 +1,22 @@
 //! `/v1/chat/completions`: the request.
 
+use axum::Json;
 use axum::response::Response;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use skipfill_engine::{Engine, Error, Request};
-use skipfill_text::{Chat, ReplyParser};
+use skipfill_text::{Chat, ChatTemplate, Prompt, ReplyParser};
 
 use super::chat_reply::ChatReplies;
-use super::envelope::Envelope;
+use super::envelope::{Envelope, prompt_text};
 use super::tools::Tools;
 use super::{MAX_LOGPROBS, grammar, messages, top_logprobs};
-use crate::call::{Call, blocking};
-use crate::choices::{Choice, respond};
+use crate::call::Call;
 use crate::failure::Failure;
-use crate::fields::{Fields, Unsupported, is_empty, is_false, is_negative, is_true, never};
+use crate::fields::Fields;
 use crate::options::{Options, Route};
-
-const UNSUPPORTED: &[Unsupported] = &[
-    ("add_generation_prompt", is_true),
-    ("audio", never),
-    ("chat_template", never),
-    ("continue_final_message", is_false),
-    ("documents", is_empty),
-    ("function_call", |value| value == "none"),
-    ("functions", is_empty),
-    ("modalities", |value| value.as_array().is_some_and(|kinds| kinds.iter().all(|kind| kind == "text"))),
-    ("moderation", never),
-    ("reasoning", is_empty),
-    ("reasoning_budget_tokens", is_negative),
-    ("reasoning_format", |value| value == "auto" || value == "deepseek"),
-    ("thinking_budget_tokens", is_negative),
-    ("verbosity", |value| value == "medium"),
-    ("web_search_options", never),
-];
+use crate::respond::respond;
+use crate::start;
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -55,36 +39,49 @@ struct Prediction {
 
 pub(super) async fn chat(mut call: Call) -> Result<Response, Failure> {
     call.served = call.served.for_chat().await?;
-    let (choices, is_streamed, replies) = blocking(|| start(&call))?;
-    respond(call, choices, is_streamed, replies).await
+    let (choices, replies) = call.read(|call, fields| {
+        let engine = &call.served.engine;
+        let mut options = Options { logprobs: logprobs(fields)?, ..Options::read(fields, engine, Route::Chat)? };
+        options.limit_logprobs(engine, 1, 0, MAX_LOGPROBS)?;
+        let (template, tools, prompt) = render(fields, engine)?;
+        let (reasoning, format) = (template.reasoning(engine.tokenizer(), &prompt), template.call_format());
+        if tools.callable.is_empty() && !tools.declared.is_empty() {
+            let call_marker = engine.tokenizer().marker(format.before.trim());
+            options.logit_bias.extend(call_marker.map(|id| (id, f32::NEG_INFINITY)));
+        }
+
+        let grammar = grammar::for_reply(&tools, options.schema.take(), format, reasoning);
+        let prediction = prediction(fields, engine)?;
+        let object = if options.stream { "chat.completion.chunk" } else { "chat.completion" };
+        let envelope = Envelope::new(call, fields, object, 1, options.choices)?;
+        let choices = start::continuations(call, &mut options, &[prompt], |request| {
+            let request = grammar.iter().cloned().fold(request, Request::grammar);
+            prediction.iter().cloned().fold(request, Request::draft_from)
+        })?;
+        let parser = ReplyParser::new(reasoning, tools.names());
+        Ok((choices, ChatReplies::new(envelope, engine.clone(), options, parser, tools.is_parallel)))
+    })?;
+    respond(choices, replies).await
 }
 
-fn start(call: &Call) -> Result<(Vec<Choice>, bool, ChatReplies), Failure> {
-    let (fields, engine) = (call.fields()?, &call.served.engine);
-    fields.refuse(UNSUPPORTED)?;
-    let mut options = Options { logprobs: logprobs(&fields)?, ..Options::read(&fields, call, Route::Chat)? };
-    options.limit_logprobs(call, 1, 0, MAX_LOGPROBS)?;
-    let (messages, tools) = (messages::read(&fields)?, Tools::read(&fields)?);
+/// llama.cpp's route for a chat's prompt as text, by which llama.vscode counts its tokens.
+pub(super) async fn apply_template(mut call: Call) -> Result<Json<Value>, Failure> {
+    call.served = call.served.for_chat().await?;
+    call.read(|call, fields| {
+        // What a chat would refuse is refused here too.
+        Options::read(fields, &call.served.engine, Route::Chat)?;
+        let (.., prompt) = render(fields, &call.served.engine)?;
+        Ok(Json(json!({ "prompt": prompt_text(call.served.engine.tokenizer(), &prompt) })))
+    })
+}
 
-    let (template, tokenizer) = (engine.chat_template().ok_or(Error::NoChatTemplate)?, engine.tokenizer());
+fn render<'a>(fields: &Fields, engine: &'a Engine) -> Result<(&'a ChatTemplate, Tools, Prompt), Failure> {
+    let (messages, tools) = (messages::read(fields)?, Tools::read(fields)?);
+    let template = engine.chat_template().ok_or(Error::NoChatTemplate)?;
     engine.check_text_length(messages.iter().map(|message| message.content.len()).sum())?;
-    let chat = Chat { messages: &messages, tools: &tools.declared, thinking: thinking(&fields)? };
-    let prompt = template.render_chat(tokenizer, chat)?;
-    let (reasoning, format) = (template.reasoning(tokenizer, &prompt), template.call_format());
-    if tools.callable.is_empty() && !tools.declared.is_empty() {
-        options.logit_bias.extend(tokenizer.marker(format.before.trim()).map(|id| (id, f32::NEG_INFINITY)));
-    }
-
-    let grammar = grammar::for_reply(&tools, options.schema.take(), format, reasoning);
-    let prediction = prediction(&fields, engine)?;
-    let object = if options.stream { "chat.completion.chunk" } else { "chat.completion" };
-    let envelope = Envelope::new(call, &fields, object, 1, options.choices)?;
-    let choices = options.start(call, &[prompt], |request| {
-        let request = grammar.iter().cloned().fold(request, Request::grammar);
-        prediction.iter().cloned().fold(request, Request::draft_from)
-    })?;
-    let parser = ReplyParser::new(reasoning, tools.names());
-    Ok((choices, options.stream, ChatReplies::new(envelope, engine.clone(), &options, parser, tools.is_parallel)))
+    let chat = Chat { messages: &messages, tools: &tools.declared, thinking: thinking(fields)? };
+    let prompt = template.render_chat(engine.tokenizer(), chat)?;
+    Ok((template, tools, prompt))
 }
 
 fn logprobs(fields: &Fields) -> Result<Option<usize>, Failure> {
@@ -106,5 +103,6 @@ fn prediction(fields: &Fields, engine: &Engine) -> Result<Option<Vec<u32>>, Fail
     let text =
         messages::text(content).map_err(|problem| Failure::field("prediction", format!("is invalid: {problem}")))?;
     engine.check_text_length(text.len())?;
-    Ok(Some(engine.tokenizer().encode_text(&text)?))
+    // Each choice gets a copy, and no reply could repeat more.
+    Ok(Some(engine.tokenizer().encode_text(&text)?.into_iter().take(engine.context_length()).collect()))
 }

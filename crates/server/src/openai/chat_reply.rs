@@ -1,20 +1,20 @@
 //! `/v1/chat/completions`: the reply. An unstreamed message is the sum of the deltas that a stream would have had.
 
-use axum::response::sse::Event;
 use serde::Serialize;
 use serde_json::{Value, json};
 use skipfill_engine::{Engine, Logprobs, Reply};
 use skipfill_text::{Part, ReplyParser};
 
 use super::envelope::{Envelope, choice, new_id, token_text};
-use crate::choices::{Update, Wording};
+use crate::choice::Update;
 use crate::failure::Dialect;
 use crate::options::Options;
+use crate::respond::{Events, Wording};
 
 pub(super) struct ChatReplies {
     envelope: Envelope,
     engine: Engine,
-    has_logprobs: bool,
+    options: Options,
     turns: Vec<Turn>,
 }
 
@@ -57,28 +57,32 @@ struct FunctionDelta {
 }
 
 impl ChatReplies {
-    pub fn new(envelope: Envelope, engine: Engine, options: &Options, parser: ReplyParser, is_parallel: bool) -> Self {
+    pub fn new(envelope: Envelope, engine: Engine, options: Options, parser: ReplyParser, is_parallel: bool) -> Self {
         let turn = Turn { parser, calls: 0, max_calls: if is_parallel { usize::MAX } else { 1 } };
-        Self { envelope, engine, has_logprobs: options.logprobs.is_some(), turns: vec![turn; options.choices] }
+        Self { envelope, engine, turns: vec![turn; options.choices], options }
     }
 
     fn logprobs<'a>(&self, tokens: impl Iterator<Item = (u32, &'a Logprobs)>) -> Value {
         let tokenizer = self.engine.tokenizer();
-        let token = |&(id, logprob): &(u32, f32)| json!({ "token": token_text(tokenizer, id), "logprob": logprob, "bytes": tokenizer.token_bytes(id) });
+        let token = |&(id, logprob): &(u32, f32)| {
+            let (text, bytes) = (token_text(tokenizer, id), tokenizer.token_bytes(id));
+            json!({ "token": text, "logprob": logprob, "bytes": bytes })
+        };
         let position = |(id, Logprobs { chosen, top }): (u32, &Logprobs)| {
             let mut position = token(&(id, *chosen));
             position["top_logprobs"] = top.iter().map(token).collect();
             position
         };
-        self.has_logprobs.then(|| Value::from_iter([("content", tokens.map(position).collect::<Value>())])).into()
+        let logprobs = |_| Value::from_iter([("content", tokens.map(position).collect()), ("refusal", Value::Null)]);
+        self.options.logprobs.map(logprobs).into()
     }
 }
 
 impl Wording for ChatReplies {
     const DIALECT: Dialect = Dialect::OpenAi;
 
-    fn choices_per_prompt(&self) -> usize {
-        self.turns.len()
+    fn options(&self) -> &Options {
+        &self.options
     }
 
     fn whole<'a>(&'a self, replies: &'a [Reply]) -> impl Serialize {
@@ -89,13 +93,14 @@ impl Wording for ChatReplies {
             let content = (!delta.content.is_empty() || turn.calls == 0).then(|| std::mem::take(&mut delta.content));
             let mut message = json!(delta);
             (message["role"], message["content"]) = ("assistant".into(), content.into());
+            message["refusal"] = Value::Null;
             let logprobs = self.logprobs(reply.tokens.iter().copied().zip(&reply.logprobs));
             turn.end(choice(index, "message", message, logprobs, Some(reply)))
         };
         self.envelope.whole(replies.iter().enumerate().map(word).collect(), replies)
     }
 
-    fn update(&mut self, index: usize, update: Update) -> Vec<Result<Event, axum::Error>> {
+    fn update(&mut self, index: usize, update: Update) -> Events {
         let chunk = |delta, logprobs, reply| choice(index, "delta", delta, logprobs, reply);
         match &update {
             Update::Start { .. } => {
@@ -104,15 +109,14 @@ impl Wording for ChatReplies {
             Update::Piece(piece) => {
                 let delta = json!(self.turns[index].read(&piece.text, false));
                 let logprobs = self.logprobs(piece.logprobs.iter().map(|logprobs| (piece.token, logprobs)));
-                let has_news = self.has_logprobs || delta != json!({});
+                let has_news = self.options.logprobs.is_some() || delta != json!({});
                 Vec::from_iter(has_news.then(|| self.envelope.event(chunk(delta, logprobs, None))))
             }
             Update::End(reply) => {
                 let rest = Some(json!(self.turns[index].read("", true))).filter(|delta| *delta != json!({}));
                 let last = self.turns[index].end(chunk(json!({}), Value::Null, Some(reply)));
-                let chunks = rest.map(|delta| chunk(delta, Value::Null, None)).into_iter().chain([last]);
-                let events: Vec<_> = chunks.map(|chunk| self.envelope.event(chunk)).collect();
-                events.into_iter().chain(self.envelope.end(index, reply)).collect()
+                let rest = rest.map(|delta| self.envelope.event(chunk(delta, Value::Null, None)));
+                rest.into_iter().chain(self.envelope.end(index, last, reply)).collect()
             }
         }
     }

@@ -1,68 +1,60 @@
 //! `/v1/completions`.
 
 use axum::response::Response;
-use axum::response::sse::Event;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use skipfill_engine::{Engine, Logprobs, Reply, Request};
 use skipfill_tasks::{Cursor, Fill, Stops};
 use skipfill_text::Prompt;
 
-use super::envelope::{Envelope, choice, token_text};
+use super::envelope::{Envelope, choice, prompt_text, token_text};
 use super::{MAX_LOGPROBS, top_logprobs};
-use crate::call::{Call, blocking};
-use crate::choices::{Choice, Update, Wording, respond};
+use crate::call::Call;
+use crate::choice::{Choice, Update};
 use crate::failure::{Dialect, Failure};
 use crate::fields::{Fields, Strings};
 use crate::options::{Options, Route};
-use crate::prompt;
+use crate::respond::{Events, Wording, respond};
+use crate::{prompt, start};
 
 pub(super) async fn complete(call: Call) -> Result<Response, Failure> {
-    let (choices, completions) = blocking(|| {
-        let fields = call.fields()?;
-        let logprobs = top_logprobs(&fields, "logprobs")?;
-        let options = Options { logprobs, ..Options::read(&fields, &call, Route::TextCompletion)? };
-        let echo = fields.flag("echo")?;
+    let (choices, completions) = call.read(|call, fields| {
+        let (engine, echo) = (call.served.engine.clone(), fields.flag("echo")?);
+        let logprobs = top_logprobs(fields, "logprobs")?;
+        let mut options = Options { logprobs, ..Options::read(fields, &engine, Route::TextCompletion)? };
         let (choices, prompts) = match fields.get::<String>("suffix")? {
-            Some(suffix) => fill(&call, &fields, &options, &suffix)?,
-            None => continue_prompts(&call, &fields, &options, echo)?,
+            Some(_) if echo => return Err(Failure::field("suffix", "cannot be used together with \"echo\"")),
+            Some(suffix) => fill(call, fields, &options, &suffix)?,
+            None => continue_prompts(call, fields, &mut options, echo)?,
         };
-        let envelope = Envelope::new(&call, &fields, "text_completion", prompts.len(), options.choices)?;
-        let (engine, offsets) = (call.served.engine.clone(), vec![0; choices.len()]);
-        Ok::<_, Failure>((choices, Completions { envelope, engine, options, prompts, echo, offsets }))
+        let envelope = Envelope::new(call, fields, "text_completion", prompts.len(), options.choices)?;
+        let offsets = vec![0; choices.len()];
+        Ok((choices, Completions { envelope, engine, options, prompts, echo, offsets }))
     })?;
-    respond(call, choices, completions.options.stream, completions).await
+    respond(choices, completions).await
 }
 
 type Started = (Vec<Choice>, Vec<Prompt>);
 
-fn continue_prompts(call: &Call, fields: &Fields, options: &Options, echo: bool) -> Result<Started, Failure> {
+fn continue_prompts(call: &Call, fields: &Fields, options: &mut Options, echo: bool) -> Result<Started, Failure> {
     let prompts = prompt::read(fields, &call.served.engine)?;
     let echoed = if echo { prompts.iter().map(|prompt| prompt.tokens.len()).sum() } else { 0 };
-    options.limit_logprobs(call, prompts.len(), echoed, MAX_LOGPROBS)?;
-    let score = |request| options.logprobs.filter(|_| echo).into_iter().fold(request, Request::prompt_logprobs);
-    Ok((options.start(call, &prompts, score)?, prompts))
+    options.limit_logprobs(&call.served.engine, prompts.len(), echoed, MAX_LOGPROBS)?;
+    let scored = options.logprobs.filter(|_| echo);
+    let score = |request| scored.into_iter().fold(request, Request::prompt_logprobs);
+    Ok((start::continuations(call, options, &prompts, score)?, prompts))
 }
 
 /// Even an empty suffix asks for the middle.
 fn fill(call: &Call, fields: &Fields, options: &Options, suffix: &str) -> Result<Started, Failure> {
-    if fields.flag("echo")? || options.schema.is_some() {
-        return Err(Failure::field("suffix", "cannot be used together with \"echo\" or a JSON schema"));
-    }
+    let engine = &call.served.engine;
     let prefixes = fields.get::<Strings>("prompt").ok().flatten().map(Vec::from).unwrap_or_default();
     let [prefix] = &prefixes[..] else { return Err(Failure::field("prompt", "must be one text if there is a suffix")) };
-    options.limit_logprobs(call, 1, 0, MAX_LOGPROBS)?;
-    let prepared = call.served.completer.prepare(&Fill {
-        max_tokens: options.max_tokens,
-        caller: options.caller.clone(),
-        stops: Stops { strings: options.stop.clone(), indent: Some(0) },
-        ..Fill::new(Cursor::between(prefix, suffix))
-    })?;
-    let start = |choice| Ok(prepared.start(|prompt| options.request(prompt, choice))?.into());
-    let choices = (0..options.choices).map(start).collect::<Result<_, Failure>>()?;
+    options.limit_logprobs(engine, 1, 0, MAX_LOGPROBS)?;
+    let stops = Stops { indent: Some(0), ..Stops::default() };
+    let (choices, _) = start::suggestions(call, options, Fill { stops, ..Fill::new(Cursor::between(prefix, suffix)) })?;
     // It serves only to count the offsets of log probabilities.
-    let before =
-        if options.logprobs.is_some() { call.served.engine.tokenizer().encode_text(prefix)? } else { Vec::new() };
+    let before = if options.logprobs.is_some() { engine.tokenizer().encode_text(prefix)? } else { Vec::new() };
     Ok((choices, vec![Prompt::from_tokens(before)]))
 }
 
@@ -83,8 +75,8 @@ type Scored<'a> = (u32, Option<&'a Logprobs>);
 impl Wording for Completions {
     const DIALECT: Dialect = Dialect::OpenAi;
 
-    fn choices_per_prompt(&self) -> usize {
-        self.options.choices
+    fn options(&self) -> &Options {
+        &self.options
     }
 
     fn whole<'a>(&'a self, replies: &'a [Reply]) -> impl Serialize {
@@ -97,15 +89,14 @@ impl Wording for Completions {
         self.envelope.whole(replies.iter().enumerate().map(word).collect(), replies)
     }
 
-    fn update(&mut self, index: usize, update: Update) -> Vec<Result<Event, axum::Error>> {
+    fn update(&mut self, index: usize, update: Update) -> Events {
         let (text, tokens, mut offset) = match &update {
             Update::Start { prompt_logprobs, .. } => self.opening(index, prompt_logprobs),
             Update::Piece(piece) => {
                 (piece.text.clone(), vec![(piece.token, piece.logprobs.as_ref())], self.offsets[index])
             }
             Update::End(reply) => {
-                let last = self.envelope.event(choice(index, "text", "".into(), Value::Null, Some(reply)));
-                return [last].into_iter().chain(self.envelope.end(index, reply)).collect();
+                return self.envelope.end(index, choice(index, "text", "".into(), Value::Null, Some(reply)), reply);
             }
         };
         let is_empty = text.is_empty() && (tokens.is_empty() || self.options.logprobs.is_none());
@@ -118,13 +109,14 @@ impl Wording for Completions {
 impl Completions {
     /// The text and the tokens that a choice echoes, and the offset at which its first token stands.
     fn opening<'a>(&self, index: usize, logprobs: &'a [Logprobs]) -> (String, Vec<Scored<'a>>, usize) {
-        let (prompt, tokenizer) = (&self.prompts[index / self.options.choices].tokens, self.engine.tokenizer());
+        let prompt = &self.prompts[index / self.options.choices];
+        let tokens = prompt.tokens.iter().copied();
         if !self.echo {
-            let offset = self.options.logprobs.map_or(0, |_| prompt.iter().map(|&id| self.characters(id)).sum());
+            let offset = self.options.logprobs.map_or(0, |_| tokens.map(|id| self.characters(id)).sum());
             return (String::new(), Vec::new(), offset);
         }
-        let text = tokenizer.decode(prompt.strip_prefix(tokenizer.start_token().as_slice()).unwrap_or(prompt));
-        (text, prompt.iter().copied().zip([None].into_iter().chain(logprobs.iter().map(Some))).collect(), 0)
+        let scored = tokens.zip([None].into_iter().chain(logprobs.iter().map(Some))).collect();
+        (prompt_text(self.engine.tokenizer(), prompt), scored, 0)
     }
 
     fn logprobs<'a>(&self, tokens: impl Iterator<Item = Scored<'a>>, offset: &mut usize) -> Value {

@@ -8,12 +8,13 @@ use axum::response::sse::Event;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use skipfill_engine::{Finish, Reply};
-use skipfill_text::Tokenizer;
+use skipfill_text::{Prompt, Tokenizer};
 
 use crate::call::Call;
-use crate::choices::coldest;
 use crate::failure::Failure;
 use crate::fields::Fields;
+use crate::report::{coldest, timings};
+use crate::respond::Events;
 
 pub(super) struct Envelope {
     id: String,
@@ -55,27 +56,35 @@ impl Envelope {
     pub fn whole(&self, choices: Vec<Value>, replies: &[Reply]) -> Value {
         let mut body = self.around(choices);
         body["usage"] = self.usage(&Vec::from_iter(replies));
+        body["timings"] = timings(&replies[0]);
         body
     }
 
     pub fn event(&self, choice: Value) -> Result<Event, axum::Error> {
+        Event::default().json_data(self.chunk(choice))
+    }
+
+    /// The event with the `last` of a choice, and once all choices have ended, those that end the stream.
+    pub fn end(&mut self, index: usize, last: Value, reply: &Reply) -> Events {
+        let mut last = self.chunk(last);
+        last["timings"] = timings(reply);
+        let mut events = vec![Event::default().json_data(last)];
+        self.ended[index] = Some(reply.clone());
+        if let Some(replies) = self.ended.iter().map(Option::as_ref).collect::<Option<Vec<_>>>() {
+            let mut usage = self.around(Vec::new());
+            usage["usage"] = self.usage(&replies);
+            events.extend(self.includes_usage.then(|| Event::default().json_data(usage)));
+            events.push(Ok(Event::default().data("[DONE]")));
+        }
+        events
+    }
+
+    fn chunk(&self, choice: Value) -> Value {
         let mut chunk = self.around(vec![choice]);
         if self.includes_usage {
             chunk["usage"] = Value::Null;
         }
-        Event::default().json_data(chunk)
-    }
-
-    /// The events after a choice's last: none, until all choices have ended.
-    pub fn end(&mut self, index: usize, reply: &Reply) -> Vec<Result<Event, axum::Error>> {
-        self.ended[index] = Some(reply.clone());
-        let Some(replies) = self.ended.iter().map(Option::as_ref).collect::<Option<Vec<_>>>() else {
-            return Vec::new();
-        };
-        let mut usage = self.around(Vec::new());
-        usage["usage"] = self.usage(&replies);
-        let usage = self.includes_usage.then(|| Event::default().json_data(usage));
-        usage.into_iter().chain([Ok(Event::default().data("[DONE]"))]).collect()
+        chunk
     }
 
     fn around(&self, choices: Vec<Value>) -> Value {
@@ -121,4 +130,9 @@ pub(super) fn new_id(prefix: &str) -> String {
 pub(super) fn token_text(tokenizer: &Tokenizer, id: u32) -> Cow<'_, str> {
     let bytes = tokenizer.token_bytes(id);
     str::from_utf8(bytes).map_or_else(|_| format!("bytes:{}", bytes.escape_ascii()).into(), Cow::from)
+}
+
+/// Without the start token, which is no part of the text and is added to it again.
+pub(super) fn prompt_text(tokenizer: &Tokenizer, Prompt { tokens, .. }: &Prompt) -> String {
+    tokenizer.decode(tokens.strip_prefix(tokenizer.start_token().as_slice()).unwrap_or(tokens))
 }

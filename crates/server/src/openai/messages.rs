@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use skipfill_text::{Message, Role};
 
 use crate::failure::Failure;
-use crate::fields::{Fields, too_deep};
+use crate::fields::{Fields, limit_values, too_deep};
 
 #[derive(Deserialize)]
 struct Sent {
@@ -50,8 +50,11 @@ pub(super) fn read(fields: &Fields) -> Result<Vec<Message>, Failure> {
     if sent.is_empty() {
         return Err(Failure::field("messages", "must hold at least one message"));
     }
+    let calls = sent.iter().flat_map(|sent| sent.tool_calls.iter().flatten());
+    limit_values("messages", calls.filter_map(|call| call.function.arguments.as_str()))?;
     let read = |(index, sent): (usize, Sent)| {
-        sent.into_message().map_err(|problem| Failure::field("messages", format!("is invalid at [{index}]: {problem}")))
+        sent.into_message()
+            .map_err(|problem| Failure::field("messages", format!("is invalid: [{index}]: {problem:.300}")))
     };
     sent.into_iter().enumerate().map(read).collect()
 }

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::Served;
 use crate::failure::Failure;
-use crate::fields::{Fields, NonNegative};
+use crate::fields::{Fields, Whole};
 
 /// OpenAI's own limit for a chat.
 const MAX_TOP_LOGPROBS: usize = 20;
@@ -30,6 +30,7 @@ pub(crate) fn routes() -> Router<Served> {
         .route("/v1/completions", post(completions::complete))
         .route("/v1/chat/completions", post(chat::chat))
         .route("/chat/completions", post(chat::chat))
+        .route("/apply-template", post(chat::apply_template))
 }
 
 async fn models(State(served): State<Served>) -> Json<Value> {
@@ -50,7 +51,7 @@ fn model(served: &Served) -> Value {
 }
 
 fn top_logprobs(fields: &Fields, name: &'static str) -> Result<Option<usize>, Failure> {
-    match fields.get::<NonNegative>(name)?.map(|count| count.or(usize::MAX)) {
+    match fields.get::<Whole>(name)?.map(|count| count.or(usize::MAX)) {
         Some(top) if top > MAX_TOP_LOGPROBS => {
             Err(Failure::field(name, format!("must be from 0 to {MAX_TOP_LOGPROBS}")))
         }

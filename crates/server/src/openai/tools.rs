@@ -6,8 +6,8 @@ use serde_json::{Map, Value};
 use crate::failure::Failure;
 use crate::fields::Fields;
 
-/// OpenAI's own limit.
-const MAX_TOOLS: usize = 128;
+/// A choice of tools is matched name against name.
+const MAX_TOOLS: usize = 2048;
 
 pub(super) struct Tools {
     /// As they were sent. The prompt shows all of them whatever the choice, so that it stays cached.
@@ -54,10 +54,7 @@ struct Allowed {
 
 impl Tools {
     pub fn read(fields: &Fields) -> Result<Self, Failure> {
-        let tools: Vec<Tool> = fields.structure("tools")?.unwrap_or_default();
-        if tools.len() > MAX_TOOLS {
-            return Err(Failure::field("tools", format!("may hold {MAX_TOOLS} tools at most")));
-        }
+        let tools: Vec<Tool> = fields.list("tools", MAX_TOOLS)?.unwrap_or_default();
         let mut callable: Vec<Function> = tools.into_iter().map(Tool::into_function).collect();
         let mut is_parallel = fields.get("parallel_tool_calls")?.unwrap_or(true);
         let (mode, chosen) = match fields.structure("tool_choice")?.unwrap_or(ToolChoice::Mode(Mode::Auto)) {
@@ -71,14 +68,14 @@ impl Tools {
         if let Some(chosen) = chosen {
             let names: Vec<String> = chosen.into_iter().map(|tool| tool.into_function().name).collect();
             if let Some(name) = names.iter().find(|&name| callable.iter().all(|function| function.name != *name)) {
-                return Err(Failure::field("tool_choice", format!("names {name:?}, which is not in \"tools\"")));
+                return Err(Failure::field("tool_choice", format!("names \"{name:.100}\", which is not in \"tools\"")));
             }
             callable.retain(|function| names.contains(&function.name));
         }
         if mode == Mode::Required && callable.is_empty() {
             return Err(Failure::field("tool_choice", "requires a call, but there is no tool to call"));
         }
-        let declared = fields.structure("tools")?.unwrap_or_default();
+        let declared = fields.list("tools", MAX_TOOLS)?.unwrap_or_default();
         Ok(Self { declared, callable, is_required: mode == Mode::Required, is_parallel })
     }
 

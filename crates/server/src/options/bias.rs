@@ -21,7 +21,10 @@ pub(super) fn read(fields: &Fields, engine: &Engine) -> Result<Vec<(u32, f32)>, 
     for (token, bias) in pairs {
         let bias = if bias == false { f32::NEG_INFINITY } else { bias.as_f64().ok_or_else(invalid)? as f32 };
         let ids = match token {
-            Value::String(text) => engine.tokenizer().encode_raw(&text)?,
+            Value::String(text) => {
+                engine.check_text_length(text.len()).map_err(|_| Failure::field(NAME, "holds too long a text"))?;
+                engine.tokenizer().encode_raw(&text)?
+            }
             id => vec![serde_json::from_value(id).map_err(|_| invalid())?],
         };
         biases.extend(ids.into_iter().map(|id| (id, bias)));

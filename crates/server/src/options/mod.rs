@@ -7,28 +7,21 @@ mod unsupported;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use skipfill_engine::{Grammar, Request, Sampling};
-use skipfill_tasks::Caller;
+use skipfill_engine::{Engine, Request, Sampling};
 use skipfill_text::Prompt;
 
-use crate::call::Call;
-use crate::choices::Choice;
 use crate::failure::Failure;
-use crate::fields::{Fields, NonNegative, Strings};
+use crate::fields::{Fields, Strings, Whole};
 pub(crate) use unsupported::Route;
 
 pub(crate) const COMPLETION_TOKENS: usize = 256;
 const CHAT_TOKENS: usize = 4096;
-/// For each prompt.
-const MAX_CHOICES: usize = 16;
-/// For all prompts of a batch together.
+/// For all prompts of a batch together. It is OpenAI's limit for `n`.
 pub(crate) const MAX_REPLIES: usize = 128;
 /// For all streamed replies to a request. Each keeps its own until it ends, at 8 bytes apiece.
 const MAX_STREAMED_LOGPROBS: usize = 1 << 24;
 
 pub(crate) struct Options {
-    /// With the request's salt.
-    pub caller: Caller,
     pub max_tokens: usize,
     pub choices: usize,
     pub sampling: Sampling,
@@ -61,21 +54,19 @@ struct NamedSchema {
 }
 
 impl Options {
-    pub fn read(fields: &Fields, call: &Call, route: Route) -> Result<Self, Failure> {
+    pub fn read(fields: &Fields, engine: &Engine, route: Route) -> Result<Self, Failure> {
         unsupported::refuse(fields, route)?;
         let default_tokens = if route == Route::Chat { CHAT_TOKENS } else { COMPLETION_TOKENS };
-        let engine = &call.served.engine;
         let context = engine.context_length();
-        let max_tokens = fields.first::<NonNegative>(&["n_predict", "max_completion_tokens", "max_tokens"])?;
-        let choices = fields.first::<NonNegative>(&["n_cmpl", "n"])?.map_or(1, |count| count.or(0));
-        if !(1..=MAX_CHOICES).contains(&choices) {
-            return Err(Failure::field("n", format!("(or \"n_cmpl\") must be from 1 to {MAX_CHOICES}")));
+        let max_tokens = fields.first::<Whole>(&["n_predict", "max_completion_tokens", "max_tokens"])?;
+        let choices = fields.first::<Whole>(&["n_cmpl", "n"])?.map_or(1, |count| count.or(0));
+        if !(1..=MAX_REPLIES).contains(&choices) {
+            return Err(Failure::field("n", format!("(or \"n_cmpl\") must be from 1 to {MAX_REPLIES}")));
         }
-        if fields.get::<NonNegative>("best_of")?.is_some_and(|count| count.or(0) != choices) {
+        if fields.get::<Whole>("best_of")?.is_some_and(|count| count.or(0) != choices) {
             return Err(Failure::field("best_of", "is not supported unless it equals \"n\": leave it out"));
         }
         Ok(Self {
-            caller: call.salted_caller(fields)?,
             max_tokens: max_tokens.map_or(default_tokens, |count| count.or(context)),
             choices,
             sampling: sampling::read(fields, context)?,
@@ -89,42 +80,23 @@ impl Options {
         })
     }
 
-    /// The engine's request for one of the choices.
+    /// The engine's request for one of the choices, but for its caller and its grammar.
     pub fn request(&self, prompt: Prompt, choice: usize) -> Request {
-        let mut request = Request::prompt(prompt)
+        let request = Request::prompt(prompt)
             .choice(choice as u32)
             .max_tokens(self.max_tokens)
             .sampling(self.sampling)
             .logit_bias(self.logit_bias.iter().copied())
             .stop(&self.stop)
             .ignore_end(self.ignore_eos)
-            .use_cache(self.cache_prompt)
-            .cache_salt(&self.caller.salt);
-        request = self.caller.namespace.iter().fold(request, Request::namespace);
-        request = self.schema.iter().cloned().map(Grammar::json_schema).fold(request, Request::grammar);
+            .use_cache(self.cache_prompt);
         self.logprobs.into_iter().fold(request, Request::logprobs)
-    }
-
-    /// Starts every choice of every prompt, after `adjust` has added what is particular to the route. If one is
-    /// refused, the others are cancelled.
-    pub fn start(
-        &self,
-        call: &Call,
-        prompts: &[Prompt],
-        adjust: impl Fn(Request) -> Request,
-    ) -> Result<Vec<Choice>, Failure> {
-        if prompts.len() * self.choices > MAX_REPLIES {
-            return Err(Failure::field("prompt", format!("times \"n\" asks for more than {MAX_REPLIES} replies")));
-        }
-        let requests =
-            prompts.iter().flat_map(|prompt| (0..self.choices).map(|choice| self.request(prompt.clone(), choice)));
-        requests.map(|request| Ok(call.served.engine.generate(adjust(request))?.into())).collect()
     }
 
     /// A reply that is not streamed is built in memory, and so is an echo of `echoed` tokens. Refuses one that could
     /// hold more than `limit` log probabilities, or a stream that could hold more than its own limit.
-    pub fn limit_logprobs(&self, call: &Call, prompts: usize, echoed: usize, limit: usize) -> Result<(), Failure> {
-        let (Some(top), engine) = (self.logprobs, &call.served.engine) else { return Ok(()) };
+    pub fn limit_logprobs(&self, engine: &Engine, prompts: usize, echoed: usize, limit: usize) -> Result<(), Failure> {
+        let Some(top) = self.logprobs else { return Ok(()) };
         let all = prompts * self.max_tokens.min(engine.context_length()) + echoed;
         for (tokens, limit) in [(if self.stream { echoed } else { all }, limit), (all, MAX_STREAMED_LOGPROBS)] {
             let count = top.clamp(1, engine.tokenizer().vocabulary_size()) * tokens * self.choices;

@@ -3,10 +3,10 @@
 use skipfill_engine::Sampling;
 
 use crate::failure::Failure;
-use crate::fields::{Fields, NonNegative};
+use crate::fields::{Fields, Whole};
 
-/// llama.cpp's seeds have 32 bits, so clients also spell its -1 this way.
-const RANDOM_SEED: u64 = u32::MAX as u64;
+/// llama.cpp's seeds have 32 bits, so clients also spell its -1 the second way.
+const RANDOM_SEEDS: [i128; 2] = [-1, u32::MAX as i128];
 
 /// The engine's samplers in their order, each with the way to turn it off.
 const SAMPLERS: [(&str, TurnOff); 6] = [
@@ -24,7 +24,7 @@ const IDLE_SAMPLERS: [&str; 4] = ["dry", "top_n_sigma", "typ_p", "xtc"];
 pub(super) fn read(fields: &Fields, context: usize) -> Result<Sampling, Failure> {
     let default = Sampling::default();
     let number = |name, default: f32| Ok::<_, Failure>(fields.get(name)?.unwrap_or(default));
-    let count = |name| fields.get::<NonNegative>(name);
+    let count = |name| fields.get::<Whole>(name);
     let names = fields.get::<Vec<String>>("samplers")?;
     let mut sampling = Sampling {
         temperature: number("temperature", default.temperature)?.max(0.0),
@@ -35,7 +35,8 @@ pub(super) fn read(fields: &Fields, context: usize) -> Result<Sampling, Failure>
         presence_penalty: number("presence_penalty", default.presence_penalty)?,
         frequency_penalty: number("frequency_penalty", default.frequency_penalty)?,
         penalty_window: count("repeat_last_n")?.map_or(default.penalty_window, |count| count.or(context)),
-        seed: count("seed")?.and_then(|seed| seed.0).filter(|&seed| seed != RANDOM_SEED),
+        // OpenAI's seeds may be negative.
+        seed: count("seed")?.map(|seed| seed.0).filter(|seed| !RANDOM_SEEDS.contains(seed)).map(|seed| seed as u64),
         infill: names.is_some(),
     };
     if let Some(names) = names {

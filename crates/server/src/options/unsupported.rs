@@ -1,9 +1,12 @@
 //! Fields of other servers that would change a reply, and are refused rather than ignored.
 
+use serde_json::Value;
+
 use crate::failure::Failure;
-use crate::fields::{
-    Fields, Unsupported, is_at_most, is_empty, is_false, is_negative, is_one, is_true, is_zero, never,
-};
+use crate::fields::Fields;
+
+/// A field, with a test for the values that ask for nothing. Clients send those as a matter of course.
+type Unsupported = (&'static str, fn(&Value) -> bool);
 
 /// A sampler's own settings, such as `mirostat_tau`, do nothing while the field listed here is neutral.
 const EVERYWHERE: &[Unsupported] = &[
@@ -41,6 +44,24 @@ const EVERYWHERE: &[Unsupported] = &[
     ("use_beam_search", is_false),
 ];
 
+const IN_CHAT: &[Unsupported] = &[
+    ("add_generation_prompt", is_true),
+    ("audio", never),
+    ("chat_template", never),
+    ("continue_final_message", is_false),
+    ("documents", is_empty),
+    ("function_call", |value| value == "none"),
+    ("functions", is_empty),
+    ("modalities", |value| value.as_array().is_some_and(|kinds| kinds.iter().all(|kind| kind == "text"))),
+    ("moderation", never),
+    ("reasoning", is_empty),
+    ("reasoning_budget_tokens", is_negative),
+    ("reasoning_format", |value| value == "auto" || value == "deepseek"),
+    ("thinking_budget_tokens", is_negative),
+    ("verbosity", |value| value == "medium"),
+    ("web_search_options", never),
+];
+
 /// Fields that only some routes take. Elsewhere they are a mistake that would go unnoticed: a `suffix` sent to
 /// `/completion` would get a suggestion that knows nothing of it.
 const PARTICULAR: [(&[Route], &[Unsupported]); 4] = [
@@ -69,7 +90,44 @@ pub(crate) enum Route {
 }
 
 pub(super) fn refuse(fields: &Fields, route: Route) -> Result<(), Failure> {
-    fields.refuse(EVERYWHERE)?;
-    let mut foreign = PARTICULAR.iter().filter(|(takers, _)| !takers.contains(&route));
-    foreign.try_for_each(|(_, unsupported)| fields.refuse(unsupported))
+    let own = if route == Route::Chat { IN_CHAT } else { &[] };
+    let foreign = PARTICULAR.iter().filter(|(takers, _)| !takers.contains(&route)).flat_map(|&(_, names)| names);
+    for &(name, is_neutral) in EVERYWHERE.iter().chain(own).chain(foreign) {
+        if fields.structure(name)?.is_some_and(|value| !is_neutral(&value)) {
+            return Err(Failure::field(name, "is not supported on this route: leave it out"));
+        }
+    }
+    Ok(())
+}
+
+fn never(_: &Value) -> bool {
+    false
+}
+
+fn is_true(value: &Value) -> bool {
+    value == true
+}
+
+fn is_false(value: &Value) -> bool {
+    value == false
+}
+
+fn is_zero(value: &Value) -> bool {
+    value == 0.0
+}
+
+fn is_one(value: &Value) -> bool {
+    value == 1.0
+}
+
+fn is_negative(value: &Value) -> bool {
+    value.as_f64().is_some_and(|value| value < 0.0)
+}
+
+fn is_at_most<const LIMIT: u8>(value: &Value) -> bool {
+    value.as_f64().is_some_and(|value| value <= LIMIT.into())
+}
+
+fn is_empty(value: &Value) -> bool {
+    value == "" || value.as_array().is_some_and(Vec::is_empty) || value.as_object().is_some_and(|map| map.is_empty())
 }

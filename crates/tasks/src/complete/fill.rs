@@ -61,7 +61,8 @@ impl Caller {
         format!("{self:?}")
     }
 
-    pub(super) fn scope(&self, request: Request) -> Request {
+    /// Makes a request this caller's.
+    pub fn scope(&self, request: Request) -> Request {
         self.namespace.iter().fold(request.cache_salt(&self.salt), Request::namespace)
     }
 }

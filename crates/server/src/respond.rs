@@ -1,0 +1,69 @@
+//! Runs a request's choices to their ends, as one body or as a stream of events.
+
+use axum::Json;
+use axum::response::sse::{Event, Sse};
+use axum::response::{IntoResponse, Response};
+use futures_util::future::{ready, try_join_all};
+use futures_util::stream::{self, StreamExt};
+use serde::Serialize;
+use skipfill_engine::Reply;
+
+use crate::choice::{Choice, Update};
+use crate::failure::{Dialect, Failure};
+use crate::options::Options;
+use crate::report::{coldest, headers};
+use crate::runtime::blocking;
+
+pub(crate) type Events = Vec<Result<Event, axum::Error>>;
+
+/// How a protocol words the replies to one request. A choice's index counts through all prompts of a batch.
+pub(crate) trait Wording: Send + 'static {
+    const DIALECT: Dialect;
+
+    fn options(&self) -> &Options;
+
+    /// The body of an unstreamed reply.
+    fn whole<'a>(&'a self, replies: &'a [Reply]) -> impl Serialize;
+
+    /// The events for one step of a streamed reply.
+    fn update(&mut self, index: usize, update: Update) -> Events;
+}
+
+/// There is at least one choice. The headers speak of the first prompt.
+pub(crate) async fn respond(choices: Vec<Choice>, wording: impl Wording) -> Result<Response, Failure> {
+    if wording.options().stream { streamed(choices, wording).await } else { whole(choices, wording).await }
+}
+
+async fn whole(choices: Vec<Choice>, wording: impl Wording) -> Result<Response, Failure> {
+    let replies = try_join_all(choices.into_iter().map(Choice::finish)).await?;
+    let cache = coldest(replies[..wording.options().choices].iter().map(|reply| &reply.cache));
+    let body = || Json(wording.whole(&replies)).into_response();
+    let may_be_large = wording.options().logprobs.is_some();
+    Ok((cache.map(headers), if may_be_large { blocking(body) } else { body() }).into_response())
+}
+
+async fn streamed<W: Wording>(choices: Vec<Choice>, mut wording: W) -> Result<Response, Failure> {
+    let number = |(index, choice): (usize, Choice)| choice.updates().map(move |update| (index, update)).boxed();
+    let mut updates: Vec<_> = choices.into_iter().enumerate().map(number).collect();
+    // Waiting for them lets the headers tell of the cache, and an early failure have its status.
+    let mut starts = Vec::new();
+    for updates in &mut updates[..wording.options().choices] {
+        starts.push(updates.next().await.expect("a choice starts or fails").1?);
+    }
+    let caches =
+        starts.iter().filter_map(|start| if let Update::Start { cache, .. } = start { cache.as_ref() } else { None });
+    let headers = coldest(caches).map(headers);
+
+    let updates = stream::iter(starts.into_iter().map(Ok).enumerate()).chain(stream::select_all(updates));
+    // An error is the last event.
+    let events = updates.scan(false, move |has_failed, (index, update)| {
+        ready((!*has_failed).then(|| match update {
+            Ok(update) => wording.update(index, update),
+            Err(error) => {
+                *has_failed = true;
+                vec![Event::default().json_data(W::DIALECT.body(&error.into()))]
+            }
+        }))
+    });
+    Ok((headers, Sse::new(events.flat_map(stream::iter))).into_response())
+}

@@ -1,0 +1,55 @@
+//! The routes of all protocols, and what every request passes on its way to one.
+
+use std::sync::Arc;
+
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::http::Uri;
+use axum::http::header::CONNECTION;
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Router};
+
+use crate::failure::{Dialect, Failure};
+use crate::{Access, MAX_BODY_BYTES, Served, guard, llama, monitor, openai};
+
+/// The routes that need no key, beside the dashboard's files.
+const PUBLIC: [&str; 2] = ["/health", "/v1/health"];
+
+pub(crate) fn routes(served: Served, access: Access) -> Router {
+    let access = Arc::new(access);
+    llama::routes()
+        .merge(openai::routes())
+        .merge(monitor::routes())
+        .fallback(async || Failure::NoRoute)
+        .method_not_allowed_fallback(async || Failure::WrongMethod)
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(Extension(access.clone()))
+        .layer(Extension(Arc::new(monitor::Monitor::new())))
+        .layer(middleware::from_fn_with_state(access, around_every_route))
+        .with_state(served)
+}
+
+/// What a connection past the limit is served.
+pub(crate) fn refusal(limit: usize) -> Router {
+    Router::new().fallback(async move |uri: Uri| {
+        ([(CONNECTION, "close")], Dialect::of(uri.path()).finish(Failure::Crowded(limit).into_response()))
+    })
+}
+
+async fn around_every_route(State(access): State<Arc<Access>>, mut request: Request, next: Next) -> Response {
+    let dialect = Dialect::of(request.uri().path());
+    dialect.finish(match admit(&access, &mut request) {
+        Ok(()) => next.run(request).await,
+        Err(failure) => failure.into_response(),
+    })
+}
+
+/// Refuses strangers, and leaves the `Caller` in the request.
+fn admit(access: &Access, request: &mut Request) -> Result<(), Failure> {
+    guard::refuse_foreign(request.headers(), access).map_err(Failure::Forbidden)?;
+    if !PUBLIC.contains(&request.uri().path()) && !monitor::is_public(request.uri().path()) {
+        let caller = access.caller(request.headers())?;
+        request.extensions_mut().insert(caller);
+    }
+    Ok(())
+}
