@@ -111,10 +111,11 @@ impl Anchors {
     }
 
     /// A start at the very top of an editor's window is lost as soon as that window slides. So a window that keeps
-    /// sliding gives up as much as a quarter, however short it is. Also returns the new anchor's slides.
+    /// sliding gives up as much as a quarter, though that leaves less than usual. Also returns the new anchor's slides.
     fn new_start(&self, head: Hash, before: &Before, earliest: usize) -> (usize, usize) {
         let usual = before.latest_start().saturating_sub(SLACK).max(earliest);
-        let room = SLACK.min(before.tokens.len() / 4);
+        // What is left of a tiny window could not be found again.
+        let room = if before.tokens.len() < 2 * OPENING { 0 } else { SLACK.min(before.tokens.len() / 4) };
         let previous = self.0.iter().find(|anchor| anchor.head == head);
         let outrun = previous.filter(|anchor| usual < room && before.starts_within(&anchor.tokens));
         match outrun.map_or(0, |anchor| anchor.slides + 1) {

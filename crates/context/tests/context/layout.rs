@@ -111,6 +111,15 @@ proptest! {
     }
 
     #[test]
+    fn a_repeat_gets_the_same_prompt_while_a_window_slides(text in text(20..80), width in 1..120_usize) {
+        let assembler = assembler();
+        for (cursor, _) in text.char_indices() {
+            let sent = &text[text.floor_char_boundary(cursor.saturating_sub(width))..cursor];
+            prop_assert_eq!(infill(&assembler, sent, "").prompt, infill(&assembler, sent, "").prompt);
+        }
+    }
+
+    #[test]
     fn crlf_and_a_byte_order_mark_change_no_token(session in sessions()) {
         let saved = |text: &str| text.replace('\n', "\r\n");
         let windows: Vec<_> =
