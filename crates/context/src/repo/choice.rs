@@ -8,6 +8,7 @@ use super::features::{self, SimHash};
 use super::fit::Fitter;
 use super::index::Index;
 use super::{Budget, ChosenFile, Relation, Selection, graph, language, similar};
+use crate::File;
 
 /// Each candidate is read and parsed, which bounds the time of a choice.
 const MAX_CANDIDATES: usize = 48;
@@ -50,10 +51,12 @@ impl Choice {
         };
         packer.pack(close_candidates(focus));
         // Text from no file of the repository may be another project's, and gets only what its editor names.
-        if focus.path.is_some() && packer.left > packer.least_share {
+        if let Some(path) = focus.path
+            && packer.left > packer.least_share
+        {
             let imported = packer.files.iter().filter(|file| file.relation == Relation::Import);
             let imported: Vec<String> = imported.map(|file| file.path.clone()).collect();
-            packer.pack(distant_candidates(index, focus, &imported, &packer.considered));
+            packer.pack(distant_candidates(index, File { path, text: focus.text }, &imported, &packer.considered));
         }
         let mut files = packer.files;
         files.sort_by_cached_key(|file| (Reverse(file.relation.depth()), file.path.clone()));
@@ -99,13 +102,13 @@ fn close_candidates(focus: &Focus) -> Vec<(Relation, String)> {
 /// Similar files, in turn with what the `imported` files import.
 fn distant_candidates(
     index: &Index,
-    focus: &Focus,
+    current: File,
     imported: &[String],
     considered: &HashSet<String>,
 ) -> Vec<(Relation, String)> {
     let imports_of = |path: &String| Some(graph::dependencies(index, path, &index.syntax(path)?.imports));
     let indirect: Vec<String> = imported.iter().filter_map(imports_of).flatten().collect();
-    let similar = similar::files_like(index, focus.text, focus.path).into_iter().map(str::to_owned);
+    let similar = similar::files_like(index, current.text, current.path).into_iter().map(str::to_owned);
     let is_new = |path: &String| !considered.contains(path);
     let similar = similar.filter(is_new).take(MAX_SIMILAR).enumerate();
     let mut ranked: Vec<(usize, String)> =

@@ -48,10 +48,8 @@ impl Folder {
     /// Where `path` leads once links are followed, if that is inside the repository. It need not exist yet.
     pub fn resolved(&self, path: &Path) -> Option<String> {
         let path = self.root.join(path);
-        let real = path
-            .ancestors()
-            .find_map(|existing| Some(existing.canonicalize().ok()?.join(path.strip_prefix(existing).ok()?)))?;
-        self.spelled(&real)
+        let existing = path.ancestors().find(|ancestor| ancestor.exists())?;
+        self.spelled(&existing.canonicalize().ok()?.join(path.strip_prefix(existing).ok()?))
     }
 
     pub fn read(&self, path: &str) -> Result<String, SkipReason> {

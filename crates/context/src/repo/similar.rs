@@ -11,8 +11,8 @@ use super::{features, language, paths};
 const MAX_FILES_PER_TERM: usize = 512;
 const MIN_SHARED_TERMS: usize = 3;
 
-/// The files like `text`, the most alike first. With a `path`, only those in its language count.
-pub(super) fn files_like<'a>(index: &'a Index, text: &str, path: Option<&str>) -> Vec<&'a str> {
+/// The files in the language of `path` that are like its `text`, the most alike first.
+pub(super) fn files_like<'a>(index: &'a Index, text: &str, path: &str) -> Vec<&'a str> {
     let mut shared: HashMap<FileId, (usize, usize)> = HashMap::new();
     let mut total_weight = 0;
     for files in features::terms(text).into_iter().filter_map(|term| index.terms.files(term, MAX_FILES_PER_TERM)) {
@@ -24,16 +24,15 @@ pub(super) fn files_like<'a>(index: &'a Index, text: &str, path: Option<&str>) -
             (*terms, *sum) = (*terms + 1, *sum + weight);
         }
     }
-    let is_same_language = |other: &str| match (path, path.and_then(language::of)) {
-        (_, Some(language)) => language.extensions().contains(&paths::extension(other)),
-        (Some(path), None) => paths::extension(path) == paths::extension(other),
-        (None, None) => true,
+    let is_same_language = |other: &str| match language::of(path) {
+        Some(language) => language.extensions().contains(&paths::extension(other)),
+        None => paths::extension(path) == paths::extension(other),
     };
     let mut alike: Vec<_> = shared
         .into_iter()
         .filter(|&(_, (terms, weight))| terms >= MIN_SHARED_TERMS && weight * 10 >= total_weight)
         .map(|(file, (_, weight))| (Reverse(weight), index.entry(file).path.as_str()))
-        .filter(|&(_, other)| Some(other) != path && is_same_language(other))
+        .filter(|&(_, other)| other != path && is_same_language(other))
         .collect();
     alike.sort_unstable();
     alike.into_iter().map(|(_, path)| path).collect()
