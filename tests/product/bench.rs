@@ -85,7 +85,9 @@ fn a_trace_is_replayed_on_another_server_too() {
     let home = Home::new();
     let edit = |second: u32, at: usize, text: &str| json!({ "time": second.to_string(), "patches": [[at, 0, text]] });
     let edits = [edit(0, 0, "é = 1\n"), edit(1, 6, "b"), edit(1, 7, " ="), edit(2, 9, " 2"), edit(3, 11, " + é")];
-    home.write("trace.json", json!({ "txns": edits }).to_string());
+    // As Windows PowerShell saves it.
+    let saved = format!("\u{feff}{}\r\n", json!({ "txns": edits }));
+    home.write("trace.json", saved.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
     let peer = home.serve("--no-disk-cache");
     let words = "bench savings -m tiny -t 1 --workload typing --trace trace.json --skip 1 --against";
     let typing = &report(&home, &format!("{words} http://{}", peer.client.address))["workloads"][0];
@@ -122,6 +124,7 @@ fn mistakes_are_named_before_anything_is_timed() {
     home.write("wrong.json", r#"{"txns": [{"time": "0", "patches": [[0, 0, "é"], [1, 1, ""]]}]}"#);
     let closed =
         format!("{SPEED} --against http://{}", TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
+    fs::File::create(home.path("huge.json")).unwrap().set_len(1 << 30).unwrap();
     let cases = [
         ("bench speed -m tiny", "\"prefill 4096\" takes 4097 tokens, and the context holds 4096"),
         ("bench speed -m synthetic:2b", "sizes are 0.5b, 1.5b and 7b"),
@@ -132,6 +135,7 @@ fn mistakes_are_named_before_anything_is_timed() {
         ("bench savings -m tiny --repo project --block-size 32,33", "not 33"),
         ("bench savings -m tiny --repo project --trace short.json --skip 1", "no request after the first 1"),
         ("bench savings -m tiny --repo project --trace wrong.json", "past the document's end"),
+        ("bench savings -m tiny --repo project --trace huge.json", "over the limit of 100 MB"),
     ];
     for (words, cause) in cases {
         home.run(words, &[]).fails(&[cause]);

@@ -65,6 +65,8 @@ fn context_prints_each_layout_with_the_chosen_files() {
     let context = |flags: &str| home.run(&format!("context {TINY} repo/main.py:3:13 {flags}"), &[]);
     let anchored = "<|fim_prefix|>from shapes import area\n\n<|fim_suffix|>\n<|fim_middle|>print(area(";
     assert_eq!(context("").succeeds(), anchored);
+    let piped = home.pipe(MAIN, &format!("context -:3:13 {TINY} --layout classic"), &[]);
+    assert!(piped.succeeds().contains("<|fim_prefix|>from shapes"), "{piped:?}");
     let classic = "<|fim_prefix|>from shapes import area\n\nprint(area(2<|fim_suffix|>))\n<|fim_middle|>";
     assert_eq!(context("--layout classic").succeeds(), classic);
 

@@ -39,7 +39,7 @@ fn files_then_stdin_come_before_the_question() {
     home.write("a b.md", "```\ncode\n```\n");
     home.write("c.txt", "last line");
     let outcome = home.pipe("piped\n", &format!("run {COLD} Why?"), &["--file", "a b.md", "-f", "c.txt"]);
-    let expected = "a b.md:\n````\n```\ncode\n```\n````\n\nc.txt:\n```\nlast line\n```\n\npiped\n\nWhy?";
+    let expected = "a b.md\n````\n```\ncode\n```\n````\n\nc.txt\n```\nlast line\n```\n\npiped\n\nWhy?";
     assert_asked(&home, &outcome, question(expected));
     assert_asked(&home, &home.pipe("Why?\n", &format!("run {COLD}"), &[]), question("Why?"));
 }
@@ -54,7 +54,7 @@ fn a_file_gives_the_same_prompt_however_it_was_saved() {
         assert_asked(
             &home,
             &home.run(&format!("run {COLD} -f f Why?"), &[]),
-            question("f:\n```\ncafé\nbar\n```\n\nWhy?"),
+            question("f\n```\ncafé\nbar\n```\n\nWhy?"),
         );
     }
 }
@@ -143,4 +143,11 @@ fn a_closed_pipe_ends_it_quietly() {
     child.stdin.take().unwrap().write_all(b"Why?").unwrap();
     let outcome = Outcome::of(child);
     assert_eq!((outcome.status.code(), outcome.stderr.lines().count()), (Some(0), 1), "{outcome:?}");
+}
+
+#[test]
+fn many_files_are_refused_before_all_are_read() {
+    let home = Home::new();
+    home.write("f", "a".repeat(6_000_000));
+    home.run("run -m tiny -f f -f f -f f -f absent Why?", &[]).fails(&["together are over the limit of 16"]);
 }

@@ -1,13 +1,16 @@
 //! Recorded typing, in the format of <https://github.com/josephg/editing-traces>.
 
 use std::fs::File;
-use std::io::BufReader;
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 use flate2::read::GzDecoder;
 use serde::Deserialize;
+use skipfill_text::decode_file;
 
+/// Unpacked, this holds over a million keystrokes.
+const MAX_BYTES: u64 = 100_000_000;
 /// What llama.vim sends above the cursor's line, and below it.
 const LINES_ABOVE: usize = 256;
 const LINES_BELOW: usize = 64;
@@ -50,11 +53,12 @@ impl Trace {
     pub fn read(path: &Path) -> Result<Self> {
         let read = || {
             let file = File::open(path)?;
-            let trace: Self = if path.extension().is_some_and(|extension| extension == "gz") {
-                serde_json::from_reader(BufReader::new(GzDecoder::new(file)))?
-            } else {
-                serde_json::from_reader(BufReader::new(file))?
-            };
+            let is_packed = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"));
+            let source: Box<dyn Read> = if is_packed { Box::new(GzDecoder::new(file)) } else { Box::new(file) };
+            let mut bytes = Vec::new();
+            let length = source.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+            ensure!(length as u64 <= MAX_BYTES, "it is over the limit of {} MB", MAX_BYTES / 1_000_000);
+            let trace: Self = serde_json::from_str(&decode_file(&bytes)?)?;
             trace.check()?;
             Ok(trace)
         };

@@ -3,15 +3,15 @@
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufRead, IsTerminal, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use skipfill_text::{MAX_FILE_BYTES, decode_file, decode_file_with_line_ends, read_file};
 
-use crate::output;
+use crate::{output, report};
 
 /// How long a pipe may stay silent before it is taken for one that a parent process merely left open.
 const PIPE_PATIENCE: Duration = Duration::from_secs(1);
@@ -24,14 +24,20 @@ pub fn text(path: &Path) -> Result<String> {
     read(path, decode_file)
 }
 
-/// For a file that the model will read.
-pub fn file(path: &Path) -> Result<String> {
-    let text = text(path)?;
-    // An empty `__init__.py` is no error, but a model that is asked about a failed export makes something up.
-    if text.trim().is_empty() {
-        output::note(format_args!("warning: --file {} is empty", path.display()));
+/// The files that go into one prompt. One file's limit holds for all of them together.
+pub fn files(paths: &[PathBuf]) -> Result<Vec<String>> {
+    let (mut texts, mut bytes) = (Vec::new(), 0);
+    for path in paths {
+        let text = text(path)?;
+        bytes += text.len() as u64;
+        ensure!(bytes <= MAX_FILE_BYTES, "the files together are over the limit of {}", report::size(MAX_FILE_BYTES));
+        // An empty `__init__.py` is no error, but a model that is asked about a failed export makes something up.
+        if text.trim().is_empty() {
+            output::note(format_args!("warning: --file {} is empty", path.display()));
+        }
+        texts.push(text);
     }
-    Ok(text)
+    Ok(texts)
 }
 
 /// For a caller that writes text to go into the file.

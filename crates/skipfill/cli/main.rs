@@ -1,20 +1,15 @@
 //! The `skipfill` command line: a thin program over the library.
 
-mod access_flags;
 mod answer;
-mod cache_flags;
 mod commands;
 mod flags;
 mod input;
 mod lines;
 mod model;
 mod output;
-mod place;
 mod progress;
-mod repo_flags;
 mod report;
 mod settings;
-mod shared_flags;
 mod shutdown;
 mod template;
 
@@ -44,10 +39,8 @@ struct Arguments {
 fn main() -> ExitCode {
     let mut settings = Settings::default();
     output::show_warnings();
-    let outcome = settings.parse(Arguments::command()).and_then(|matches| {
-        let command = Arguments::from_arg_matches(&matches)?.command;
-        command.run()
-    });
+    let outcome =
+        settings.parse(Arguments::command()).and_then(|matches| Arguments::from_arg_matches(&matches)?.command.run());
     shutdown::close();
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

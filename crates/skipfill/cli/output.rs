@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::io::{self, Write};
+use std::path::Path;
 
 use anyhow::{Result, anyhow};
 use tracing::Level;
@@ -29,8 +30,17 @@ pub fn print(text: &str) -> Result<()> {
 
 /// Writes one line to stderr, even if it quotes a file name that holds a line break.
 pub fn note(message: impl Display) {
-    let line = message.to_string().replace(char::is_control, " ") + "\n";
-    _ = io::stderr().write_all(line.as_bytes());
+    _ = io::stderr().write_all((one_line(message) + "\n").as_bytes());
+}
+
+/// `text` with no character that could break a line or steer a terminal.
+pub fn one_line(text: impl Display) -> String {
+    text.to_string().replace(char::is_control, " ")
+}
+
+/// Says why a file of a folder is left out.
+pub fn skipped(path: impl AsRef<Path>, reason: impl Display) {
+    note(format_args!("skipped {}: {reason}", path.as_ref().display()));
 }
 
 /// Reports an error. Each of ours names its cause in its own message, so the chain of sources is not followed.

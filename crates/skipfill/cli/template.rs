@@ -21,10 +21,14 @@ pub fn question<'a>(
     texts: &[String],
     words: &str,
 ) -> Result<Question<'a>> {
-    let name = |path: &PathBuf| if input::is_stdin(path) { "stdin".into() } else { prompt_path(path) };
-    let names: Vec<_> = paths.iter().map(|path| name(path).display().to_string()).collect();
+    let names: Vec<_> = paths.iter().map(|path| name_of(path)).collect();
     let files: Vec<_> = names.iter().zip(texts).map(|(path, text)| File { path, text }).collect();
     Ok(Question::new(engine, template, &files, words, commit_of(paths).as_deref())?)
+}
+
+/// What a prompt calls the file at `path`.
+pub fn name_of(path: &Path) -> String {
+    if input::is_stdin(path) { "stdin".to_owned() } else { prompt_path(path).display().to_string() }
 }
 
 /// The commit of the checkout that holds all of `paths`.

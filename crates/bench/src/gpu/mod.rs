@@ -7,10 +7,10 @@ mod speed;
 use std::ffi::OsString;
 use std::fmt;
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use clap::ValueEnum;
 use serde::Serialize;
 use serde_json::Value;
 use skipfill_backend::{Device as _, conformance};
@@ -24,7 +24,7 @@ use crate::Progress;
 const BLOCK_SIZE: usize = 32;
 
 /// A part of the run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Part {
     /// The checks that every backend must pass.
     Conformance,
@@ -44,15 +44,6 @@ impl Part {
 impl fmt::Display for Part {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&format!("{self:?}").to_lowercase())
-    }
-}
-
-impl FromStr for Part {
-    type Err = &'static str;
-
-    fn from_str(name: &str) -> Result<Self, Self::Err> {
-        let part = Self::ALL.into_iter().find(|part| part.to_string() == name);
-        part.ok_or("choose among conformance, exactness, speed and transformers")
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::fmt;
 use std::path::Path;
-use std::str::FromStr;
 
 use anyhow::{Result, ensure};
+use clap::ValueEnum;
 use skipfill_context::repo::Repo;
 use skipfill_engine::Engine;
 
@@ -33,7 +33,7 @@ const QUESTIONS: [&str; 8] = [
 ];
 
 /// A way of using a model.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Workload {
     /// Completions at the cursor, as an editor asks for them.
     Typing,
@@ -53,15 +53,6 @@ impl Workload {
 impl fmt::Display for Workload {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.pad(&format!("{self:?}").to_lowercase())
-    }
-}
-
-impl FromStr for Workload {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        let found = Self::ALL.into_iter().find(|workload| workload.to_string() == name);
-        found.ok_or_else(|| format!("the workloads are {}", Self::ALL.map(|one| one.to_string()).join(", ")))
     }
 }
 

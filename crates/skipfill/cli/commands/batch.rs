@@ -4,13 +4,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use clap::Args;
+use clap::{Args, ValueHint};
 use serde_json::json;
 use skipfill::tasks::{Answered, OutputFolder, Sources, Validator};
 use skipfill::{Error, File, Finish, TaskError, catalog, tasks};
 
 use crate::flags::{ModelFlags, parse_seconds};
-use crate::repo_flags::note_skipped;
 use crate::{model, output, progress, shutdown, template};
 
 const EXAMPLES: &str = "\
@@ -28,7 +27,7 @@ pub struct Batch {
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// A template's name, or the path of its file
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_hint = ValueHint::FilePath)]
     template: String,
     /// The words that the template takes as its `prompt`
     #[arg(long, value_name = "TEXT")]
@@ -73,7 +72,7 @@ impl Batch {
         let mut folder = self.out_dir.as_deref().map(|folder| OutputFolder::create(folder, &suffix)).transpose()?;
         let is_source = |file: &Path| !folder.as_ref().is_some_and(|folder| folder.holds(file));
         let Sources { files, skipped } = Sources::gather(&self.paths, is_source)?;
-        skipped.iter().for_each(|(path, reason)| note_skipped(path, reason));
+        skipped.iter().for_each(|(path, reason)| output::skipped(path, reason));
         ensure!(!files.is_empty(), "there are no files to work through");
         folder.iter_mut().for_each(|folder| folder.protect(&files));
 

@@ -9,8 +9,9 @@ use indicatif::ProgressBar;
 use serde_json::{Value, json};
 use skipfill::disk::{Amount, Content, Item, Kind, Selection, Store};
 
+use crate::flags::{FolderFlags, Scope, parse_age};
 use crate::progress;
-use crate::report::{FolderFlags, Scope, Shown, json_time, local_time, or_dash, parse_age, size, table, titled};
+use crate::report::{Shown, json_time, local_time, or_dash, size, table, titled};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -3,11 +3,10 @@
 use std::io::{self, IsTerminal};
 
 use anyhow::{Result, ensure};
-use clap::Args;
+use clap::{Args, ValueHint};
 use skipfill::{Fill, Finish, Request, Sampling, Stops};
 
-use crate::flags::{AnswerFlags, ModelFlags};
-use crate::place::PlaceFlags;
+use crate::flags::{AnswerFlags, ModelFlags, PlaceFlags};
 use crate::{answer, output, shutdown};
 
 const EXAMPLES: &str = "\
@@ -22,7 +21,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Complete {
     /// Lines and columns count from 1, and columns count bytes. The file `-` is stdin
-    #[arg(value_name = "FILE:LINE:COLUMN", allow_hyphen_values = true)]
+    #[arg(value_name = "FILE:LINE:COLUMN", value_hint = ValueHint::FilePath, allow_hyphen_values = true)]
     place: String,
     #[command(flatten)]
     prompt: PlaceFlags,

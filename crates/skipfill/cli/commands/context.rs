@@ -1,16 +1,14 @@
 //! `skipfill context`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use clap::Args;
+use clap::{Args, ValueHint};
 use skipfill::context::repo::SkipReason;
 use skipfill::context::{Manifest, Origin};
 use skipfill::{Engine, File, Prompt, Question, Repo, catalog};
 
-use crate::flags::ModelFlags;
-use crate::place::PlaceFlags;
-use crate::repo_flags::note_skipped;
+use crate::flags::{ModelFlags, PlaceFlags};
 use crate::{input, model, output, template};
 
 const EXAMPLES: &str = "\
@@ -22,11 +20,13 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Context {
-    /// FILE:LINE:COLUMN, or with --template its files
-    #[arg(required_unless_present = "template")]
-    input: Vec<String>,
+    /// FILE:LINE:COLUMN, or with --template a file
+    #[arg(required_unless_present = "template", value_hint = ValueHint::FilePath, allow_hyphen_values = true)]
+    input: Option<String>,
+    /// More files for the template
+    more: Vec<PathBuf>,
     /// A template's name, or the path of its file
-    #[arg(long, value_name = "NAME", conflicts_with_all = ["repo", "layout"])]
+    #[arg(long, value_name = "NAME", value_hint = ValueHint::FilePath, conflicts_with_all = ["repo", "layout"])]
     template: Option<String>,
     /// The words that the template takes as its `prompt`
     #[arg(long, value_name = "TEXT", requires = "template")]
@@ -42,9 +42,9 @@ pub struct Context {
 
 impl Context {
     pub fn run(self) -> Result<()> {
-        match (&self.template, &self.input[..]) {
+        match (&self.template, &self.input) {
             (Some(name), _) => self.of_template(name),
-            (None, [place]) => self.of_place(place),
+            (None, Some(place)) if self.more.is_empty() => self.of_place(place),
             (None, _) => bail!("give one FILE:LINE:COLUMN, or a --template for these files"),
         }
     }
@@ -54,7 +54,7 @@ impl Context {
         let prepared = completer.prepare(&place.fill()?)?;
         let skipped = completer.repo().map(Repo::skipped).unwrap_or_default();
         for skipped in skipped.iter().filter(|skipped| skipped.reason != SkipReason::Hidden) {
-            note_skipped(Path::new(&skipped.path), &skipped.reason);
+            output::skipped(&skipped.path, &skipped.reason);
         }
         // An outline derives from its whole file.
         let chosen = prepared.chosen_paths().filter_map(|path| Some((path, completer.repo()?.text(path)?)));
@@ -69,8 +69,8 @@ impl Context {
 
     fn of_template(&self, name: &str) -> Result<()> {
         let template = template::find(name)?;
-        let paths: Vec<PathBuf> = self.input.iter().map(Into::into).collect();
-        let texts = paths.iter().map(|path| input::file(path)).collect::<Result<Vec<_>>>()?;
+        let paths: Vec<PathBuf> = self.input.iter().map(Into::into).chain(self.more.clone()).collect();
+        let texts = input::files(&paths)?;
         let engine = model::load(&self.model, catalog::DEFAULT_INSTRUCT)?;
         let words = self.prompt.as_deref().unwrap_or_default();
         let Question { prompt, manifest, .. } = template::question(&engine, &template, &paths, &texts, words)?;

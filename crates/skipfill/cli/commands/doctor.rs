@@ -6,8 +6,9 @@ use serde_json::{Map, json};
 use skipfill::{Device, KernelSet};
 use skipfill_models::available_memory;
 
+use crate::flags::FolderFlags;
 use crate::progress;
-use crate::report::{FolderFlags, Shown, size, table};
+use crate::report::{Shown, size, table};
 
 const EXAMPLES: &str = "\
 Examples:

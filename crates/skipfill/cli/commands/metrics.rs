@@ -7,7 +7,8 @@ use clap::{Args, ValueEnum};
 use serde_json::json;
 use skipfill::disk::{GroupBy, Summary};
 
-use crate::report::{FolderFlags, Scope, Shown, or_dash, parse_age, titled};
+use crate::flags::{FolderFlags, Scope, parse_age};
+use crate::report::{Shown, or_dash, titled};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -42,10 +42,19 @@ pub struct Run {
     answer: AnswerFlags,
 }
 
+/// A `--file` in a prompt that has no template.
+struct Document {
+    name: String,
+    /// All that the model reads of it.
+    shown: String,
+    /// That text from the file's first line on, by which a miss names its place.
+    quoted: String,
+}
+
 impl Run {
     pub fn run(self) -> Result<()> {
         let template = self.instructions.template()?;
-        let texts = self.files.iter().map(|path| input::file(path)).collect::<Result<Vec<_>>>()?;
+        let texts = input::files(&self.files)?;
         let mut prompt = self.prompt.join(" ");
         let mut piped = None;
         if self.prompt.is_empty() && self.files.is_empty() {
@@ -92,46 +101,39 @@ impl Run {
     }
 
     fn plain(&self, engine: &Engine, texts: Vec<String>, piped: Option<String>, prompt: String) -> Result<Request> {
-        let documents = self.files.iter().zip(texts).map(|(path, text)| self.document(path, text));
-        let documents: Vec<_> = documents.chain(piped).collect();
-        let quoted: Vec<_> =
-            self.files.iter().zip(&documents).map(|(path, document)| self.own_text(path, document)).collect();
+        let documents: Vec<_> = self.files.iter().zip(texts).map(|(path, text)| self.document(path, text)).collect();
+        let parts: Vec<&str> = documents.iter().map(|document| &*document.shown).chain(piped.as_deref()).collect();
         let request = if self.raw {
-            let documents = documents.concat();
-            engine.check_text_length(documents.len() + prompt.len())?;
-            Request::prompt(Prompt::raw_after(engine.tokenizer(), &documents, &prompt)?)
+            let before = parts.concat();
+            engine.check_text_length(before.len() + prompt.len())?;
+            Request::prompt(Prompt::raw_after(engine.tokenizer(), &before, &prompt)?)
         } else {
-            self.question(engine, documents, prompt)?
+            self.question(engine, &parts, &prompt)?
         };
-        Ok(quoted.into_iter().fold(request, |request, (name, text)| request.quotes_file(name, text)))
+        Ok(documents
+            .into_iter()
+            .fold(request, |request, Document { name, quoted, .. }| request.quotes_file(name, quoted)))
     }
 
-    fn document(&self, path: &Path, text: String) -> String {
-        if self.raw || input::is_stdin(path) { text } else { quote(&path.display().to_string(), &text) }
+    fn document(&self, path: &Path, text: String) -> Document {
+        let name = template::name_of(path);
+        if self.raw || input::is_stdin(path) {
+            let quoted = if self.raw { &text } else { text.trim_end() }.to_owned();
+            return Document { name, shown: text, quoted };
+        }
+        let shown = File { path: &name, text: &text }.fenced();
+        // It keeps the closing fence, which is where a cut shows.
+        let quoted = shown.splitn(3, '\n').last().unwrap_or_default().to_owned();
+        Document { name, shown, quoted }
     }
 
-    /// A file's name, and its document from the file's first line on. The closing fence is where a cut shows.
-    fn own_text(&self, path: &Path, document: &str) -> (String, String) {
-        let name = if input::is_stdin(path) { "stdin".to_owned() } else { path.display().to_string() };
-        let quoted = document.strip_prefix(&format!("{name}:\n")).filter(|_| !self.raw);
-        let text = quoted.and_then(|fenced| fenced.split_once('\n')).map_or(document, |(_, text)| text);
-        (name, if self.raw { text } else { text.trim_end() }.to_owned())
-    }
-
-    fn question(&self, engine: &Engine, documents: Vec<String>, prompt: String) -> Result<Request> {
+    fn question(&self, engine: &Engine, parts: &[&str], prompt: &str) -> Result<Request> {
         ensure!(engine.has_chat_template(), "{}: pass --raw", Error::NoChatTemplate);
-        let parts = documents.iter().chain([&prompt]).map(|part| part.trim_end());
+        let parts = parts.iter().chain([&prompt]).map(|part| part.trim_end());
         let content = parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n");
         ensure!(!content.is_empty(), Error::EmptyPrompt);
         let mut messages = self.instructions.opening();
         messages.push(Message::user(content));
         Ok(Request::chat(messages))
     }
-}
-
-/// A file under its name, in a Markdown fence that is longer than any in the file, so that the file cannot close it.
-fn quote(name: &str, text: &str) -> String {
-    let longest = text.split(|letter| letter != '`').map(str::len).fold(2, usize::max);
-    let fence = "`".repeat(longest + 1);
-    format!("{name}:\n{fence}\n{}\n{fence}", text.trim_end_matches('\n'))
 }

@@ -10,9 +10,7 @@ use skipfill::catalog::{self, Kind};
 use skipfill::server::{Served, Server, termination};
 use skipfill::{Engine, ModelError, Repo};
 
-use crate::access_flags::AccessFlags;
-use crate::flags::ModelFlags;
-use crate::repo_flags::RepoFlags;
+use crate::flags::{AccessFlags, ModelFlags, RepoFlags};
 use crate::{model, output};
 
 const EXAMPLES: &str = "\

@@ -4,12 +4,10 @@ use std::path::{self, Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use clap::builder::Resettable::Reset;
 use skipfill::tasks::Sources;
 use skipfill::{CacheUse, Caller, Completer, Editor, Finish, Repo, catalog};
 
-use crate::flags::ModelFlags;
-use crate::repo_flags::{EditorFlags, RepoFlags, note_skipped};
+use crate::flags::{EditorFlags, ModelFlags, RepoFlags, in_current_folder};
 use crate::{model, output, progress, shutdown};
 
 const EXAMPLES: &str = "\
@@ -22,9 +20,7 @@ Examples:
 /// Caches on disk the other files that a completion in each would see, for a later `complete` or `serve` with the same
 /// model and --repo.
 #[derive(Args)]
-#[command(after_help = EXAMPLES, mut_arg("repo", |repo| repo.default_value(".")))]
-#[command(mut_arg("open", |open| open.requires(Reset)), mut_arg("edited", |edited| edited.requires(Reset)))]
-#[command(mut_arg("repo_tokens", |tokens| tokens.requires(Reset)))]
+#[command(after_help = EXAMPLES, mut_args(in_current_folder))]
 pub struct Warm {
     /// Files, or folders of them
     #[arg(required = true, value_name = "PATH")]
@@ -40,7 +36,7 @@ pub struct Warm {
 impl Warm {
     pub fn run(self) -> Result<()> {
         let Sources { files, skipped } = Sources::gather(&self.paths, |_| true)?;
-        skipped.iter().for_each(|(path, reason)| note_skipped(path, reason));
+        skipped.iter().for_each(|(path, reason)| output::skipped(path, reason));
         let (repo, editor) = (self.repo.index(Repo::open)?, self.editor.editor()?);
         let completer = self.repo.completer(model::load(&self.model, catalog::DEFAULT_BASE)?, repo);
         shutdown::close_on_signal()?;

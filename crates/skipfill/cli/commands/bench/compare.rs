@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
-use clap::builder::RangedU64ValueParser;
 use skipfill::{ModelError, catalog, store};
 use skipfill_bench::{Client, CpuOptions, Progress, Report, Subject};
 
@@ -36,11 +35,6 @@ pub struct CompareFlags {
     compute: ComputeFlags,
 }
 
-/// Reads a number from 1 to `most`.
-pub fn count(most: u64) -> RangedU64ValueParser<usize> {
-    (1..=most).into()
-}
-
 impl CompareFlags {
     pub fn run(&self, benchmark: impl FnOnce(&Subject, &[Client], Progress) -> Result<Report>) -> Result<()> {
         self.html.iter().chain(&self.svg).try_for_each(|path| check_place(path))?;
@@ -50,7 +44,7 @@ impl CompareFlags {
         let (spinner, interrupted) = (progress::waiting("starting"), watch_signals()?);
         let report = benchmark(&subject, &peers, &|doing| {
             ensure!(!interrupted.load(Ordering::SeqCst), "interrupted");
-            spinner.set_message(doing.replace(char::is_control, " "));
+            spinner.set_message(output::one_line(doing));
             Ok(())
         })?;
         drop(spinner);

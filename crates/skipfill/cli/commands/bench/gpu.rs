@@ -10,11 +10,8 @@ use clap::builder::RangedU64ValueParser;
 use skipfill::Device;
 use skipfill_bench::gpu::{self, Part, Settings, Status};
 
-use super::compare::count;
+use super::{MOST_TOKENS, count};
 use crate::{output, progress, report};
-
-/// Past any model's context.
-const MOST_TOKENS: u64 = 1 << 24;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -70,7 +67,7 @@ impl Gpu {
         let settings = Settings { card, parts, models, prefill, decode, prefix, rounds, python, time_limit };
         let spinner = progress::waiting("starting");
         let findings = gpu::run(&settings, &|doing| {
-            spinner.set_message(doing.replace(char::is_control, " "));
+            spinner.set_message(output::one_line(doing));
             Ok(())
         })?;
         drop(spinner);

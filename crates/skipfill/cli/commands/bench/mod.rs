@@ -7,7 +7,11 @@ mod savings;
 mod speed;
 
 use anyhow::Result;
+use clap::builder::RangedU64ValueParser;
 use clap::{Args, Subcommand};
+
+/// Past any model's context.
+const MOST_TOKENS: u64 = 1 << 24;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -40,4 +44,9 @@ impl Bench {
             Benchmark::Gpu(benchmark) => benchmark.run(),
         }
     }
+}
+
+/// Reads a number from 1 to `most`.
+fn count(most: u64) -> RangedU64ValueParser<usize> {
+    (1..=most).into()
 }

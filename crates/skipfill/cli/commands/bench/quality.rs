@@ -4,12 +4,10 @@ use std::num::NonZeroUsize;
 
 use anyhow::Result;
 use clap::Args;
-use clap::builder::Resettable::Reset;
 use skipfill::{Repo, catalog};
 use skipfill_bench::quality;
 
-use crate::flags::ModelFlags;
-use crate::repo_flags::RepoFlags;
+use crate::flags::{ModelFlags, RepoFlags, in_current_folder};
 use crate::{model, output, progress, shutdown};
 
 const EXAMPLES: &str = "\
@@ -18,8 +16,7 @@ Examples:
 
 /// Score both layouts' suggestions on masked lines of a repository
 #[derive(Args)]
-#[command(after_help = EXAMPLES, mut_arg("repo", |repo| repo.default_value(".")))]
-#[command(mut_arg("repo_tokens", |tokens| tokens.requires(Reset)))]
+#[command(after_help = EXAMPLES, mut_args(in_current_folder))]
 pub struct Quality {
     /// How many lines to mask
     #[arg(long, value_name = "N", default_value = "200")]

@@ -6,7 +6,8 @@ use anyhow::Result;
 use clap::Args;
 use skipfill_bench::savings::{self, Settings, Workload};
 
-use super::compare::{CompareFlags, count};
+use super::compare::CompareFlags;
+use super::count;
 
 const EXAMPLES: &str = "\
 Examples:

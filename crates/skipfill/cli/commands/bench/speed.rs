@@ -4,10 +4,8 @@ use anyhow::Result;
 use clap::Args;
 use skipfill_bench::speed::{self, Settings};
 
-use super::compare::{CompareFlags, count};
-
-/// Past any model's context.
-const MOST_TOKENS: u64 = 1 << 24;
+use super::compare::CompareFlags;
+use super::{MOST_TOKENS, count};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -6,8 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use clap::{Args, ValueEnum};
 use skipfill::{Completer, Cursor, Editor, Fill, Layout, Repo, catalog};
 
-use crate::flags::ModelFlags;
-use crate::repo_flags::{EditorFlags, RepoFlags};
+use super::{EditorFlags, ModelFlags, RepoFlags};
 use crate::{input, model};
 
 /// What shapes the prompt at a place.

@@ -9,9 +9,9 @@ use bytesize::ByteSize;
 use clap::Args;
 use skipfill::{EngineBuilder, SecretRules, disk};
 
-use crate::flags::Set;
+use super::Set;
+use super::shared::SharedFlags;
 use crate::input;
-use crate::shared_flags::SharedFlags;
 
 #[derive(Args)]
 #[command(next_help_heading = "Cache")]
@@ -40,7 +40,7 @@ pub struct CacheFlags {
     /// Keep blocks, answers and metrics apart from those of other names
     #[arg(long, value_name = "NAME")]
     pub namespace: Option<String>,
-    /// More rules for what must stay off the disk [default: skipfill/secret-rules in the user's configuration folder]
+    /// More rules for what must stay off the disk, besides skipfill/secret-rules in the user's configuration folder
     #[arg(long, value_name = "FILE")]
     secret_rules: Option<PathBuf>,
     /// How long to wait for a process that computes the same prompt, or a shared cache, to make progress [default: 500]

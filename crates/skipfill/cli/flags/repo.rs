@@ -1,10 +1,11 @@
 //! The flags that say what a completion sees besides its own file.
 
-use std::path::{self, Path, PathBuf};
+use std::path::{self, PathBuf};
 
 use anyhow::Result;
-use clap::Args;
-use skipfill::context::repo::{RepoError, SkipReason};
+use clap::builder::Resettable::Reset;
+use clap::{Arg, Args};
+use skipfill::context::repo::RepoError;
 use skipfill::{Completer, Editor, Engine, Repo};
 
 use crate::{output, progress};
@@ -61,6 +62,11 @@ impl EditorFlags {
     }
 }
 
-pub fn note_skipped(path: &Path, reason: &SkipReason) {
-    output::note(format_args!("skipped {}: {reason}", path.display()));
+/// For a command that always has a repository: `--repo` is the current folder unless it is given.
+pub fn in_current_folder(flag: Arg) -> Arg {
+    match flag.get_id().as_str() {
+        "repo" => flag.default_value("."),
+        "repo_tokens" | "open" | "edited" => flag.requires(Reset),
+        _ => flag,
+    }
 }

@@ -1,90 +1,11 @@
-//! The flags that commands share, and the one place where they become settings. A flag that is left out leaves the
-//! library's default in force.
-
-use std::ffi::{OsStr, OsString};
-use std::time::Duration;
+//! The flags that say what the model is told, and how it answers.
 
 use anyhow::Result;
-use clap::Args;
-use skipfill::{Device, Engine, EngineBuilder, KernelSet, Message, Request, Sampling, Template, WeightFormat};
+use clap::{Args, ValueHint};
+use skipfill::{Message, Request, Sampling, Template};
 
-use crate::cache_flags::CacheFlags;
+use super::Set;
 use crate::template;
-
-/// Which model runs, and on what.
-#[derive(Args)]
-#[command(next_help_heading = "Model")]
-pub struct ComputeFlags {
-    /// A name from `skipfill models`, a hub id, a GGUF file or a checkpoint folder [default: Qwen2.5-Coder-1.5B]
-    #[arg(short, long)]
-    model: Option<OsString>,
-    /// Convert the weights on load, such as to q4_0 or f16 [default: q8_0, or a GGUF file's own]
-    #[arg(long, value_name = "FORMAT")]
-    pub weights: Option<WeightFormat>,
-    /// auto, cpu, cuda or cuda:N; auto takes the first working card if it holds the model, or else the CPU
-    #[arg(long, default_value_t)]
-    pub device: Device,
-    /// Threads that compute [default: the physical cores]
-    #[arg(short, long, value_name = "N")]
-    pub threads: Option<usize>,
-    /// The instruction set to compute with, such as avx2 or portable [default: the fastest]
-    #[arg(long, value_name = "SET")]
-    pub kernels: Option<KernelSet>,
-}
-
-impl ComputeFlags {
-    /// The model's name or path. Each command has its own default.
-    pub fn name<'a>(&'a self, default: &'a str) -> &'a OsStr {
-        self.model.as_deref().unwrap_or(default.as_ref())
-    }
-}
-
-/// Which model runs, and how.
-#[derive(Args)]
-#[command(next_help_heading = "Model")]
-pub struct ModelFlags {
-    #[command(flatten)]
-    compute: ComputeFlags,
-    /// The most tokens in a prompt and its reply [default: the model's, or what the cache holds]
-    #[arg(short, long, value_name = "TOKENS", alias = "ctx-size")]
-    context: Option<usize>,
-    /// End each request after this long, with what it has [default: never]
-    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
-    timeout: Option<Duration>,
-    /// Compute one token a step, with no drafts; the answers are the same
-    #[arg(long)]
-    no_speculation: bool,
-    #[command(flatten)]
-    cache: CacheFlags,
-}
-
-impl ModelFlags {
-    /// The model's name or path. Each command has its own default.
-    pub fn name<'a>(&'a self, default: &'a str) -> &'a OsStr {
-        self.compute.name(default)
-    }
-
-    pub fn namespace(&self) -> &str {
-        self.cache.namespace.as_deref().unwrap_or_default()
-    }
-
-    pub fn builder(&self, model: &OsStr) -> Result<EngineBuilder> {
-        let builder = Engine::builder(model)
-            .device(self.compute.device)
-            .set(self.compute.weights, EngineBuilder::weights)
-            .set(self.compute.threads, EngineBuilder::threads)
-            // llama.cpp's way to ask for the model's own.
-            .set(self.context.filter(|&tokens| tokens > 0), EngineBuilder::context)
-            .set(self.compute.kernels, EngineBuilder::kernels)
-            .set(self.timeout, EngineBuilder::timeout)
-            .speculation(!self.no_speculation);
-        self.cache.apply(builder)
-    }
-}
-
-pub fn parse_seconds(text: &str) -> Result<Duration> {
-    Ok(Duration::try_from_secs_f64(text.parse()?)?)
-}
 
 /// How the model answers.
 #[derive(Args)]
@@ -160,7 +81,7 @@ pub struct InstructionFlags {
     #[arg(short, long, value_name = "TEXT")]
     system: Option<String>,
     /// Take instructions and settings from a template: docstring, explain, review, one of your own, or a file's path
-    #[arg(long, value_name = "NAME", conflicts_with = "system")]
+    #[arg(long, value_name = "NAME", value_hint = ValueHint::FilePath, conflicts_with = "system")]
     template: Option<String>,
 }
 
@@ -174,13 +95,3 @@ impl InstructionFlags {
         self.template.as_deref().map(template::find).transpose()
     }
 }
-
-/// Calls a builder's method only if its flag was given.
-pub trait Set: Sized {
-    fn set<T>(self, flag: Option<T>, method: fn(Self, T) -> Self) -> Self {
-        flag.into_iter().fold(self, method)
-    }
-}
-
-impl Set for EngineBuilder {}
-impl Set for Request {}

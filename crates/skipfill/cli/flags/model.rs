@@ -1,0 +1,82 @@
+//! The flags that say which model runs, and how.
+
+use std::ffi::{OsStr, OsString};
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Args, ValueHint};
+use skipfill::{Device, Engine, EngineBuilder, KernelSet, WeightFormat};
+
+use super::cache::CacheFlags;
+use super::{Set, parse_seconds};
+
+/// Which model runs, and on what.
+#[derive(Args)]
+#[command(next_help_heading = "Model")]
+pub struct ComputeFlags {
+    /// A name from `skipfill models`, a hub id, a GGUF file or a checkpoint folder [default: Qwen2.5-Coder-1.5B]
+    #[arg(short, long, value_hint = ValueHint::AnyPath)]
+    model: Option<OsString>,
+    /// Convert the weights on load, such as to q4_0 or f16 [default: q8_0, or a GGUF file's own]
+    #[arg(long, value_name = "FORMAT")]
+    pub weights: Option<WeightFormat>,
+    /// auto, cpu, cuda or cuda:N; auto takes the first working card if it holds the model, or else the CPU
+    #[arg(long, default_value_t)]
+    pub device: Device,
+    /// Threads that compute [default: the physical cores]
+    #[arg(short, long, value_name = "N")]
+    pub threads: Option<usize>,
+    /// The instruction set to compute with, such as avx2 or portable [default: the fastest]
+    #[arg(long, value_name = "SET")]
+    pub kernels: Option<KernelSet>,
+}
+
+impl ComputeFlags {
+    /// The model's name or path. Each command has its own default.
+    pub fn name<'a>(&'a self, default: &'a str) -> &'a OsStr {
+        self.model.as_deref().unwrap_or(default.as_ref())
+    }
+}
+
+/// Which model runs, and how.
+#[derive(Args)]
+#[command(next_help_heading = "Model")]
+pub struct ModelFlags {
+    #[command(flatten)]
+    compute: ComputeFlags,
+    /// The most tokens in a prompt and its reply [default: the model's, or what the cache holds]
+    #[arg(short, long, value_name = "TOKENS", alias = "ctx-size")]
+    context: Option<usize>,
+    /// End each request after this long, with what it has [default: never]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    timeout: Option<Duration>,
+    /// Compute one token a step, with no drafts; the answers are the same
+    #[arg(long)]
+    no_speculation: bool,
+    #[command(flatten)]
+    cache: CacheFlags,
+}
+
+impl ModelFlags {
+    /// The model's name or path. Each command has its own default.
+    pub fn name<'a>(&'a self, default: &'a str) -> &'a OsStr {
+        self.compute.name(default)
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.cache.namespace.as_deref().unwrap_or_default()
+    }
+
+    pub fn builder(&self, model: &OsStr) -> Result<EngineBuilder> {
+        let builder = Engine::builder(model)
+            .device(self.compute.device)
+            .set(self.compute.weights, EngineBuilder::weights)
+            .set(self.compute.threads, EngineBuilder::threads)
+            // llama.cpp's way to ask for the model's own.
+            .set(self.context.filter(|&tokens| tokens > 0), EngineBuilder::context)
+            .set(self.compute.kernels, EngineBuilder::kernels)
+            .set(self.timeout, EngineBuilder::timeout)
+            .speculation(!self.no_speculation);
+        self.cache.apply(builder)
+    }
+}
