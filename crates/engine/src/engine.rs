@@ -113,7 +113,7 @@ impl Engine {
         self.0.prompts.prepare(request.input)
     }
 
-    /// Ends all requests after the step in progress, waits until the disk has what they computed, and frees the
+    /// Ends all requests within a short step, waits until the disk has what they computed, and frees the
     /// model. It is for a program that exits without dropping its engine, as on a signal.
     pub fn close(&self) {
         self.0.close();

@@ -66,9 +66,15 @@ impl Generation {
     }
 
     /// Says that the pieces taken so far are enough. No more come, and [`finish`](Self::finish) gives them as the
-    /// reply once the step in progress is over, with [`Finish::Interrupted`] unless they were all that there was.
+    /// reply within a short step, with [`Finish::Interrupted`] unless they were all that there was.
     pub fn stop(&mut self) {
-        self.ticket.is_stopped.store(true, Ordering::SeqCst);
+        self.stopper()();
+    }
+
+    /// [`stop`](Self::stop) for another thread, as behind a button or a signal. A wait for the next piece then ends.
+    pub fn stopper(&self) -> impl Fn() + Send + Sync + use<> {
+        let ticket = self.ticket.clone();
+        move || ticket.is_stopped.store(true, Ordering::SeqCst)
     }
 
     /// What the cache saved, as the reply will give it. It is known once the first piece or the end has been taken.

@@ -72,7 +72,12 @@ impl Settings {
         let context = self.context_within(checkpoint, "RAM", blocks)?;
         let capacity = self.capacity(blocks, MAX_STEP_ROWS);
         let mut model = Box::new(checkpoint.load(backend, &self.on_progress)?);
-        model.device().reserve(capacity)?;
+        model.device().reserve(capacity).map_err(|error| match error {
+            skipfill_backend::Error::OutOfMemory { .. } => {
+                Error::InvalidSetting(format!("{error}; set a smaller RAM cache"))
+            }
+            error => error.into(),
+        })?;
         Ok(Loaded { model, hardware: Hardware { card: None, why_no_card }, capacity, context, places: None })
     }
 

@@ -53,6 +53,12 @@ impl Prompts {
             Input::Chat(messages) => {
                 let template = self.text.chat_template.as_ref().ok_or(Error::NoChatTemplate)?;
                 self.check_bytes(messages.iter().map(|message| message.content.len()).sum())?;
+                if messages.len() > self.context {
+                    let (count, context) = (messages.len(), self.context);
+                    return Err(Error::InvalidRequest(format!(
+                        "{count} messages cannot fit a context of {context} tokens"
+                    )));
+                }
                 template.render(&self.text.tokenizer, &messages)?
             }
         };

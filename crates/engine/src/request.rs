@@ -216,6 +216,7 @@ impl Options {
     /// Refuses what is out of range, after a prompt of `prompt` tokens.
     pub fn check(&self, prompt: usize, context: usize, vocabulary: usize) -> Result<(), Error> {
         self.sampling.check()?;
+        self.grammar.as_ref().map_or(Ok(()), Grammar::check_size)?;
         if let Some(&(id, _)) = self.logit_bias.iter().find(|&&(id, _)| id as usize >= vocabulary) {
             return Err(Error::UnknownToken { id, vocabulary });
         }

@@ -125,6 +125,7 @@ fn bad_requests_are_refused_at_once() {
         (Request::text("x".repeat(2049)), "the prompt has 2049 tokens, but the context holds 2048"),
         (Request::text("x".repeat(1_000_000)), "(1000000 bytes), but the context holds 2048"),
         (Request::chat([Message::user("x".repeat(1_000_000))]), "(1000000 bytes), but the context holds 2048"),
+        (Request::chat(vec![Message::user("x"); 2049]), "2049 messages cannot fit a context of 2048 tokens"),
         (Request::text("x").stop(vec!["y"; 257]), "256 stop strings at most"),
         (Request::text("x").sampling(Sampling { top_p: 2.0, ..Sampling::default() }), "top_p must be from 0 to 1"),
     ];

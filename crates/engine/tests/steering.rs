@@ -154,11 +154,29 @@ fn the_longest_chain_of_rules_that_fits_compiles() {
 #[test]
 fn a_grammar_that_grows_too_costly_fails_its_own_request_alone() {
     let engine = engine();
-    let branches: Vec<String> = (0..2500).map(|branch| format!("\"{branch}\" \".\"")).collect();
+    let branches: Vec<String> = (0..10_000).map(|branch| format!("\"{branch}\" \".\"")).collect();
     let grammar = Grammar::lark(format!("start: /[ab]{{20}}/ wide\nwide: {}", branches.join(" | ")));
     let failing = engine.generate(noise(0).grammar(grammar)).unwrap();
     assert_eq!(run(&engine, endless(1).max_tokens(300)).tokens.len(), 300);
     assert!(matches!(failing.finish(), Err(Error::Grammar(_))));
+}
+
+#[test]
+fn a_grammar_that_forces_text_without_end_is_stopped() {
+    let engine = engine();
+    let lark = |text: &str| noise(0).grammar(Grammar::lark(text));
+    assert!(refusal(&engine, lark("start: (/a{1000}/){300}")).contains("forces over"));
+    let endless = engine.generate(lark("start: /[ab]/ (/c{9999}/){2000000000}")).unwrap();
+    let message = endless.finish().unwrap_err().to_string();
+    assert!(message.contains("forces over"), "{message}");
+}
+
+#[test]
+fn a_schema_may_have_a_thousand_optional_properties() {
+    let properties: Value = (0..1000).map(|index| (format!("p{index}"), json!({ "type": "boolean" }))).collect();
+    let schema = json!({ "type": "object", "properties": properties, "additionalProperties": false });
+    let reply = run(&engine(), noise(0).max_tokens(9000).grammar(Grammar::json_schema(schema)));
+    assert!(serde_json::from_str::<Value>(&reply.text).unwrap().is_object());
 }
 
 #[test]
@@ -228,6 +246,14 @@ fn a_stopped_generation_replies_with_the_pieces_taken_and_is_not_stored() {
         assert_eq!((reply.tokens, reply.finish, reply.cache.answer > 0), (taken, Finish::Interrupted, runs_first));
         assert_eq!((early, engine.stats().blocks_in_use), (Some(reply.cache), 0));
     }
+}
+
+#[test]
+fn another_thread_can_stop_a_generation_before_its_first_token() {
+    let generation = engine().generate(Request::tokens(vec![1; 190_000])).unwrap();
+    std::thread::spawn(generation.stopper());
+    let reply = generation.finish().unwrap();
+    assert_eq!((reply.finish, reply.tokens.len()), (Finish::Interrupted, 0));
 }
 
 #[test]

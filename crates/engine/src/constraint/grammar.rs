@@ -13,7 +13,9 @@ use crate::Error;
 use crate::prompts::Prompts;
 
 /// Bounds the compiler's time and the depth of its recursion.
-const MAX_BYTES: usize = 256_000;
+pub(super) const MAX_BYTES: usize = 256_000;
+/// An optional property takes four, so llguidance's own limit would refuse a schema with 500.
+const MAX_PARSER_ITEMS: usize = 8000;
 /// Enough to indent, while a model that is lost cannot fill its reply with blanks.
 const JSON_WHITE_SPACE: &str = r"[ \t]{1,2}|\n{1,2}[ \t]{0,40}";
 
@@ -39,21 +41,26 @@ impl Grammar {
         Self(Arc::new(Source::Lark(text.into())))
     }
 
-    fn to_llguidance(&self) -> Result<TopLevelGrammar, Error> {
-        let (bytes, grammar) = match &*self.0 {
-            Source::Lark(text) => (text.len(), TopLevelGrammar::from_lark(text.clone())),
-            Source::JsonSchema(original) => {
-                let mut schema = if original == true { json!({}) } else { original.clone() };
+    /// Refuses one that is too large, without copying it.
+    pub(crate) fn check_size(&self) -> Result<(), Error> {
+        let fits = match &*self.0 {
+            Source::Lark(text) => text.len() <= MAX_BYTES,
+            Source::JsonSchema(schema) => serde_json::to_writer(&mut vec![0; MAX_BYTES][..], schema).is_ok(),
+        };
+        if fits { Ok(()) } else { Err(refusal(format!("it is too long, as the limit is {MAX_BYTES} bytes"))) }
+    }
+
+    fn to_llguidance(&self) -> TopLevelGrammar {
+        match &*self.0 {
+            Source::Lark(text) => TopLevelGrammar::from_lark(text.clone()),
+            Source::JsonSchema(schema) => {
+                let mut schema = if schema == true { json!({}) } else { schema.clone() };
                 if let Some(keywords) = schema.as_object_mut() {
                     keywords.entry("x-guidance").or_insert(json!({ "whitespace_pattern": JSON_WHITE_SPACE }));
                 }
-                (original.to_string().len(), TopLevelGrammar::from_json_schema(schema))
+                TopLevelGrammar::from_json_schema(schema)
             }
-        };
-        if bytes > MAX_BYTES {
-            return Err(refusal(format!("it has {bytes} bytes, and the limit is {MAX_BYTES}")));
         }
-        Ok(grammar)
     }
 }
 
@@ -74,15 +81,15 @@ impl Compiler {
         let mut factory = ParserFactory::new_simple(&vocabulary).map_err(|error| error.to_string())?;
         // A verbose error would quote the reply.
         factory.quiet().limits_mut().verbose_errors = false;
+        factory.limits_mut().max_items_in_row = MAX_PARSER_ITEMS;
         Ok(Self(factory))
     }
 }
 
-/// llguidance's own limits bound the work for the grammar and for each mask. They count operations, never time.
+/// llguidance's own limits bound the work for the grammar and for each mask, except that on text which is forced.
 pub(super) fn compile(grammar: &Grammar, prompts: &Prompts) -> Result<Matcher, Error> {
-    let grammar = grammar.to_llguidance()?;
     let Compiler(factory) = prompts.compiler.get_or_init(|| Compiler::new(prompts)).as_ref().map_err(refusal)?;
-    Ok(Matcher::new(Ok(factory.create_parser(grammar).map_err(refusal)?)))
+    Ok(Matcher::new(Ok(factory.create_parser(grammar.to_llguidance()).map_err(refusal)?)).into_cancellable())
 }
 
 pub(super) fn refusal(cause: impl Display) -> Error {

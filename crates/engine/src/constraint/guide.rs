@@ -4,9 +4,9 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use llguidance::Matcher;
+use llguidance::{CancellationHandle, Matcher};
 
-use super::grammar::{compile, refusal};
+use super::grammar::{MAX_BYTES, compile, refusal};
 use super::{Grammar, Mask};
 use crate::Error;
 use crate::prompts::Prompts;
@@ -14,10 +14,13 @@ use crate::scheduler::Message;
 
 /// How long the scheduler waits for a mask. Most take far less, and the sequence of a slower one sits out a step.
 const PATIENCE: Duration = Duration::from_millis(1);
+/// A few bytes of grammar can force terabytes of text, which llguidance would spell out in memory. Only a clock can stop it.
+const TIME_LIMIT: Duration = Duration::from_secs(2);
 /// The compiler recurses along a chain of rules, and an overflow would end the process. Untouched pages cost nothing.
 const STACK_BYTES: usize = 256 << 20;
 
 /// What the grammar says of the next token.
+#[derive(Default)]
 pub(super) struct Next {
     pub mask: Mask,
     pub forced: Vec<u32>,
@@ -30,6 +33,7 @@ pub(crate) struct Guide {
     results: flume::Receiver<Result<Next, Error>>,
     /// When the token was sent whose result has yet to come.
     asked: Option<Instant>,
+    cancellation: CancellationHandle,
 }
 
 impl Guide {
@@ -40,11 +44,13 @@ impl Guide {
         scheduler: mpsc::Sender<Message>,
     ) -> Result<Self, Error> {
         let ((tokens, chosen), (sender, results)) = (flume::unbounded(), flume::unbounded());
+        let (compiled, compilation) = flume::bounded(1);
         let follow = move || {
             let mut matcher = match compile(&grammar, &prompts) {
                 Ok(matcher) => matcher,
-                Err(error) => return drop(sender.send(Err(error))),
+                Err(error) => return drop(compiled.send(Err(error))),
             };
+            _ = compiled.send(Ok(matcher.cancellation_handle().unwrap_or_default()));
             _ = sender.send(advance(&mut matcher, None));
             for token in chosen {
                 _ = sender.send(advance(&mut matcher, Some(token)));
@@ -53,7 +59,16 @@ impl Guide {
         };
         let thread = thread::Builder::new().name("skipfill-grammar".to_owned()).stack_size(STACK_BYTES);
         thread.spawn(follow).map_err(Error::Thread)?;
-        Ok(Self { next: results.recv().unwrap_or_else(|_| Err(crashed()))?, tokens, results, asked: None })
+        let cancellation = compilation.recv().unwrap_or_else(|_| Err(crashed()))?;
+        let mut guide = Self { next: Next::default(), tokens, results, asked: Some(Instant::now()), cancellation };
+        guide.receive_within(TIME_LIMIT)?;
+        if guide.is_working() { Err(forces_too_much()) } else { Ok(guide) }
+    }
+
+    /// Fails once a mask is overdue.
+    pub(super) fn check_progress(&self) -> Result<(), Error> {
+        let is_overdue = self.asked.is_some_and(|asked| asked.elapsed() > TIME_LIMIT) && self.results.is_empty();
+        if is_overdue { Err(forces_too_much()) } else { Ok(()) }
     }
 
     pub(super) fn is_working(&self) -> bool {
@@ -66,8 +81,12 @@ impl Guide {
     }
 
     pub(super) fn receive(&mut self) -> Result<(), Error> {
+        self.receive_within(PATIENCE)
+    }
+
+    fn receive_within(&mut self, time: Duration) -> Result<(), Error> {
         let Some(asked) = self.asked else { return Ok(()) };
-        match self.results.recv_deadline(asked + PATIENCE) {
+        match self.results.recv_deadline(asked + time) {
             Ok(next) => (self.next, self.asked) = (next?, None),
             Err(flume::RecvTimeoutError::Timeout) => {}
             Err(flume::RecvTimeoutError::Disconnected) => return Err(crashed()),
@@ -76,10 +95,24 @@ impl Guide {
     }
 }
 
+impl Drop for Guide {
+    fn drop(&mut self) {
+        self.cancellation.cancel();
+    }
+}
+
 fn advance(matcher: &mut Matcher, token: Option<u32>) -> Result<Next, Error> {
     token.map_or(Ok(()), |token| matcher.consume_token(token)).map_err(refusal)?;
+    // Forced text is tokenized anew for every token.
+    if !matcher.is_stopped() && matcher.compute_ff_bytes().len() > MAX_BYTES {
+        return Err(forces_too_much());
+    }
     let forced = if matcher.is_stopped() { Vec::new() } else { matcher.compute_ff_tokens() };
     Ok(Next { mask: matcher.compute_mask_or_eos().map_err(refusal)?, forced })
+}
+
+fn forces_too_much() -> Error {
+    refusal(format!("it forces over {MAX_BYTES} bytes of text, or takes over {TIME_LIMIT:?} for one token"))
 }
 
 fn crashed() -> Error {

@@ -40,6 +40,11 @@ impl Constraint {
         if let Self::Grammar(guide) = self { guide.receive() } else { Ok(()) }
     }
 
+    /// Fails if that thread has been at it for too long.
+    pub fn check_progress(&self) -> Result<(), Error> {
+        if let Self::Grammar(guide) = self { guide.check_progress() } else { Ok(()) }
+    }
+
     /// Whether [`mask`](Self::mask) is that of the next token.
     pub fn is_ready(&self) -> bool {
         !matches!(self, Self::Grammar(guide) if guide.is_working())

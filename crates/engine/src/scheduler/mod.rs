@@ -1,5 +1,6 @@
 //! The one thread that owns the model and the cache, and batches all requests into steps.
 
+mod batch;
 mod cost;
 mod draft;
 mod inbox;
@@ -9,7 +10,6 @@ mod running;
 mod sequence;
 mod stake;
 
-use std::collections::VecDeque;
 use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -18,8 +18,9 @@ use skipfill_backend::{Capacity, HostBlocks, Step};
 use skipfill_cache::Cache;
 use skipfill_models::Model;
 
-use crate::tiers::{Behind, Memory, Tiers, Trail};
-use crate::{Error, Finish, Stats};
+use crate::tiers::{Behind, Memory, Tiers};
+use crate::{Error, Stats};
+use batch::{Batch, Verdict};
 use cost::PrefillCost;
 pub(crate) use inbox::{Inbox, Message};
 pub(crate) use pace::Pace;
@@ -53,13 +54,9 @@ impl Default for Settings {
 
 pub(crate) struct Scheduler {
     model: Box<dyn Model>,
-    pub cache: Cache,
+    pub batch: Batch,
     memory: Memory,
     behind: Behind,
-    /// Oldest first, and all older than those that wait. A warm-up runs alone.
-    running: Vec<Running>,
-    /// Oldest first. They hold no blocks.
-    pub waiting: VecDeque<Sequence>,
     pub pace: Pace,
     cost: PrefillCost,
     stake: Stake,
@@ -67,7 +64,6 @@ pub(crate) struct Scheduler {
     /// Whether the last step left prefill out for the sake of a first token. Two in a row never do.
     has_hurried: bool,
     step: Step,
-    preemptions: u64,
     stats: Arc<Mutex<Stats>>,
 }
 
@@ -85,22 +81,17 @@ impl Scheduler {
         let pace =
             if host.is_some() { Pace::for_card(capacity.rows) } else { Pace::for_cpu(capacity.rows, model.layers()) };
         let memory = Memory::new(cache.clone(), host, model.device().block_bytes(capacity.block_size));
-        let behind = Behind::new(tiers);
-        let (running, waiting, has_hurried, step, preemptions) = Default::default();
         Self {
             model,
-            cache,
+            batch: Batch::new(cache),
             memory,
-            behind,
-            running,
-            waiting,
+            behind: Behind::new(tiers),
             pace,
             cost: PrefillCost::default(),
             stake: Stake::new(capacity.rows),
             speculation,
-            has_hurried,
-            step,
-            preemptions,
+            has_hurried: false,
+            step: Step::default(),
             stats,
         }
     }
@@ -109,7 +100,7 @@ impl Scheduler {
     pub fn run(mut self, mut inbox: Inbox) {
         loop {
             let patience = match self.step(&mut inbox) {
-                _ if self.is_idle() => Duration::MAX,
+                _ if self.batch.is_idle() => Duration::MAX,
                 true => Duration::ZERO,
                 false => POLL,
             };
@@ -129,7 +120,7 @@ impl Scheduler {
         }
         for message in messages {
             match message {
-                Message::Request(sequence) => self.waiting.push_back(*sequence),
+                Message::Request(sequence) => self.batch.add(*sequence),
                 Message::Export(export) => self.behind.export(export, &self.memory, self.model.device()),
                 Message::Close => flow = ControlFlow::Break(()),
                 Message::Wake | Message::Written => {}
@@ -138,99 +129,45 @@ impl Scheduler {
         flow
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.running.is_empty() && self.waiting.is_empty()
-    }
-
     /// False if it could only wait for other threads.
     pub fn step(&mut self, inbox: &mut Inbox) -> bool {
         self.interrupt(Sequence::interruption);
-        self.preempt();
-        self.admit();
+        self.batch.preempt();
+        self.batch.admit(self.behind.unwritten_blocks());
         // Before every step, since another sequence may have just computed what this one needs.
-        for index in 0..self.running.len() {
-            let (older, rest) = self.running.split_at_mut(index);
+        for index in 0..self.batch.running.len() {
+            let (older, rest) = self.batch.running.split_at_mut(index);
             rest[0].outcome = rest[0].reuse(self.model.device(), &self.memory, older).transpose();
         }
         let has_retired = self.retire();
-        if self.running.iter().all(Running::is_stalled) {
+        if self.batch.running.iter().all(Running::is_stalled) {
             // A copy ends within milliseconds and wakes nobody.
-            return has_retired || self.running.iter().any(Running::is_restoring);
+            return has_retired || self.batch.running.iter().any(Running::is_restoring);
         }
         self.compute(inbox);
         self.retire();
-        self.running.iter_mut().for_each(|running| running.report(&self.behind));
+        self.batch.running.iter_mut().for_each(|running| running.report(&self.behind));
         true
     }
 
-    /// Ends each sequence for which `outcome` gives one.
-    fn interrupt(&mut self, outcome: fn(&Sequence) -> Option<Result<Finish, Error>>) {
-        for sequence in std::mem::take(&mut self.waiting) {
-            match outcome(&sequence) {
-                Some(outcome) => sequence.end(outcome, Trail::default(), &mut self.behind),
-                None => self.waiting.push_back(sequence),
-            }
-        }
-        self.running.iter_mut().for_each(|running| running.outcome = outcome(&running.sequence));
+    /// Ends each sequence that has a verdict.
+    fn interrupt(&mut self, verdict: Verdict) {
+        self.batch.dismiss_waiting(verdict, &mut self.behind);
+        self.batch.running.iter_mut().for_each(|running| running.outcome = verdict(&running.sequence));
         self.retire();
     }
 
-    /// Whether every running sequence can get blocks for the tokens that it has, with some to `spare`. Blocks are only
-    /// taken when a step needs them, so that nothing is evicted for tokens that end up shared or cancelled.
-    fn all_fit(&self, spare: usize) -> bool {
-        let missing = self.running.iter().map(|running| running.lease.blocks_missing(running.sequence.tokens.len()));
-        let usage = self.cache.usage();
-        missing.sum::<usize>() + spare <= usage.free + usage.cached
-    }
-
-    /// The youngest give way. No sequence is longer than the cache, so the oldest always runs to its end.
-    fn preempt(&mut self) {
-        while !self.all_fit(0) {
-            self.suspend_youngest();
-            self.preemptions += 1;
-        }
-    }
-
-    /// In order of arrival, so that a large request is not passed for ever.
-    fn admit(&mut self) {
-        // A warm-up steps aside. What it has computed stays cached, for itself or for a request that shares it.
-        if self.running.iter().any(|running| running.sequence.is_background())
-            && !self.waiting.iter().all(Sequence::is_background)
-        {
-            self.suspend_youngest();
-        }
-        while self.running.len() < MAX_RUNNING
-            && let Some(sequence) = self.next_in_line()
-        {
-            self.running.push(Running::new(sequence, &self.cache));
-            if !self.all_fit(self.behind.unwritten_blocks()) {
-                return self.suspend_youngest();
-            }
-        }
-    }
-
-    fn next_in_line(&mut self) -> Option<Sequence> {
-        let request = self.waiting.iter().position(|sequence| !sequence.is_background());
-        self.waiting.remove(request.or(self.running.is_empty().then_some(0))?)
-    }
-
-    fn suspend_youngest(&mut self) {
-        if let Some(Running { sequence, .. }) = self.running.pop() {
-            self.waiting.push_front(sequence);
-        }
-    }
-
     fn compute(&mut self, inbox: &mut Inbox) {
-        let Shares { mut rows, short } = plan::share_rows(&self.running, &self.pace, self.stake.rows());
-        self.has_hurried = !self.has_hurried && plan::hurry(&self.running, &mut rows);
+        let Shares { mut rows, short } = plan::share_rows(&self.batch.running, &self.pace, self.stake.rows());
+        self.has_hurried = !self.has_hurried && plan::hurry(&self.batch.running, &mut rows);
         // A draft reaches into two more blocks at most, and is never worth a preemption.
-        if self.speculation && short.is_none() && self.all_fit(2 * self.running.len()) {
-            plan::add_drafts(&mut self.running, &self.pace);
+        if self.speculation && short.is_none() && self.batch.all_fit(2 * self.batch.running.len()) {
+            plan::add_drafts(&mut self.batch.running, &self.pace);
         }
         self.step.clear();
-        let batch = rows.into_iter().enumerate().filter(|&(_, rows)| rows > 0);
-        let batch: Vec<_> =
-            batch.map(|(index, rows)| (index, self.running[index].add_rows(&mut self.step, rows))).collect();
+        let members = rows.into_iter().enumerate().filter(|&(_, rows)| rows > 0);
+        let members: Vec<_> =
+            members.map(|(index, rows)| (index, self.batch.running[index].add_rows(&mut self.step, rows))).collect();
 
         self.memory.finish_spills();
         let started = Instant::now();
@@ -240,8 +177,8 @@ impl Scheduler {
         if matches!(result, Ok(false)) {
             return;
         }
-        for ((index, logits), run) in batch.into_iter().zip(self.step.runs()) {
-            let running = &mut self.running[index];
+        for ((index, logits), run) in members.into_iter().zip(self.step.runs()) {
+            let running = &mut self.batch.running[index];
             running.outcome = match &result {
                 Ok(_) => running.advance(self.model.device(), run, logits).transpose(),
                 Err(error) => Some(Err(error.clone().into())),
@@ -256,10 +193,12 @@ impl Scheduler {
         let (rows, layers) = (self.step.tokens().len(), self.model.layers());
         self.model.forward_while(&self.step, &mut |layers_done| {
             // The request may have been waiting since the start of the layer just done.
-            let is_nearly_over = short.is_none_or(|short| rows * (layers - layers_done + 1) <= short * layers);
-            let mut sequences = self.running.iter().map(|running| &running.sequence).chain(&self.waiting);
-            let gives_way =
-                !is_nearly_over && (inbox.has_urgent() || sequences.any(|sequence| sequence.interruption().is_some()));
+            if short.is_none_or(|short| rows * (layers - layers_done + 1) <= short * layers) {
+                return true;
+            }
+            self.batch.dismiss_waiting(Sequence::interruption, &mut self.behind);
+            let gives_way = inbox.has_urgent()
+                || self.batch.running.iter().any(|running| running.sequence.interruption().is_some());
             if gives_way {
                 self.stake.lose((rows * layers_done) as f64 / layers as f64);
             }
@@ -277,26 +216,20 @@ impl Scheduler {
             self.cost.record(&self.step, time);
             self.behind.note_pace(self.cost.usual_token_seconds());
         }
-        self.running.iter_mut().for_each(|running| running.sequence.note_cost(&self.cost));
+        self.batch.running.iter_mut().for_each(|running| running.sequence.note_cost(&self.cost));
     }
 
     /// Ends the sequences that have an outcome, and says whether any did. Their blocks are released and counted before
     /// their callers hear.
     fn retire(&mut self) -> bool {
-        let ended = self.running.extract_if(.., |running| running.outcome.is_some());
-        let ended: Vec<_> =
-            ended.filter_map(|running| Some((running.sequence, running.outcome?, running.trail))).collect();
-        self.update_stats();
+        let ended = self.batch.take_ended();
+        let mut stats = self.stats.lock().unwrap_or_else(PoisonError::into_inner);
+        self.batch.count(&mut stats);
+        // A failed card may show first in a copy of a block, and the request then never gets as far as a step.
+        stats.device_failed |= ended.iter().any(|(_, outcome, _)| matches!(outcome, Err(Error::Backend(_))));
+        drop(stats);
         let has_any = !ended.is_empty();
         ended.into_iter().for_each(|(sequence, outcome, trail)| sequence.end(outcome, trail, &mut self.behind));
         has_any
-    }
-
-    fn update_stats(&self) {
-        let usage = self.cache.usage();
-        let mut stats = self.stats.lock().unwrap_or_else(PoisonError::into_inner);
-        (stats.free_blocks, stats.cached_blocks, stats.blocks_in_use) = (usage.free, usage.cached, usage.in_use);
-        stats.spilled_blocks = self.cache.places_used();
-        (stats.running, stats.waiting, stats.preemptions) = (self.running.len(), self.waiting.len(), self.preemptions);
     }
 }

@@ -102,10 +102,13 @@ impl Sequence {
         self.first_token.is_some()
     }
 
-    /// How it ends if its caller has gone or seen enough, or its time is up.
+    /// How it ends if its caller has gone or seen enough, its time is up, or its grammar is stuck.
     pub fn interruption(&self) -> Option<Result<Finish, Error>> {
         if self.events.is_disconnected() || self.ticket.is_stopped.load(Ordering::SeqCst) {
             return Some(Ok(Finish::Interrupted));
+        }
+        if let Err(error) = self.constraint.check_progress() {
+            return Some(Err(error));
         }
         self.ticket.deadline.filter(|&deadline| Instant::now() >= deadline).map(|_| Ok(Finish::TimedOut))
     }

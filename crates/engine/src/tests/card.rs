@@ -115,7 +115,11 @@ fn a_prompt_goes_through_all_three_tiers_and_its_secret_stays_off_the_disk() {
 fn a_card_that_fails_ends_its_requests_and_publishes_nothing() {
     let (tiny, folder) = (tiny(), tempfile::tempdir().unwrap());
     let engine = builder(&tiny, FRAGILE).cache_dir(folder.path()).build().unwrap();
+    // This one's next request fails in the copy of a partial block, before any step.
+    let warm = builder(&tiny, FRAGILE).build().unwrap();
+    ask(&warm, "cached").unwrap();
     set_failing(true);
+    assert!(matches!(ask(&warm, "cached"), Err(Error::Backend(_))) && warm.has_stopped());
     let started = [0, 0, 1].map(|kind| engine.generate(request(&prompt(kind, 40), 2)).unwrap());
     assert!(started.into_iter().all(|generation| matches!(generation.finish(), Err(Error::Backend(_)))));
     assert!(engine.has_stopped());

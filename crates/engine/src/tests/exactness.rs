@@ -172,7 +172,7 @@ impl Workload {
 
     pub fn check(mut self, oracle: &mut Oracle, seen: &mut Seen) -> Result<(), Mismatch> {
         let (mut generated, mut disturbances) = (Vec::new(), self.random.clone());
-        while self.rig.callers.len() < REQUESTS || !self.rig.scheduler.is_idle() {
+        while self.rig.callers.len() < REQUESTS || !self.rig.scheduler.batch.is_idle() {
             let arrivals = if self.random.random_ratio(1, 8) { self.random.random_range(1..5) } else { 0 };
             (0..arrivals.min(REQUESTS - self.rig.callers.len())).for_each(|_| self.submit(seen));
             let victim = self.random.random_range(0..50 * REQUESTS);

@@ -85,6 +85,17 @@ fn warm_ups_and_mere_messages_wait_for_the_end_of_a_long_step() {
 }
 
 #[test]
+fn a_waiting_request_that_hangs_up_costs_a_long_step_nothing() {
+    let mut rig = rig();
+    rig.submit(request(&prompt(0, 200), 1));
+    let warm_up = rig.submit(request(&prompt(1, 30), 0).background());
+    let events = rig.callers[warm_up].events.take();
+    rig.after_layer(1, move || drop(events));
+    rig.step_at(pace());
+    assert!(rig.scheduler.batch.is_idle() && abandoned(&rig).is_empty());
+}
+
+#[test]
 fn cold_requests_that_arrive_together_compute_their_shared_start_once_in_long_steps() {
     let mut rig = rig();
     rig.submit(request(&prompt(0, 600), 1));

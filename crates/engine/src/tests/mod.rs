@@ -129,7 +129,7 @@ impl Rig {
     /// Returns the caller's index.
     fn submit(&mut self, request: Request) -> usize {
         let sequence = self.prepare(request);
-        self.scheduler.waiting.push_back(sequence);
+        self.scheduler.batch.add(sequence);
         self.callers.len() - 1
     }
 
@@ -165,11 +165,11 @@ impl Rig {
     /// Returns the caller and the position of each token generated.
     fn step_at(&mut self, pace: Pace) -> Vec<(usize, usize)> {
         self.scheduler.pace = pace;
-        if !self.scheduler.step(&mut self.inbox) && !self.scheduler.is_idle() {
+        if !self.scheduler.step(&mut self.inbox) && !self.scheduler.batch.is_idle() {
             self.wakes.1.recv_timeout(Duration::from_secs(60)).expect("a grammar's thread delivers");
         }
         _ = self.scheduler.receive(&mut self.inbox, Duration::ZERO);
-        self.scheduler.cache.assert_intact();
+        self.scheduler.batch.cache.assert_intact();
         let mut generated = Vec::new();
         for (index, caller) in self.callers.iter_mut().enumerate() {
             for event in caller.events.iter().flat_map(flume::Receiver::try_iter) {
@@ -195,7 +195,7 @@ impl Rig {
 
     fn drain_at(&mut self, pace: fn() -> Pace) -> Vec<Vec<usize>> {
         for _ in 0..5000 {
-            if self.scheduler.is_idle() {
+            if self.scheduler.batch.is_idle() {
                 assert_eq!(self.stats().blocks_in_use, 0);
                 return std::mem::take(&mut self.record.lock().unwrap().rows);
             }
