@@ -114,6 +114,10 @@ pub(crate) struct Driver {
 
 impl Driver {
     pub fn start() -> Result<Self, Unavailable> {
+        // Elsewhere the driver may well be found, but never NVRTC, whatever the user installs.
+        if !cfg!(target_os = "linux") {
+            return Err(Unavailable::new("CUDA is supported on Linux only", "use the CPU, or WSL on Windows"));
+        }
         let install = "install NVIDIA's driver, 525 or later (in a container, pass the card in with `--gpus all`)";
         let no_driver = || Unavailable::new("no NVIDIA driver was found", install);
         // SAFETY: this loads NVIDIA's library by its usual names.
