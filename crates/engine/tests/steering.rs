@@ -128,6 +128,8 @@ fn faulty_and_oversized_settings_are_refused_in_one_line() {
         (schema(json!(false)), "grammar"),
         (schema(json!(7)), "grammar"),
         (schema(json!({ "description": "x".repeat(300_000) })), "limit is 256000"),
+        (schema(json!({ "enum": [i64::MIN] })), "too far below zero"),
+        (lark(&format!("start: %json {{\"const\": {}}}", i64::MIN)), "too far below zero"),
         (lark("start: missing"), "missing"),
         (lark("start: (\n\"a\""), "grammar"),
         (lark("start: <|nothing|>"), "<|nothing|>"),
@@ -169,6 +171,12 @@ fn a_grammar_that_forces_text_without_end_is_stopped() {
     let endless = engine.generate(lark("start: /[ab]/ (/c{9999}/){2000000000}")).unwrap();
     let message = endless.finish().unwrap_err().to_string();
     assert!(message.contains("forces over"), "{message}");
+}
+
+#[test]
+fn a_schema_may_have_the_bounds_of_a_64_bit_integer() {
+    let schema = json!({ "type": "integer", "minimum": i64::MIN, "maximum": i64::MAX });
+    run(&engine(), noise(0).grammar(Grammar::json_schema(schema))).text.trim().parse::<i64>().unwrap();
 }
 
 #[test]

@@ -9,6 +9,7 @@ use llguidance::{Matcher, ParserFactory};
 use serde_json::{Value, json};
 use skipfill_text::Tokenizer;
 
+use super::numbers;
 use crate::Error;
 use crate::prompts::Prompts;
 
@@ -31,6 +32,7 @@ enum Source {
 
 impl Grammar {
     /// JSON that is valid under `schema`. A keyword that cannot be enforced is refused, never ignored.
+    /// Bounds wider than 53 bits are narrowed to that.
     pub fn json_schema(schema: Value) -> Self {
         Self(Arc::new(Source::JsonSchema(schema)))
     }
@@ -50,17 +52,17 @@ impl Grammar {
         if fits { Ok(()) } else { Err(refusal(format!("it is too long, as the limit is {MAX_BYTES} bytes"))) }
     }
 
-    fn to_llguidance(&self) -> TopLevelGrammar {
-        match &*self.0 {
-            Source::Lark(text) => TopLevelGrammar::from_lark(text.clone()),
+    fn to_llguidance(&self) -> Result<TopLevelGrammar, Error> {
+        Ok(match &*self.0 {
+            Source::Lark(text) => TopLevelGrammar::from_lark(numbers::in_lark(text)?),
             Source::JsonSchema(schema) => {
-                let mut schema = if schema == true { json!({}) } else { schema.clone() };
+                let mut schema = if schema == true { json!({}) } else { numbers::in_schema(schema)? };
                 if let Some(keywords) = schema.as_object_mut() {
                     keywords.entry("x-guidance").or_insert(json!({ "whitespace_pattern": JSON_WHITE_SPACE }));
                 }
                 TopLevelGrammar::from_json_schema(schema)
             }
-        }
+        })
     }
 }
 
@@ -89,7 +91,7 @@ impl Compiler {
 /// llguidance's own limits bound the work for the grammar and for each mask, except that on text which is forced.
 pub(super) fn compile(grammar: &Grammar, prompts: &Prompts) -> Result<Matcher, Error> {
     let Compiler(factory) = prompts.compiler.get_or_init(|| Compiler::new(prompts)).as_ref().map_err(refusal)?;
-    Ok(Matcher::new(Ok(factory.create_parser(grammar.to_llguidance()).map_err(refusal)?)).into_cancellable())
+    Ok(Matcher::new(Ok(factory.create_parser(grammar.to_llguidance()?).map_err(refusal)?)).into_cancellable())
 }
 
 pub(super) fn refusal(cause: impl Display) -> Error {

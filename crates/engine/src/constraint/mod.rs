@@ -2,6 +2,7 @@
 
 mod grammar;
 mod guide;
+mod numbers;
 mod spelling;
 
 use std::sync::{Arc, mpsc};
