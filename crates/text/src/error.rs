@@ -1,3 +1,5 @@
+//! What can go wrong with text.
+
 /// Why a tokenizer, a chat template, a file or a secret rule could not be loaded or used. Each message is one line.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -29,7 +31,10 @@ pub enum Error {
     },
 }
 
-/// Messages from libraries and templates may quote line breaks.
-pub(crate) fn one_line(message: impl ToString) -> String {
-    message.to_string().split_whitespace().collect::<Vec<_>>().join(" ")
+/// One short line for a message that quotes a file or a server, whose text may be endless or hold terminal escapes.
+pub fn one_line(message: impl ToString) -> String {
+    const MAX_CHARACTERS: usize = 500;
+    let start: String = message.to_string().chars().take(MAX_CHARACTERS).collect();
+    let words = start.split(|character: char| character.is_whitespace() || character.is_control());
+    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
 }

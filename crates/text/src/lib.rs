@@ -20,7 +20,7 @@ mod stream;
 mod tokenizer;
 
 pub use crate::chat::{CallFormat, Chat, ChatTemplate, JsonNesting, Message, Part, Reasoning, ReplyParser, Role};
-pub use crate::error::Error;
+pub use crate::error::{Error, one_line};
 pub use crate::file::{MAX_FILE_BYTES, decode_file, decode_file_with_line_ends, read_file};
 pub use crate::place::Place;
 pub use crate::prompt::{Label, Prompt, Span};

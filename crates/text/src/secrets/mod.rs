@@ -2,6 +2,7 @@
 
 mod rule;
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use self::rule::Rule;
@@ -60,8 +61,10 @@ impl SecretRules {
     }
 
     fn find_with_ends(&self, text: &[u8], ends: &[usize]) -> Option<Secret<'_>> {
+        // A message's end is also the place of the marker after it.
+        let ends: BTreeSet<usize> = ends.iter().map(|&end| text[..end].trim_ascii_end().len()).collect();
         let found = BUILT_IN.iter().chain(&self.added).filter_map(|rule| {
-            let unfinished = ends.iter().filter_map(|&end| rule.find_unfinished(text[..end].trim_ascii_end()));
+            let unfinished = ends.iter().filter_map(|&end| rule.find_unfinished(&text[..end]));
             Some(Secret { start: unfinished.chain(rule.find(text)).min()?, rule: &rule.name })
         });
         found.min()
@@ -69,6 +72,12 @@ impl SecretRules {
 }
 
 fn parse(rules: &str) -> Result<Vec<Rule>, Error> {
-    let lines = rules.lines().map(str::trim).zip(1..).filter(|(text, _)| !text.is_empty() && !text.starts_with('#'));
+    // A lone CR ends a line too, or a comment would swallow the rules after it.
+    let lines = rules
+        .lines()
+        .flat_map(|line| line.split('\r'))
+        .map(str::trim)
+        .zip(1..)
+        .filter(|(text, _)| !text.is_empty() && !text.starts_with('#'));
     lines.map(|(text, line)| Rule::parse(text).map_err(|problem| Error::InvalidSecretRule { line, problem })).collect()
 }

@@ -6,7 +6,7 @@ use regex::bytes::{Captures, Regex, RegexBuilder};
 use regex_syntax::ParserBuilder;
 use regex_syntax::hir::{Capture, Hir, HirKind, Look, Repetition};
 
-use crate::error::one_line;
+use crate::one_line;
 
 /// An unfinished secret longer than this has already matched as a whole one.
 const UNFINISHED_BYTES: usize = 512;
@@ -41,20 +41,22 @@ impl Rule {
 
     /// Where the first match starts.
     pub fn find(&self, text: &[u8]) -> Option<usize> {
-        let is_literal =
-            |found: &Captures| found.name("secret").is_none_or(|value| !PLACEHOLDER.is_match(value.as_bytes()));
-        self.whole.captures_iter(text).find(is_literal).map(|found| found.get_match().start())
+        self.whole.captures_iter(text).find(|found| !is_harmless(found)).map(|found| found.get_match().start())
     }
 
     /// Where a match starts that the text cuts short after some of its secret.
     pub fn find_unfinished(&self, text: &[u8]) -> Option<usize> {
         let found = self.unfinished.captures_at(text, text.len().saturating_sub(UNFINISHED_BYTES))?;
         let has_begun = match found.name("secret") {
-            Some(value) => !value.is_empty() && !PLACEHOLDER.is_match(value.as_bytes()),
+            Some(value) => !value.is_empty(),
             None => found.get_match().len() >= TELLING_BYTES,
         };
-        has_begun.then(|| found.get_match().start())
+        (has_begun && !is_harmless(&found)).then(|| found.get_match().start())
     }
+}
+
+fn is_harmless(found: &Captures) -> bool {
+    found.name("harmless").is_some() || found.name("secret").is_some_and(|value| PLACEHOLDER.is_match(value.as_bytes()))
 }
 
 /// Over bytes, since tokens need not spell whole characters. Classes such as `\w` are ASCII.

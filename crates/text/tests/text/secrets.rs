@@ -77,6 +77,16 @@ fn a_private_key_without_its_first_line_is_found_from_its_body() {
 }
 
 #[test]
+fn a_bare_word_in_a_settings_file_is_found() {
+    for line in ["password = swordfish", "  spring.datasource.password=Swordfish\r", "passwd = correct-horse"] {
+        assert_eq!([found(&format!("[db]\n{line}")), found(&format!("[db]\n{line}\nport = 1\n"))], [Some(5); 2]);
+    }
+    for value in ["password", "newPassword", "None", "user_input", "settings.value", "input()"] {
+        assert_eq!(found(&format!("self.password = {value}\nmore()\n")), None, "{value}");
+    }
+}
+
+#[test]
 fn ordinary_code_is_no_secret() {
     let lines = [
         "password = input()",
@@ -113,7 +123,7 @@ fn ordinary_code_is_no_secret() {
 #[test]
 fn a_users_rule_fires_on_a_whole_or_unfinished_match() {
     let mut rules = SecretRules::default();
-    rules.extend("# Ours\r\n\r\nbadge\tBADGE-[0-9]{12}\r\nstreet Straße-[0-9]{4}").unwrap();
+    rules.extend("\r\n# Ours\rbadge\tBADGE-[0-9]{12}\r\nstreet Straße-[0-9]{4}").unwrap();
     let rule = |text: &str| rules.find(text.as_bytes()).map(|secret| secret.rule);
     assert_eq!(
         [rule("BADGE-123456789012 x"), rule("a BADGE-1"), rule("Straße-1")].map(Option::unwrap),
