@@ -54,7 +54,10 @@ impl Prompt {
     /// Labels as the file `path` the first tokens that spell `text` within the raw text or the messages, after any
     /// file that is already labelled. A text that is not there labels nothing.
     pub fn label_file(&mut self, tokenizer: &Tokenizer, path: &str, text: &str) -> Result<(), crate::Error> {
-        // Tokens spell the normalized text.
+        // Tokens spell the normalized text, which is at least a third as long. A huge one is not worth encoding.
+        if text.len() / 3 > self.tokens.iter().map(|&id| tokenizer.token_bytes(id).len()).sum() {
+            return Ok(());
+        }
         let (wanted, _) = tokenizer.spell(&tokenizer.encode_text(text)?);
         let after_files = self.spans.iter().rposition(|span| matches!(span.label, Label::File { .. }));
         let candidates = self.spans.iter().enumerate().skip(after_files.map_or(0, |index| index + 1));

@@ -92,6 +92,17 @@ fn other_json_is_not_held_back() {
 }
 
 #[test]
+fn text_that_is_held_for_long_comes_out_whole() {
+    let arguments = format!(r#"{{"text":"{}"}}"#, "word".repeat(10_000));
+    let late_name = format!(r#"{{"arguments": {arguments}, "name": "read"}}"#);
+    assert_eq!(parse(Reasoning::Absent, &late_name), call("read", &arguments));
+    for unfinished in [" ", "\n{\"name\":"] {
+        let text = format!("a{}", unfinished.repeat(1_000));
+        assert_eq!(parse(Reasoning::Absent, &text), [Content(text.clone())]);
+    }
+}
+
+#[test]
 fn reasoning_is_kept_apart_and_calls_nothing() {
     let expected = [Thought(format!("a <\n{CALL}")), Content("Yes. <think>".into())];
     let rest = format!("\na <\n{CALL}\n</think>\n\nYes. <think>");

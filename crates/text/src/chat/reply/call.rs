@@ -1,9 +1,7 @@
 //! Recognizes the start of a tool call. Small models often ignore their template's form, and wrap the call in other
 //! tags, in a code fence or in nothing. So a call is known by its JSON: an object that names a declared tool.
 
-use serde_json::{Map, Value};
-
-use super::json::JsonNesting;
+use serde_json::{Deserializer, Map, Value};
 
 const FENCE: &str = "```";
 /// What may stand before a call, and what then stands after it.
@@ -64,8 +62,10 @@ fn name_first<'text>(text: &'text str, tools: &[String]) -> Result<Call<'text>, 
 fn whole<'text>(text: &'text str, tools: &[String]) -> Result<Call<'text>, Halt> {
     // Other JSON is let through at its first key, rather than held to its end.
     one_of(skip(text, "{")?, ["\"name\"", "\"type\""].into_iter().chain(ARGUMENT_KEYS))?;
-    let (object, rest) = text.split_at(JsonNesting::default().close(text).ok_or(Halt::Unfinished)?);
-    let mut object: Map<String, Value> = serde_json::from_str(object).map_err(|_| Halt::Mismatch)?;
+    let mut objects = Deserializer::from_str(text).into_iter::<Map<String, Value>>();
+    let object = objects.next().ok_or(Halt::Unfinished)?;
+    let mut object = object.map_err(|error| if error.is_eof() { Halt::Unfinished } else { Halt::Mismatch })?;
+    let rest = &text[objects.byte_offset()..];
     let name = object.remove("name");
     let name = tools.iter().find(|&tool| name.as_ref().is_some_and(|name| name == tool)).ok_or(Halt::Mismatch)?;
     object.remove("type");

@@ -9,7 +9,9 @@ use self::call::{Call, Halt, skip};
 pub use self::json::JsonNesting;
 
 pub(super) const THINK: &str = "<think>";
-const END_THINK: &str = "</think>";
+pub(super) const END_THINK: &str = "</think>";
+/// Held text is read again once it has grown by this fraction. At every token, that would take quadratic time.
+const REREADING_DIVISOR: usize = 64;
 
 /// A stretch of an assistant's turn. None is empty.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,6 +52,8 @@ pub struct ReplyParser {
     state: State,
     /// Text whose kind is not yet known. It includes white space that a call or the end of reasoning would drop.
     held: String,
+    /// The length at which `held` is worth reading again.
+    reread_length: usize,
     parts: Vec<Part>,
     /// Whether the reasoning or the content, whichever is being read, has had any text.
     has_text: bool,
@@ -77,14 +81,14 @@ impl ReplyParser {
             Reasoning::Possible => State::Opening,
             Reasoning::Begun => State::Reasoning,
         };
-        let (held, parts, closers) = Default::default();
-        Self { tools, state, held, parts, has_text: false, has_reasoned: false, has_called: false, closers }
+        let (held, reread_length, parts, has_text, has_reasoned, has_called, closers) = Default::default();
+        Self { tools, state, held, reread_length, parts, has_text, has_reasoned, has_called, closers }
     }
 
-    /// Takes more text, and returns the parts that are now certain.
+    /// Takes more text, and returns parts that are now certain.
     pub fn push(&mut self, text: &str) -> Vec<Part> {
         self.held += text;
-        self.advance(false)
+        if self.held.len() < self.reread_length { Vec::new() } else { self.advance(false) }
     }
 
     /// Returns what was held back for a tag or a call that never came.
@@ -107,6 +111,7 @@ impl ReplyParser {
             self.state = next;
         }
         self.held = text.to_owned();
+        self.reread_length = text.len() + text.len() / REREADING_DIVISOR;
         mem::take(&mut self.parts)
     }
 
