@@ -1,12 +1,13 @@
 //! Reads a `tokenizer.json`.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use serde::Deserialize;
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
-use tokenizers::models::bpe::BpeConfig;
+use serde_json::{Map, Value, json};
+use tokenizers::models::bpe::{BpeConfig, Vocab};
 
 use super::added::AddedToken;
 use super::description::{Description, read_pipeline, split_merge};
@@ -47,6 +48,12 @@ struct Model<'a> {
 #[derive(Deserialize)]
 struct Added {
     id: u32,
+    #[serde(flatten)]
+    spelling: Spelling,
+}
+
+#[derive(Deserialize)]
+struct Spelling {
     content: String,
     #[serde(default)]
     special: bool,
@@ -58,7 +65,7 @@ struct Added {
     rstrip: bool,
 }
 
-pub(super) fn describe(text: &str) -> Result<Description, Error> {
+pub(super) fn describe(text: &str, added_tokens_decoder: &Map<String, Value>) -> Result<Description, Error> {
     let file: File = serde_json::from_str(text.trim_start_matches('\u{FEFF}')).map_err(invalid)?;
     let (None | Some("BPE"), Some(merges)) = (file.model.kind.as_deref(), file.model.merges) else {
         let kind = file.model.kind.filter(|kind| kind != "BPE").unwrap_or_else(|| "without merges".to_owned());
@@ -79,14 +86,35 @@ pub(super) fn describe(text: &str) -> Result<Description, Error> {
     if let Some(affix) = affixes.iter().flatten().find(|affix| !affix.is_empty()) {
         return Err(unsupported(format!("it marks the edges of words with {affix:?}")));
     }
-    let added = file.added_tokens.into_iter().map(Added::into_token).collect::<Result<_, _>>()?;
 
     let mut model = BpeConfig::default();
     model.ignore_merges = file.model.ignore_merges;
     model.unk_token = file.model.unk_token;
     model.vocab = parse_table("vocab", file.model.vocab)?;
     model.merges = parse_table::<Vec<Merge>>("merges", merges)?.into_iter().map(|Merge(pair)| pair).collect();
+
+    let missing = missing_tokens(added_tokens_decoder, &file.added_tokens, &model.vocab)?;
+    let added = file.added_tokens.into_iter().chain(missing).map(Added::into_token).collect::<Result<_, _>>()?;
     Ok(Description { pipeline, model, added })
+}
+
+/// The tokens of `listed` whose ids and texts are both new.
+fn missing_tokens(listed: &Map<String, Value>, added: &[Added], vocabulary: &Vocab) -> Result<Vec<Added>, Error> {
+    let mut missing = Vec::new();
+    let texts: HashSet<&String> = added.iter().map(|token| &token.spelling.content).collect();
+    for (id, spelling) in listed {
+        let damaged = |cause: &dyn fmt::Display| invalid(format!("{cause}, at {id:?} of added_tokens_decoder"));
+        let spelling = Spelling::deserialize(spelling).map_err(|error| damaged(&error))?;
+        if !texts.contains(&spelling.content) && !vocabulary.contains_key(&spelling.content) {
+            missing.push(Added { id: id.parse().map_err(|error| damaged(&error))?, spelling });
+        }
+    }
+    // Nearly always nothing is missing, and the vocabulary's ids need not be gathered.
+    if !missing.is_empty() {
+        let taken: HashSet<u32> = vocabulary.values().copied().chain(added.iter().map(|token| token.id)).collect();
+        missing.retain(|token| !taken.contains(&token.id));
+    }
+    Ok(missing)
 }
 
 fn parse_table<'a, T: Deserialize<'a>>(name: &str, table: &'a RawValue) -> Result<T, Error> {
@@ -95,10 +123,11 @@ fn parse_table<'a, T: Deserialize<'a>>(name: &str, table: &'a RawValue) -> Resul
 
 impl Added {
     fn into_token(self) -> Result<AddedToken, Error> {
-        if self.single_word || self.lstrip || self.rstrip {
-            return Err(unsupported(format!("its token {:?} sets single_word, lstrip or rstrip", self.content)));
+        let Spelling { content, special, single_word, lstrip, rstrip } = self.spelling;
+        if single_word || lstrip || rstrip {
+            return Err(unsupported(format!("its token {content:?} sets single_word, lstrip or rstrip")));
         }
-        Ok(AddedToken { id: self.id, text: self.content, special: self.special })
+        Ok(AddedToken { id: self.id, text: content, special })
     }
 }
 

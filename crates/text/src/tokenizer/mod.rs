@@ -8,14 +8,14 @@ mod table;
 
 use std::fmt;
 
+use serde_json::{Map, Value};
 use tokenizers::pipeline::{PreTokenize, normalize_all};
 use tokenizers::{EncodeOptions, Token};
 
 use self::added::AddedTokens;
 pub use self::gguf::GgufVocabulary;
 use self::table::TokenTable;
-use crate::Error;
-use crate::error::one_line;
+use crate::{Error, one_line};
 
 /// A byte-level BPE tokenizer, as Qwen, SmolLM2 and Llama 3 have.
 ///
@@ -33,7 +33,16 @@ pub struct Tokenizer {
 impl Tokenizer {
     /// Loads the contents of a `tokenizer.json`.
     pub fn from_json(tokenizer_json: &str) -> Result<Self, Error> {
-        json::describe(tokenizer_json)?.build()
+        Self::from_json_with_added(tokenizer_json, &Map::new())
+    }
+
+    /// The same, with the `added_tokens_decoder` of the `tokenizer_config.json` beside it. As in transformers, tokens
+    /// that only it has are added.
+    pub fn from_json_with_added(
+        tokenizer_json: &str,
+        added_tokens_decoder: &Map<String, Value>,
+    ) -> Result<Self, Error> {
+        json::describe(tokenizer_json, added_tokens_decoder)?.build()
     }
 
     /// Loads a GGUF file's vocabulary. It gives the ids that the model's `tokenizer.json` gives.

@@ -107,6 +107,20 @@ fn an_added_word_counts_in_any_text() {
 }
 
 #[test]
+fn a_token_that_only_the_settings_list_is_added_unless_its_id_or_text_is_taken() {
+    let load = |listed: Value| {
+        Tokenizer::from_json_with_added(&tokenizer_json("qwen2").to_string(), listed.as_object().unwrap())
+    };
+    let texts = ["<new>", "<think>", "<on_a_byte>", "<on_a_marker>"];
+    let listed = ["300", "301", "7", "268"].into_iter().zip(texts).map(|(id, text)| (id, json!({ "content": text })));
+    let tokenizer = load(listed.collect()).unwrap();
+    assert_eq!(texts.map(|text| tokenizer.marker(text)), [Some(300), Some(272), None, None]);
+    assert_eq!(tokenizer.token_bytes(301), b"");
+    let error = load(json!({ "x": { "content": "<new>" } })).unwrap_err().to_string();
+    assert!(error.contains("\"x\" of added_tokens_decoder"), "{error}");
+}
+
+#[test]
 fn a_raw_prompt_has_the_start_token_once() {
     for tokenizer in both_routes("llama-bpe") {
         for text in ["hello", "<|begin|>hello"] {
