@@ -1,3 +1,5 @@
+//! A file's bytes to text.
+
 use std::io::{self, Read};
 
 use crate::Error;

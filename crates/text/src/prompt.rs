@@ -1,3 +1,5 @@
+//! Token ids, and where each came from.
+
 use std::ops::Range;
 
 use crate::{Error, Role, Tokenizer};

@@ -9,15 +9,14 @@ use std::sync::Arc;
 
 use minijinja::value::Rest;
 use minijinja::{State, Value};
-use minijinja_contrib::pycompat;
 use serde_json::{Map, Value as Json};
 
-use super::jinja::Jinja;
+use super::jinja::{Jinja, call_python_method};
 use super::{Chat, Message};
 use crate::Error;
 
 /// A noncharacter. Messages may hold it too: only those that the plain rendering lacks count as guards.
-const GUARD: char = '\u{FDD0}';
+pub(super) const GUARD: char = '\u{FDD0}';
 
 /// The ascending byte offsets in `text`, the plain rendering, of the `openers` that came from a message or a tool.
 pub(super) fn openers_from_chat(jinja: &Jinja, chat: Chat, openers: &[char], text: &str) -> Result<Vec<usize>, Error> {
@@ -76,7 +75,7 @@ fn seeing_through_guards(jinja: &Jinja, openers: &[char]) -> Jinja {
         {
             *pattern = guarded.into();
         }
-        pycompat::unknown_method_callback(state, receiver, method, &arguments)
+        call_python_method(state, receiver, method, &arguments)
     };
     let mut jinja = jinja.clone();
     jinja.environment.set_unknown_method_callback(call.clone());

@@ -1,25 +1,23 @@
 //! minijinja, set up as transformers sets up jinja2.
 
+use std::{panic, thread};
+
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
-use minijinja::{Environment, ErrorKind, Value, context};
+use minijinja::{Environment, ErrorKind, Output, State, Value, context, escape_formatter, filters};
 use minijinja_contrib::pycompat;
 
+use super::fuel::{Budget, pay_for_widths, pay_for_writing};
 use super::tojson::tojson;
 use super::{Chat, Message};
-use crate::Error;
-use crate::error::one_line;
+use crate::{Error, one_line};
 
 /// Shown in error messages. Having no extension, it turns on no escaping.
 const NAME: &str = "chat_template";
-
-/// A template comes with a download, so its work and its output are bounded. A unit of fuel buys one instruction
-/// or 64 bytes of data.
-const BASE_FUEL: usize = 500_000;
-const BASE_OUTPUT_BYTES: usize = 1 << 20;
-/// Both bounds grow with the conversation's size: its text, and this much for each message.
-const MESSAGE_OVERHEAD: usize = 2_000;
-const OUTPUT_GROWTH: usize = 8;
+/// Qwen3's has 4,000, and the longest in use about 50,000.
+const MAX_SOURCE_BYTES: usize = 100_000;
+/// minijinja's compiler recurses once for each link of a chain such as `a + a + …`, however long.
+const COMPILER_STACK_BYTES: usize = 2_500 * MAX_SOURCE_BYTES;
 
 #[derive(Clone, Debug)]
 pub(super) struct Jinja {
@@ -28,52 +26,71 @@ pub(super) struct Jinja {
 
 impl Jinja {
     pub fn new(source: &str, bos_token: Option<String>, eos_token: Option<String>) -> Result<Self, Error> {
-        let invalid = |error| Error::InvalidTemplate(one_line(error));
-        let mut environment = Environment::new();
-        environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().map_err(invalid)?);
-        environment.set_unknown_method_callback(pycompat::unknown_method_callback);
-        environment.add_filter("tojson", tojson);
-        // Templates ask `tools is iterable`, and minijinja alone would say so of none.
-        environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
-        environment.add_function("raise_exception", raise_exception);
+        if source.len() > MAX_SOURCE_BYTES {
+            return Err(invalid(format!("its {} bytes are over the limit of {MAX_SOURCE_BYTES}", source.len())));
+        }
+        let mut environment = dialect().map_err(invalid)?;
         for (name, token) in [("bos_token", bos_token), ("eos_token", eos_token)] {
             if let Some(token) = token {
                 environment.add_global(name, token);
             }
         }
         // jinja2 reads every line end as "\n".
-        let source = source.trim_start_matches('\u{FEFF}').replace("\r\n", "\n");
-        environment.add_template_owned(NAME, replace_generation_tags(&source)).map_err(invalid)?;
-        Ok(Self { environment })
+        let source = source.trim_start_matches('\u{FEFF}').replace("\r\n", "\n").replace('\r', "\n");
+        if source.trim().is_empty() {
+            return Err(invalid("it is empty"));
+        }
+        let source = replace_generation_tags(&source);
+        let compile = move || environment.add_template_owned(NAME, source).map(|()| Self { environment });
+        let compiler = thread::Builder::new().stack_size(COMPILER_STACK_BYTES).spawn(compile).map_err(invalid)?;
+        compiler.join().unwrap_or_else(|payload| panic::resume_unwind(payload)).map_err(invalid)
     }
 
-    /// Whether the template uses this variable of its caller's.
-    pub fn reads(&self, variable: &str) -> bool {
-        self.environment
-            .get_template(NAME)
-            .is_ok_and(|template| template.undeclared_variables(false).contains(variable))
-    }
-
-    pub fn render(&self, Chat { messages, tools, thinking }: Chat) -> Result<String, Error> {
-        let data = messages.iter().flat_map(|message| message.details.values()).chain(tools);
-        let size = messages.iter().map(|message| message.content.len() + MESSAGE_OVERHEAD).sum::<usize>()
-            + data.map(|value| value.to_string().len() + MESSAGE_OVERHEAD).sum::<usize>();
+    pub fn render(&self, chat: Chat) -> Result<String, Error> {
+        let Budget { fuel, output_bytes } = Budget::of(chat);
         let mut environment = self.environment.clone();
-        environment.set_fuel(Some((BASE_FUEL + size) as u64));
+        environment.set_fuel(Some(fuel));
         let variables = context! {
-            messages => messages.iter().map(message).collect::<Vec<_>>(),
+            messages => chat.messages.iter().map(message).collect::<Vec<_>>(),
             add_generation_prompt => true,
-            tools => Serde((!tools.is_empty()).then_some(tools)),
+            tools => Serde((!chat.tools.is_empty()).then_some(chat.tools)),
             documents => (),
-            enable_thinking => thinking.map_or(Value::UNDEFINED, Value::from),
+            enable_thinking => chat.thinking.map_or(Value::UNDEFINED, Value::from),
         };
         let text = environment.get_template(NAME).and_then(|template| template.render(variables)).map_err(explain)?;
-        let limit = BASE_OUTPUT_BYTES + OUTPUT_GROWTH * size;
-        if text.len() > limit {
-            return Err(Error::Render(format!("it writes {} bytes, and the limit is {limit}", text.len())));
+        if text.len() > output_bytes {
+            return Err(Error::Render(format!("it writes {} bytes, and the limit is {output_bytes}", text.len())));
         }
         Ok(text)
     }
+}
+
+fn dialect() -> Result<Environment<'static>, minijinja::Error> {
+    let mut environment = Environment::new();
+    environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+    environment.set_unknown_method_callback(call_python_method);
+    environment.set_formatter(|output: &mut Output, state: &mut State, value: &Value| {
+        pay_for_writing(state, value, |_| 0)?;
+        escape_formatter(output, state, value)
+    });
+    environment.add_filter("string", string);
+    environment.add_filter("tojson", tojson);
+    // Templates ask `tools is iterable`, and minijinja alone would say so of none.
+    environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
+    environment.add_function("raise_exception", raise_exception);
+    Ok(environment)
+}
+
+pub(super) fn call_python_method(
+    state: &mut State,
+    receiver: &Value,
+    method: &str,
+    arguments: &[Value],
+) -> Result<Value, minijinja::Error> {
+    if let ("format", Some(pattern)) = (method, receiver.as_str()) {
+        pay_for_widths(state, pattern)?;
+    }
+    pycompat::unknown_method_callback(state, receiver, method, arguments)
 }
 
 fn message(Message { role, content, details }: &Message) -> Value {
@@ -82,8 +99,17 @@ fn message(Message { role, content, details }: &Message) -> Value {
     Value::from_pairs(own.into_iter().chain(details))
 }
 
-fn raise_exception(message: String) -> Result<Value, minijinja::Error> {
-    Err(minijinja::Error::new(ErrorKind::InvalidOperation, message))
+fn string(state: &State, value: &Value) -> Result<Value, minijinja::Error> {
+    pay_for_writing(state, value, |_| 0)?;
+    filters::string(state, value)
+}
+
+fn raise_exception(state: &State, message: &Value) -> Result<Value, minijinja::Error> {
+    Err(minijinja::Error::new(ErrorKind::InvalidOperation, string(state, message)?.to_string()))
+}
+
+fn invalid(cause: impl ToString) -> Error {
+    Error::InvalidTemplate(one_line(cause))
 }
 
 fn explain(error: minijinja::Error) -> Error {

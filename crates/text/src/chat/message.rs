@@ -1,3 +1,5 @@
+//! The turns of a conversation.
+
 use serde_json::{Map, Value};
 
 /// One turn of a conversation.

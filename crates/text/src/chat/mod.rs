@@ -1,5 +1,6 @@
 //! Messages to a prompt, through the model's own template.
 
+mod fuel;
 mod guard;
 mod jinja;
 mod message;
@@ -8,11 +9,13 @@ mod spans;
 mod tojson;
 mod tools;
 
+use std::sync::OnceLock;
+
 use serde_json::Value;
 
 use self::jinja::Jinja;
 pub use self::message::{Message, Role};
-use self::reply::THINK;
+use self::reply::{END_THINK, THINK};
 pub use self::reply::{JsonNesting, Part, Reasoning, ReplyParser};
 use crate::{Error, Label, Prompt, Tokenizer};
 
@@ -22,7 +25,7 @@ use crate::{Error, Label, Prompt, Tokenizer};
 pub struct ChatTemplate {
     jinja: Jinja,
     source: String,
-    takes_tools: bool,
+    takes_tools: OnceLock<bool>,
 }
 
 /// All that a template is given. Marker text anywhere in it stays text.
@@ -51,8 +54,7 @@ pub struct CallFormat {
 impl ChatTemplate {
     /// Compiles a template. The two tokens are the texts of its `bos_token` and `eos_token` variables.
     pub fn new(source: String, bos_token: Option<String>, eos_token: Option<String>) -> Result<Self, Error> {
-        let jinja = Jinja::new(&source, bos_token, eos_token)?;
-        Ok(Self { takes_tools: jinja.reads("tools"), jinja, source })
+        Ok(Self { jinja: Jinja::new(&source, bos_token, eos_token)?, source, takes_tools: OnceLock::new() })
     }
 
     /// Its Jinja text.
@@ -69,7 +71,7 @@ impl ChatTemplate {
 
     /// [`render`](Self::render), with tools and settings.
     pub fn render_chat(&self, tokenizer: &Tokenizer, chat: Chat) -> Result<Prompt, Error> {
-        if self.takes_tools || (chat.tools.is_empty() && !chat.messages.iter().any(tools::is_about_tools)) {
+        if (chat.tools.is_empty() && !chat.messages.iter().any(tools::is_about_tools)) || self.takes_tools() {
             return self.render_as_it_is(tokenizer, chat);
         }
         let (messages, added) = tools::spell_out(chat.messages, chat.tools);
@@ -90,9 +92,13 @@ impl ChatTemplate {
         spans::label(tokenizer, tokens, &text, spans::locate(&self.jinja, chat, &text))
     }
 
+    fn takes_tools(&self) -> bool {
+        *self.takes_tools.get_or_init(|| tools::are_shown_by(&self.jinja))
+    }
+
     /// Qwen's tags, unless the template takes tools in another way: then Llama 3's bare JSON.
     pub fn call_format(&self) -> CallFormat {
-        if !self.takes_tools || self.source.contains("<tool_call>") {
+        if !self.takes_tools() || self.source.contains("<tool_call>") {
             CallFormat { before: "<tool_call>\n", arguments_key: "arguments", after: "\n</tool_call>" }
         } else {
             let arguments_key = if self.source.contains("\"parameters\"") { "parameters" } else { "arguments" };
@@ -109,7 +115,7 @@ impl ChatTemplate {
         let opening = last.map(|span| tokenizer.decode(&prompt.tokens[span.tokens.clone()])).unwrap_or_default();
         match opening.trim_end() {
             opening if opening.ends_with(THINK) => Reasoning::Begun,
-            opening if opening.ends_with("</think>") => Reasoning::Absent,
+            opening if opening.ends_with(END_THINK) => Reasoning::Absent,
             _ => Reasoning::Possible,
         }
     }

@@ -11,7 +11,7 @@ use super::{Chat, Message};
 use crate::{Error, Label, Prompt, Tokenizer};
 
 /// Encloses a tag's number. Both are noncharacters of one length, so replacing it in a message moves nothing.
-const TAG: char = '\u{FDD1}';
+pub(super) const TAG: char = '\u{FDD1}';
 const NOT_TAG: &str = "\u{FDD2}";
 
 /// The byte ranges of the messages in `text`, their plain rendering, in ascending order.

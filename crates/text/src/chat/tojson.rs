@@ -2,71 +2,97 @@
 //! trained on that.
 
 use minijinja::value::Kwargs;
-use minijinja::{Error, ErrorKind};
+use minijinja::{Error, ErrorKind, State};
 use serde_json::Value;
 
-pub(super) fn tojson(value: &minijinja::Value, options: Kwargs) -> Result<String, Error> {
+use super::fuel::pay_for_writing;
+use super::guard::GUARD;
+use super::spans::TAG;
+
+pub(super) fn tojson(state: &State, value: &minijinja::Value, options: Kwargs) -> Result<String, Error> {
     let invalid = |detail: String| Error::new(ErrorKind::InvalidOperation, format!("tojson: {detail}"));
-    let mut value = serde_json::to_value(value).map_err(|error| invalid(error.to_string()))?;
-    if options.get::<Option<bool>>("sort_keys")? == Some(true) {
-        value.sort_all_objects();
-    }
     let indent = options.get::<Option<u8>>("indent")?.map(usize::from);
     let [comma, colon] = match options.get::<Option<Vec<String>>>("separators")? {
         Some(separators) => separators.try_into().map_err(|_| invalid("separators must be a pair".to_owned()))?,
         None => [if indent.is_some() { "," } else { ", " }, ": "].map(str::to_owned),
     };
     let ensure_ascii = options.get::<Option<bool>>("ensure_ascii")? == Some(true);
+    let sort_keys = options.get::<Option<bool>>("sort_keys")? == Some(true);
     options.assert_all_used()?;
-    Ok(Style { indent, comma, colon, ensure_ascii }.write(&value, 0))
+
+    pay_for_writing(state, value, |depth| comma.len() + colon.len() + indent.unwrap_or(0) * depth)?;
+    let mut value = serde_json::to_value(value).map_err(|error| invalid(error.to_string()))?;
+    if sort_keys {
+        value.sort_all_objects();
+    }
+    Ok(Writer { indent, comma: &comma, colon: &colon, ensure_ascii, text: String::new() }.finish(&value))
 }
 
 /// The filter with no options.
 pub(super) fn dumps(value: &Value) -> String {
-    Style { indent: None, comma: ", ".to_owned(), colon: ": ".to_owned(), ensure_ascii: false }.write(value, 0)
+    Writer { indent: None, comma: ", ", colon: ": ", ensure_ascii: false, text: String::new() }.finish(value)
 }
 
-struct Style {
+struct Writer<'a> {
     indent: Option<usize>,
-    comma: String,
-    colon: String,
+    comma: &'a str,
+    colon: &'a str,
     ensure_ascii: bool,
+    text: String,
 }
 
-impl Style {
-    fn write(&self, value: &Value, depth: usize) -> String {
+impl Writer<'_> {
+    fn finish(mut self, value: &Value) -> String {
+        self.value(value, 0);
+        self.text
+    }
+
+    fn value(&mut self, value: &Value, depth: usize) {
         match value {
-            Value::Array(items) => self.enclose('[', items.iter().map(|item| self.write(item, depth + 1)), ']', depth),
+            Value::Array(items) => self.enclose('[', items.iter().map(|item| (None, item)), ']', depth),
             Value::Object(entries) => {
-                let entry = |(key, item): (&String, _)| self.string(key) + &self.colon + &self.write(item, depth + 1);
-                self.enclose('{', entries.iter().map(entry), '}', depth)
+                self.enclose('{', entries.iter().map(|(key, item)| (Some(key), item)), '}', depth)
             }
             Value::String(text) => self.string(text),
-            Value::Number(number) => {
-                number.as_f64().filter(|_| number.is_f64()).map_or_else(|| number.to_string(), float)
+            Value::Number(number) if number.is_f64() => self.text.extend(number.as_f64().map(float)),
+            _ => self.text += &value.to_string(),
+        }
+    }
+
+    fn enclose<'v>(
+        &mut self,
+        open: char,
+        items: impl ExactSizeIterator<Item = (Option<&'v String>, &'v Value)>,
+        close: char,
+        depth: usize,
+    ) {
+        let count = items.len();
+        self.text.push(open);
+        for (index, (key, item)) in items.enumerate() {
+            self.new_line(depth + 1);
+            if let Some(key) = key {
+                self.string(key);
+                self.text += self.colon;
             }
-            Value::Null | Value::Bool(_) => value.to_string(),
+            self.value(item, depth + 1);
+            if index + 1 < count { self.text += self.comma } else { self.new_line(depth) }
         }
+        self.text.push(close);
     }
 
-    fn enclose(&self, open: char, items: impl Iterator<Item = String>, close: char, depth: usize) -> String {
-        let line =
-            |depth: usize| self.indent.map_or_else(String::new, |width| format!("\n{}", " ".repeat(width * depth)));
-        let items: Vec<String> = items.map(|item| line(depth + 1) + &item).collect();
-        let last_line = if items.is_empty() { String::new() } else { line(depth) };
-        format!("{open}{}{last_line}{close}", items.join(&self.comma))
+    fn new_line(&mut self, depth: usize) {
+        self.text.extend(self.indent.map(|width| format!("\n{}", " ".repeat(width * depth))));
     }
 
-    fn string(&self, text: &str) -> String {
-        let quoted = Value::from(text).to_string();
-        if !self.ensure_ascii {
-            return quoted;
+    fn string(&mut self, text: &str) {
+        for character in Value::from(text).to_string().chars() {
+            // Escaped, a guard or a tag would not be found again.
+            if !self.ensure_ascii || character <= '~' || [GUARD, TAG].contains(&character) {
+                self.text.push(character);
+            } else {
+                self.text.extend(character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+            }
         }
-        let escape = |unit: u16| match u8::try_from(unit) {
-            Ok(byte @ ..=b'~') => char::from(byte).to_string(),
-            _ => format!("\\u{unit:04x}"),
-        };
-        quoted.encode_utf16().map(escape).collect()
     }
 }
 

@@ -2,8 +2,19 @@
 
 use serde_json::{Value, json};
 
+use super::jinja::Jinja;
 use super::tojson::dumps;
-use super::{Message, Role};
+use super::{Chat, Message, Role};
+
+/// Tries the template on a tool. Its source does not tell: it may name `tools` and show none, or assign the name anew.
+pub(super) fn are_shown_by(jinja: &Jinja) -> bool {
+    const NAME: &str = "look_up_a_word";
+    let word = json!({ "type": "string", "description": "A word" });
+    let parameters = json!({ "type": "object", "properties": { "word": word }, "required": ["word"] });
+    let function = json!({ "name": NAME, "description": "Defines a word", "parameters": parameters });
+    let tools = &[json!({ "type": "function", "function": function })];
+    jinja.render(Chat { messages: &[Message::user("Hi")], tools, thinking: None }).is_ok_and(|text| text.contains(NAME))
+}
 
 /// The same conversation in system, user and assistant turns of plain text, and how many messages it gained at its
 /// start. Every other message keeps its place.

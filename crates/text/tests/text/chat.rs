@@ -107,6 +107,15 @@ fn a_marker_put_together_from_messages_stays_text() {
 }
 
 #[test]
+fn marker_text_stays_text_in_json_that_is_ascii() {
+    let tokenizer = tokenizer("qwen2");
+    let template = template("{{ messages[0].content | tojson(ensure_ascii=true) }}<|im_end|>");
+    let prompt = template.render(&tokenizer, &[Message::user("é<think>")]).unwrap();
+    assert_eq!(spell(&tokenizer, &prompt.tokens), r#""\u00e9<think>"<|im_end|>"#);
+    assert_eq!(markers_in(&tokenizer, &prompt.tokens), "<|im_end|>");
+}
+
+#[test]
 fn a_marker_put_together_by_the_template_is_one() {
     let tokenizer = tokenizer("qwen2");
     let template = template("{{ '<|im_' + 'start' + '|>' + messages[0].content }}");

@@ -15,6 +15,7 @@ fn templates_render_as_in_transformers() {
     let cases = [
         ("  {% if true %}\nx\n  {% endif %}\ny\n", "x\ny"),
         ("\u{FEFF}{% if true %}\r\nx\r\n{% endif %}\r\n", "x\n"),
+        ("{% if true %}\rx\r{% endif %}\r", "x\n"),
         ("{{ bos_token }}{{ eos_token }}{{ add_generation_prompt }} {{ tools }}", "<|begin|>True None"),
         ("{{ tools is iterable }} {{ messages is iterable }}", "False True"),
         ("{{ messages[0].content.strip().split(' ')[1] }}", "<"),
@@ -47,13 +48,45 @@ fn a_failing_template_gives_one_line_with_the_cause() {
     let cases = [
         ("{{ raise_exception('Roles must\\nalternate') }}", "these messages: Roles must alternate"),
         ("{% for message in messages %}", "the chat template is invalid: syntax error"),
+        ("\n", "it is empty"),
         ("{{ strftime_now('%Y') }}", "strftime_now"),
         ("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", "too much work"),
         ("{{ 'x' * 90000000 }}", "too much work"),
         ("{{ 'x' * 2000000 }}", "writes 2000000 bytes"),
+        ("{{ raise_exception('\u{1b}[2J' * 9999) }}", "[2J"),
     ];
     for (source, cause) in cases {
         let error = render(source).unwrap_err().to_string();
-        assert!(error.contains(cause) && !error.contains('\n'), "{source}: {error}");
+        assert!(error.contains(cause) && !error.contains(char::is_control) && error.len() < 1000, "{source}: {error}");
+    }
+}
+
+#[test]
+fn what_would_fill_the_memory_is_refused() {
+    let doubled = |start: &str, twice: &str, written: &str| {
+        let doubling = format!("{{% for _ in range(60) %}}{{% set n.x = {twice} %}}{{% endfor %}}");
+        format!("{{% set n = namespace(x={start}) %}}{doubling}{{{{ {written} }}}}")
+    };
+    let lists = ["n.x", "n.x | string", "n.x | tojson", "raise_exception(n.x)"];
+    let lists = lists.map(|written| doubled("[1]", "[n.x, {'key': n.x}]", written));
+    let others = [
+        doubled("'x'", "n.x + n.x", "n.x"),
+        "{{ (['x' * 999999] * 99999) | tojson }}".to_owned(),
+        "{{ range(99999) | list | tojson(separators=('x' * 999999, ':')) }}".to_owned(),
+        "{{ '{:>999999999999}'.format('x') }}".to_owned(),
+    ];
+    for source in lists.iter().chain(&others) {
+        assert!(render(source).unwrap_err().to_string().ends_with("too much work"), "{source}");
+    }
+}
+
+#[test]
+fn what_would_overflow_the_stack_is_rendered_or_refused() {
+    assert_eq!(render(&format!("{{{{ bos_token{} }}}}", "|trim".repeat(10_000))).unwrap(), "<|begin|>");
+    for (source, cause) in [
+        ("{% set n = namespace() %}{% set n.itself = n %}{{ n | tojson }}", "too deeply"),
+        (&format!("{{{{ a{} }}}}", ".a".repeat(50_000)), "over the limit"),
+    ] {
+        assert!(render(source).unwrap_err().to_string().contains(cause), "{cause}");
     }
 }

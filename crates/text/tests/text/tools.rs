@@ -74,3 +74,15 @@ fn the_template_decides_how_a_call_is_written() {
     assert_eq!((bare.before, bare.arguments_key), ("", "parameters"));
     assert_eq!([PLAIN, WITH_TOOLS].map(|source| template(source).call_format().before), ["<tool_call>\n"; 2]);
 }
+
+#[test]
+fn a_tool_is_described_once_however_the_template_names_tools() {
+    let (tokenizer, messages, tools) = (tokenizer("qwen2"), [Message::user("go")], [json!({ "name": "fetch" })]);
+    for start in ["{% set tools = tools or [] %}{{ tools | tojson }}", "{% if tools %}You have tools.{% endif %}"] {
+        let chat = Chat { messages: &messages, tools: &tools, thinking: None };
+        let prompt = template(&format!("{start}{PLAIN}")).render_chat(&tokenizer, chat).unwrap();
+        let text = spell(&tokenizer, &prompt.tokens);
+        assert_eq!(text.matches("fetch").count(), 1, "{text}");
+        assert_eq!(text.contains("You can call"), !start.contains("tojson"), "{text}");
+    }
+}
