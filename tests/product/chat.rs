@@ -1,4 +1,4 @@
-//! `skipfill chat`, from a pipe.
+//! `skipfill chat`
 
 use skipfill::{Message, Request};
 
@@ -28,4 +28,40 @@ fn a_turn_that_is_too_long_is_left_out_and_the_chat_goes_on() {
     assert_eq!(outcome.stdout, chat("One\nTwo").succeeds());
     assert_eq!((outcome.token_counts().len(), outcome.status.code()), (2, Some(1)));
     assert!(outcome.stderr.contains("the context holds 200; this turn is left out"), "{outcome:?}");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn on_a_terminal_ctrl_c_stops_the_answer_and_the_chat_goes_on() {
+    use std::io::{Read, Write};
+    use std::process::{Command, Stdio};
+
+    use skipfill_models::synthetic::Spec;
+
+    let home = Home::with(&Spec { context_length: 1 << 20, ..Spec::tiny() });
+    // The prompt `x` would take minutes to read.
+    home.write("slow.toml", "version = 1\nuser = \"{{ prompt * 500000 if prompt == 'x' else prompt }}\"");
+    let program = home.command("", &[]);
+    let line = format!("exec {:?} chat {GREEDY} --template slow.toml", program.get_program());
+    // util-linux's `script` gives it a terminal.
+    let mut script = Command::new("script");
+    script.args(["-qec", &line, "/dev/null"]).current_dir(home.path("")).env_clear().env("TERM", "xterm");
+    script.envs(program.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let mut child = script.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut keyboard, mut screen) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
+    let mut type_after = |awaited: &str, keys: &str| {
+        let mut shown = Vec::new();
+        while !shown.ends_with(awaited.as_bytes()) {
+            assert_eq!(screen.by_ref().take(1).read_to_end(&mut shown).unwrap(), 1, "{}", shown.escape_ascii());
+        }
+        keyboard.write_all(keys.as_bytes()).unwrap();
+    };
+    type_after("> ", "/help\r");
+    type_after("Ctrl-C stops an answer", "");
+    type_after("> ", "x\r");
+    type_after("reading the prompt", "\x03");
+    type_after("> ", "y\r");
+    type_after(" generated", "");
+    type_after("> ", "/exit\r");
+    assert!(child.wait().unwrap().success());
 }

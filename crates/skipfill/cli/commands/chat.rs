@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use clap::Args;
 use skipfill::tasks::template_sampling;
-use skipfill::{Engine, Error, Generation, Message, Question, Request, Sampling, TaskError, Template, catalog};
+use skipfill::{Engine, Error, Finish, Generation, Message, Question, Request, Sampling, TaskError, Template, catalog};
 
 use crate::flags::{AnswerFlags, InstructionFlags, ModelFlags};
 use crate::lines::Lines;
@@ -13,6 +13,8 @@ const EXAMPLES: &str = "\
 Examples:
   skipfill chat -m smollm2-135m --system \"Answer in one sentence.\"
   printf 'Name a fruit.\\nName another.\\n' | skipfill chat -m smollm2-135m";
+
+const HELP: &str = "Ctrl-C stops an answer, /clear starts a new conversation, and /exit or Ctrl-D leaves";
 
 /// Talk with a model
 ///
@@ -38,7 +40,7 @@ impl Chat {
         ensure!(engine.has_chat_template(), "{}: use `skipfill run --raw`", Error::NoChatTemplate);
         let mut lines = Lines::open()?;
         if lines.are_typed() {
-            output::note("/clear starts a new conversation, and /exit or Ctrl-D leaves");
+            output::note(HELP);
         }
         let (mut history, mut refused) = (Vec::new(), 0);
         while let Some(line) = lines.read()? {
@@ -49,6 +51,10 @@ impl Chat {
                     history.clear();
                     continue;
                 }
+                (line, _) if lines.are_typed() && looks_like_command(line) => {
+                    output::note(HELP);
+                    continue;
+                }
                 (_, Some(template)) if history.is_empty() => template.render(&[], line.trim_end())?,
                 _ => {
                     let earlier = if history.is_empty() { self.instructions.opening() } else { history.clone() };
@@ -57,8 +63,16 @@ impl Chat {
             };
             match self.start(&engine, template.as_ref(), messages.clone()) {
                 Ok(generation) => {
-                    messages.push(Message::assistant(answer::stream(generation)?.text));
-                    history = messages;
+                    let reply = if lines.are_typed() {
+                        shutdown::interruptible(generation.stopper(), || answer::stream(generation))?
+                    } else {
+                        answer::stream(generation)?
+                    };
+                    // A turn that was stopped before any answer is taken back.
+                    if reply.finish != Finish::Interrupted || !reply.text.is_empty() {
+                        messages.push(Message::assistant(reply.text));
+                        history = messages;
+                    }
                 }
                 Err(TaskError::Engine(error @ (Error::PromptTooLong { .. } | Error::TextTooLong { .. }))) => {
                     output::error(format_args!("{error}; this turn is left out: shorten it, or /clear the others"));
@@ -86,4 +100,9 @@ impl Chat {
         };
         Ok(engine.generate(self.answer.apply(request, sampling))?)
     }
+}
+
+/// Such as `/help`, `/?` or another program's `/quit`, which the model would only make up an answer to.
+fn looks_like_command(line: &str) -> bool {
+    line.strip_prefix('/').is_some_and(|name| name == "?" || name.chars().all(char::is_alphabetic))
 }
