@@ -9,9 +9,10 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
+use skipfill::tasks::Sources;
 use skipfill_text::{MAX_FILE_BYTES, decode_file, decode_file_with_line_ends, read_file};
 
-use crate::{output, report};
+use crate::{output, progress, report};
 
 /// How long a pipe may stay silent before it is taken for one that a parent process merely left open.
 const PIPE_PATIENCE: Duration = Duration::from_secs(1);
@@ -38,6 +39,16 @@ pub fn files(paths: &[PathBuf]) -> Result<Vec<String>> {
         texts.push(text);
     }
     Ok(texts)
+}
+
+/// The files that `paths` stand for and that are wanted. It says what their folders hold besides.
+pub fn sources(paths: &[PathBuf], is_wanted: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
+    let spinner = progress::waiting("listing the files");
+    let Sources { files, skipped } = Sources::gather(paths, is_wanted)?;
+    drop(spinner);
+    skipped.iter().for_each(|(path, reason)| output::skipped(path, reason));
+    ensure!(!files.is_empty(), "there are no files to work through");
+    Ok(files)
 }
 
 /// For a caller that writes text to go into the file.

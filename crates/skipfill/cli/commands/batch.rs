@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::{Args, ValueHint};
 use serde_json::json;
-use skipfill::tasks::{Answered, OutputFolder, Sources, Validator};
+use skipfill::tasks::{Answered, OutputFolder, Validator};
 use skipfill::{Error, File, Finish, TaskError, catalog, tasks};
 
 use crate::flags::{ModelFlags, parse_seconds};
-use crate::{model, output, progress, shutdown, template};
+use crate::{input, model, output, progress, shutdown, template};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -71,9 +71,7 @@ impl Batch {
         let suffix = format!("{}.{}", template.name, if self.schema.is_some() { "json" } else { "md" });
         let mut folder = self.out_dir.as_deref().map(|folder| OutputFolder::create(folder, &suffix)).transpose()?;
         let is_source = |file: &Path| !folder.as_ref().is_some_and(|folder| folder.holds(file));
-        let Sources { files, skipped } = Sources::gather(&self.paths, is_source)?;
-        skipped.iter().for_each(|(path, reason)| output::skipped(path, reason));
-        ensure!(!files.is_empty(), "there are no files to work through");
+        let files = input::sources(&self.paths, is_source)?;
         folder.iter_mut().for_each(|folder| folder.protect(&files));
 
         let engine = model::load(&self.model, catalog::DEFAULT_INSTRUCT)?;

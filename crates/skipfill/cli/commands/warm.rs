@@ -4,11 +4,10 @@ use std::path::{self, Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use skipfill::tasks::Sources;
 use skipfill::{CacheUse, Caller, Completer, Editor, Finish, Repo, catalog};
 
 use crate::flags::{EditorFlags, ModelFlags, RepoFlags, in_current_folder};
-use crate::{model, output, progress, shutdown};
+use crate::{input, model, output, progress, shutdown};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -35,8 +34,7 @@ pub struct Warm {
 
 impl Warm {
     pub fn run(self) -> Result<()> {
-        let Sources { files, skipped } = Sources::gather(&self.paths, |_| true)?;
-        skipped.iter().for_each(|(path, reason)| output::skipped(path, reason));
+        let files = input::sources(&self.paths, |_| true)?;
         let (repo, editor) = (self.repo.index(Repo::open)?, self.editor.editor()?);
         let completer = self.repo.completer(model::load(&self.model, catalog::DEFAULT_BASE)?, repo);
         shutdown::close_on_signal()?;
