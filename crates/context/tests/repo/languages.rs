@@ -255,3 +255,18 @@ fn cycles_of_exports_end() {
     let files = [("a.ts", "export * from './b';\nexport { x } from './b';"), ("b.ts", "export * from './a';")];
     assert_imports(&files, &[("main.ts", "import { y } from './a';", &["a.ts"])]);
 }
+
+#[test]
+fn go_parses_only_the_files_of_a_package_that_declare_a_name_in_use() {
+    let garbled = format!("func Unused() {}", "]] }} )) ".repeat(99));
+    let project = Project::new(&[
+        ("main.go", "package main\n\nfunc main() { Sum(Limit, Pair{}) }\n"),
+        ("sum.go", "package main\n\nfunc Sum[T any](values ...T) {}\n"),
+        ("limits.go", "package main\n\nconst (\n\tLeast = iota\n\tLimit\n)\n"),
+        ("pair.go", "package main\n\ntype Pair struct{ left int }\n"),
+        ("garbled.go", &garbled),
+    ]);
+    let repo = project.open();
+    assert_eq!(related(&ask(&repo, at("main.go")), Relation::Import), ["limits.go", "pair.go", "sum.go"]);
+    assert_eq!(repo.skipped(), []);
+}

@@ -1,13 +1,13 @@
 //! Go.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use tree_sitter::Node;
 
 use super::{Body, Import, Language, Name, Shown, Target, unquoted};
 use crate::repo::index::Index;
-use crate::repo::paths;
 use crate::repo::syntax::{children, field, text_of, visit};
+use crate::repo::{features, paths};
 
 /// The file's own package, whose names it uses with no import.
 const OWN_PACKAGE: &str = ".";
@@ -58,6 +58,7 @@ impl Language for Go {
         let folder = if is_own { Some(paths::parent(from).to_owned()) } else { folder_of(&import.module, from, index) };
         let Some(folder) = folder else { return Vec::new() };
         let sees_tests = is_own && from.ends_with("_test.go");
+        let wanted: HashSet<&str> = import.names.iter().map(|name| &*name.original).collect();
         let mut targets = Vec::new();
         for path in index.files_in(&folder) {
             if path == from || !path.ends_with(".go") || path.ends_with("_test.go") && !sees_tests {
@@ -66,7 +67,9 @@ impl Language for Go {
             // An import that was just typed has no uses yet.
             if import.names.is_empty() && !is_own {
                 targets.push(Target::whole(path));
-            } else if let Some(syntax) = index.syntax(path) {
+            } else if index.text(path).is_some_and(|text| may_declare(&text, &wanted))
+                && let Some(syntax) = index.syntax(path)
+            {
                 let declared = import.names.iter().filter(|name| syntax.outline.declares(&name.original));
                 targets.extend(declared.map(|_| Target::whole(path)));
             }
@@ -87,6 +90,25 @@ impl Language for Go {
             _ => None,
         }
     }
+}
+
+/// A package may have a thousand files, and parsing them all takes seconds. gofmt starts each declaration on a line of
+/// its own, and indents only those in a group.
+fn may_declare(text: &str, names: &HashSet<&str>) -> bool {
+    let mut is_in_group = false;
+    text.lines().any(|line| {
+        let declared = match line.split_once(' ') {
+            Some(("func", function)) => function.split(['(', '[']).next().unwrap_or_default(),
+            Some(("const" | "type" | "var", rest)) => {
+                is_in_group = rest.starts_with('(');
+                rest
+            }
+            _ if is_in_group => line,
+            _ => "",
+        };
+        is_in_group &= !line.starts_with(')');
+        features::words(declared).any(|word| names.contains(word))
+    })
 }
 
 /// `example.com/store/v2` is used as `store`.
