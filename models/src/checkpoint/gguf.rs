@@ -37,6 +37,14 @@ pub(crate) fn is_gguf_name(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"))
 }
 
+/// Not what is found beside models: a vision projector, a quantizer's importance matrix, or the `._NAME` that macOS
+/// puts on a foreign disk.
+pub(crate) fn is_model_name(path: &Path) -> bool {
+    let name = path.file_stem().unwrap_or_default().to_string_lossy();
+    let is_matrix = name.starts_with("imatrix") || name.ends_with(".imatrix");
+    is_gguf_name(path) && !name.starts_with("._") && !name.contains("mmproj") && !is_matrix
+}
+
 /// Every file of the GGUF that `path` belongs to, going by its name.
 fn parts(path: &Path) -> Vec<PathBuf> {
     match path.file_name().and_then(|name| SplitName::parse(name.to_str()?)) {

@@ -31,7 +31,7 @@ use crate::{
 
 type Tensors = BTreeMap<String, Tensor>;
 
-/// A checkpoint whose headers have been read and checked, and whose weights have not been touched.
+/// A checkpoint whose headers have been read and checked, and whose weights have not been loaded.
 #[derive(Debug)]
 pub struct Checkpoint {
     source: Source,
@@ -157,7 +157,7 @@ impl Source {
         }
         let entries = path.read_dir().in_file(path)?.flatten().map(|entry| entry.path());
         let ggufs: Vec<_> =
-            entries.filter(|file| gguf::is_gguf_name(file) && gguf::first_part(file) == *file).collect();
+            entries.filter(|file| gguf::is_model_name(file) && gguf::first_part(file) == *file).collect();
         match &ggufs[..] {
             _ if folder::has_weights(path) => Ok(Self::Folder(path.to_owned())),
             [only] => Ok(Self::Gguf(only.clone())),

@@ -1,43 +1,28 @@
-//! Getting a model from the hub into the cache. hf-hub reads `HF_ENDPOINT` and the token.
+//! Getting a model from the hub into the cache.
 
-use std::{
-    collections::BTreeMap,
-    env, fs,
-    path::PathBuf,
-    sync::mpsc::{self, RecvTimeoutError, Sender},
-    thread,
-    time::Duration,
-};
+use std::{collections::BTreeMap, fs, path::PathBuf};
 
-use hf_hub::{
-    HFClient, HFError, HFRepositorySync, RepoTypeModel,
-    progress::{DownloadEvent, ProgressEvent, ProgressHandler},
-    repository::RepoTreeEntry,
-};
+use hf_hub::{HFError, repository::RepoTreeEntry};
 
 use super::{
+    hub::{Hub, failure},
     name::HubName,
     repository::Repository,
     selection::{Listing, ModelFiles, choose_gguf, ggufs, must_choose, wants_safetensors},
 };
 use crate::{
     checkpoint::folder::{CONFIG, SHARD_INDEX, read_config, stays_inside},
-    error::{Error, InFile, Result, one_line},
+    error::{Error, InFile, Result},
 };
 
-/// How long the hub may stay silent, unless `HF_HUB_DOWNLOAD_TIMEOUT` says otherwise.
-const PATIENCE_SECONDS: u64 = 60;
-
 pub(super) fn download(repository: &Repository, name: &HubName, progress: &dyn Fn(u64, u64)) -> Result<ModelFiles> {
-    if env::var("HF_HUB_OFFLINE").is_ok_and(|flag| ["1", "on", "yes", "true"].contains(&&*flag.to_lowercase())) {
-        return Err(failure(name, "it is not on disk, and HF_HUB_OFFLINE is set"));
-    }
+    let hub = Hub::new(&repository.cache, name)?;
     // hf-hub has its own locks, but gives up on them after ten seconds.
     let _lock = repository.lock()?;
     if let Some(model) = repository.find(name)? {
         return Ok(model);
     }
-    let remote = Remote::open(repository, name)?;
+    let remote = Remote::open(hub, repository)?;
     let model = remote.choose_files()?;
     let total = model.names.iter().map(|file| remote.size(file)).sum::<Result<u64>>()?;
     let mut done = 0;
@@ -64,15 +49,10 @@ struct Remote<'a> {
 }
 
 impl<'a> Remote<'a> {
-    fn open(repository: &Repository, name: &'a HubName) -> Result<Self> {
-        let client = HFClient::builder().cache_dir(&repository.cache).retry_max_attempts(3).build_sync();
-        let (owner, short_name) = hf_hub::split_id(&name.repository);
-        let client = client.map_err(|error| failure(name, format!("check HF_ENDPOINT: {error}")))?;
-        let hub = Hub { name, repository: client.model(owner, short_name) };
-
+    fn open(hub: Hub<'a>, repository: &Repository) -> Result<Self> {
         let commit = hub.ask(&|_| {}, |repository, _| repository.info().send())?.sha;
         let is_hash = |commit: &String| commit.len() == 40 && commit.bytes().all(|digit| digit.is_ascii_hexdigit());
-        let commit = commit.filter(is_hash).ok_or_else(|| failure(name, "the hub named no commit"))?;
+        let commit = commit.filter(is_hash).ok_or_else(|| failure(hub.name, "the hub named no commit"))?;
         let revision = commit.clone();
         let tree =
             hub.ask(&|_| {}, |repository, _| repository.list_tree().revision(revision).recursive(true).send())?;
@@ -126,91 +106,4 @@ impl<'a> Remote<'a> {
             Err(HFError::Other(format!("{file} came with {size} bytes in place of {expected}: try again")))
         })
     }
-}
-
-struct Hub<'a> {
-    name: &'a HubName,
-    repository: HFRepositorySync<RepoTypeModel>,
-}
-
-impl Hub<'_> {
-    /// Makes a request on another thread, since hf-hub has no timeouts and would wait on a dead network for ever.
-    fn ask<T: Send + 'static>(
-        &self,
-        progress: &dyn Fn(u64),
-        request: impl FnOnce(HFRepositorySync<RepoTypeModel>, Reporter<T>) -> hf_hub::HFResult<T> + Send + 'static,
-    ) -> Result<T> {
-        let seconds = env::var("HF_HUB_DOWNLOAD_TIMEOUT").ok().and_then(|seconds| seconds.parse().ok());
-        let seconds = seconds.unwrap_or(PATIENCE_SECONDS);
-        let (repository, (sender, events)) = (self.repository.clone(), mpsc::channel());
-        thread::spawn(move || sender.send(Event::Done(request(repository, Reporter(sender.clone())))).is_ok());
-        let mut received = 0;
-        loop {
-            let problem = match events.recv_timeout(Duration::from_secs(seconds)) {
-                Ok(Event::Bytes(bytes)) => {
-                    // A Xet transfer has two counters, which need not agree.
-                    received = bytes.max(received);
-                    progress(received);
-                    continue;
-                }
-                Ok(Event::Done(Ok(answer))) => return Ok(answer),
-                Ok(Event::Done(Err(error))) => explain(&error),
-                Err(RecvTimeoutError::Timeout) => format!("the hub sent nothing for {seconds} s: check the network"),
-                Err(RecvTimeoutError::Disconnected) => "the hub client failed".to_owned(),
-            };
-            return Err(failure(self.name, problem));
-        }
-    }
-}
-
-enum Event<T> {
-    Bytes(u64),
-    Done(hf_hub::HFResult<T>),
-}
-
-struct Reporter<T>(Sender<Event<T>>);
-
-impl<T: Send> ProgressHandler for Reporter<T> {
-    fn on_progress(&self, event: &ProgressEvent) {
-        let bytes = match event {
-            ProgressEvent::Download(DownloadEvent::Progress { files }) => {
-                files.first().map(|file| file.bytes_completed)
-            }
-            ProgressEvent::Download(DownloadEvent::AggregateProgress { bytes_completed, .. }) => Some(*bytes_completed),
-            _ => None,
-        };
-        if let Some(bytes) = bytes {
-            // Nobody listens after a timeout.
-            self.0.send(Event::Bytes(bytes)).ok();
-        }
-    }
-}
-
-fn explain(error: &HFError) -> String {
-    match error {
-        HFError::AuthRequired { context } | HFError::Forbidden { context }
-            if context.error_code.as_deref() == Some("GatedRepo") =>
-        {
-            "the repository is gated: accept its terms on the hub, and set HF_TOKEN".to_owned()
-        }
-        // Without a token, the hub answers alike for a missing repository and a private one.
-        HFError::AuthRequired { .. } | HFError::RepoNotFound { .. } => {
-            "there is no such repository, or it is private and needs a valid HF_TOKEN".to_owned()
-        }
-        HFError::Forbidden { .. } => {
-            "the hub refuses access (403): if the repository is gated, check HF_TOKEN".to_owned()
-        }
-        HFError::Request { source, .. } => {
-            let causes = std::iter::successors(Some(source as &dyn std::error::Error), |error| error.source());
-            let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-            let host = source.url().and_then(|url| url.host_str()).unwrap_or("the hub");
-            format!("the connection to {host} failed ({cause}): check the network")
-        }
-        HFError::CacheLockTimeout { .. } => "another program is downloading it: try again when that ends".to_owned(),
-        other => other.to_string(),
-    }
-}
-
-fn failure(name: &HubName, problem: impl std::fmt::Display) -> Error {
-    Error::Download { name: name.given.clone(), problem: one_line(problem) }
 }

@@ -8,10 +8,13 @@
 mod download;
 #[cfg(feature = "hub")]
 mod export;
+#[cfg(feature = "hub")]
+mod hub;
 mod location;
 mod name;
 mod repository;
 mod selection;
+mod shared_blobs;
 
 use std::{
     ffi::OsStr,

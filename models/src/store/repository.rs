@@ -17,6 +17,7 @@ use super::{
     Stored,
     name::HubName,
     selection::{Listing, ModelFiles, choose_gguf, ggufs, wants_safetensors},
+    shared_blobs,
 };
 use crate::{
     Checkpoint, catalog,
@@ -24,7 +25,6 @@ use crate::{
     error::{Error, InFile, Result},
 };
 
-#[derive(Clone)]
 pub(super) struct Repository {
     id: String,
     pub cache: PathBuf,
@@ -88,7 +88,7 @@ impl Repository {
             return Ok(None);
         }
         let _lock = self.lock()?;
-        let bytes_before = stored_bytes(&self.folder);
+        let (bytes_before, shared) = (stored_bytes(&self.folder), shared_blobs::used_by(&self.folder, &self.cache));
         let files = self.files_to_remove(name)?;
         let (links, others): (Vec<_>, Vec<_>) =
             files_under(&self.folder.join("snapshots")).map(DirEntry::into_path).partition(|file| files.contains(file));
@@ -103,7 +103,8 @@ impl Repository {
             let unused = unused.iter().map(|blob| self.folder.join("blobs").join(blob)).filter(|blob| blob.exists());
             links.into_iter().chain(unused).try_for_each(|file| fs::remove_file(&file).in_file(&file))?;
         }
-        Ok(Some(bytes_before.saturating_sub(stored_bytes(&self.folder))))
+        let shared_bytes = shared.iter().filter_map(|file| shared_blobs::remove_if_unused(file, &self.cache).ok());
+        Ok(Some(bytes_before.saturating_sub(stored_bytes(&self.folder)) + shared_bytes.sum::<u64>()))
     }
 
     /// Waits until no other skipfill is changing this repository. The lock ends with the file, or the process.

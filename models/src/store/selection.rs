@@ -5,13 +5,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use skipfill_text::one_line;
+
 use super::name::HubName;
 use crate::{
     checkpoint::{
         folder::*,
-        gguf::{SplitName, is_gguf_name},
+        gguf::{SplitName, is_gguf_name, is_model_name},
     },
-    error::{Error, Result, one_line},
+    error::{Error, Result},
 };
 
 /// Names of files, relative to their repository, with `/` between folders.
@@ -31,8 +33,10 @@ pub(super) struct ModelFiles {
 impl ModelFiles {
     /// The files of the model in safetensors. If `listing` has an index of shards, `folder` must have it too.
     pub fn safetensors(folder: &Path, listing: &Listing) -> Result<Self> {
-        let optional = [SHARD_INDEX, GENERATION_CONFIG, TOKENIZER_CONFIG, SPECIAL_TOKENS, CHAT_TEMPLATE];
-        let small = optional.into_iter().filter(|name| listing.contains(*name)).chain([CONFIG, TOKENIZER]);
+        let optional = [SHARD_INDEX, GENERATION_CONFIG, SPECIAL_TOKENS, CHAT_TEMPLATE];
+        // A tool that needs no chat template leaves a snapshot without the first of these.
+        let needed = [TOKENIZER_CONFIG, CONFIG, TOKENIZER];
+        let small = optional.into_iter().filter(|name| listing.contains(*name)).chain(needed);
         let weights = if listing.contains(WEIGHTS) { [WEIGHTS.to_owned()].into() } else { weight_files(folder)? };
         Ok(Self { folder: folder.to_owned(), names: small.map(str::to_owned).chain(weights).collect() })
     }
@@ -60,9 +64,9 @@ pub(super) fn wants_safetensors(name: &HubName, listing: &Listing) -> bool {
     name.gguf.is_none() && (listing.contains(WEIGHTS) || listing.contains(SHARD_INDEX))
 }
 
-/// The first file of each GGUF. A vision projector is no model.
+/// The first file of each GGUF.
 pub(super) fn ggufs(listing: &Listing) -> BTreeSet<String> {
-    let files = listing.iter().filter(|file| is_gguf_name(Path::new(file)) && !file.contains("mmproj"));
+    let files = listing.iter().filter(|file| is_model_name(Path::new(file)));
     files.filter_map(|file| SplitName::parse(file).map_or(Some(file.clone()), |split| split.parts().next())).collect()
 }
 

@@ -97,6 +97,15 @@ fn a_sharded_model_needs_every_shard() {
 }
 
 #[test]
+fn a_snapshot_that_another_tool_left_without_the_chat_template_is_completed() {
+    MockHub::run(|_| {
+        fs::remove_file(pull(ID).unwrap().join("tokenizer_config.json")).unwrap();
+        assert_not_downloaded(ID);
+        assert_loads(&pull(ID).unwrap());
+    });
+}
+
+#[test]
 fn pulls_at_the_same_time_download_once() {
     MockHub::run(|hub| {
         thread::scope(|scope| {
@@ -110,6 +119,7 @@ fn pulls_at_the_same_time_download_once() {
 fn each_refusal_names_its_cause() {
     MockHub::run(|hub| {
         with_var("HF_HUB_OFFLINE", Some("True"), || assert_fails(pull(ID), "HF_HUB_OFFLINE"));
+        with_var("TRANSFORMERS_OFFLINE", Some("1"), || assert_fails(pull(ID), "TRANSFORMERS_OFFLINE"));
         assert_eq!(hub.state().requests, [""; 0]);
         let closed = format!("http://{}", TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
         with_var("HF_ENDPOINT", Some(closed), || assert_fails(pull(ID), "check the network"));
@@ -218,5 +228,39 @@ fn removing_spares_what_is_not_a_downloaded_model() {
         fs::write(other.join("model.safetensors"), "weights").unwrap();
         assert_fails(store::remove("maker/bert"), "no such model");
         assert!(other.join("model.safetensors").exists());
+    });
+}
+
+#[cfg(unix)]
+#[test]
+fn the_saved_token_is_found_where_the_cache_is() {
+    MockHub::run(|hub| {
+        hub.state().gated = true;
+        fs::write(hub.home.path().join("token"), format!("{TOKEN}\n")).unwrap();
+        temp_env::with_vars([("HOME", hub.home.path().to_str()), ("HF_HOME", Some("~"))], || {
+            with_var("HF_HUB_DISABLE_IMPLICIT_TOKEN", Some("1"), || assert_fails(pull(ID), "gated"));
+            assert!(pull(ID).unwrap().starts_with(hub.cached()));
+        });
+    });
+}
+
+#[cfg(unix)]
+#[test]
+fn a_blob_that_repositories_share_goes_with_the_last_of_them() {
+    use std::os::unix::fs::symlink;
+    MockHub::run(|hub| {
+        let cache = hub.home.path().join("hub");
+        let (shared, other) = (cache.join("blobs/ab/abcd"), cache.join("models--maker--copy/blobs/1"));
+        let blob = pull(ID).unwrap().join("model.safetensors").canonicalize().unwrap();
+        let size = blob.metadata().unwrap().len();
+        [&shared, &other].iter().for_each(|file| fs::create_dir_all(file.parent().unwrap()).unwrap());
+        fs::rename(&blob, &shared).unwrap();
+        [&blob, &other].iter().for_each(|link| symlink(&shared, link).unwrap());
+        let links = format!("models--maker--tiny/blobs/{}\n", blob.file_name().unwrap().display());
+        fs::write(shared.with_extension("refs"), links + "models--maker--copy/blobs/1\n").unwrap();
+
+        assert_loads(&store::locate(ID).unwrap());
+        assert!(store::remove(ID).unwrap() < size && other.exists());
+        assert!(store::remove("maker/copy").unwrap() == size && !shared.exists());
     });
 }

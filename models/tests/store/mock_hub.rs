@@ -56,7 +56,15 @@ impl MockHub {
 
         let set =
             [("HF_ENDPOINT", &*endpoint), ("HF_HOME", hub.home.path().to_str().unwrap()), ("NO_PROXY", "127.0.0.1")];
-        let unset = ["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN", "HF_TOKEN_PATH"];
+        let unset = [
+            "HF_HUB_CACHE",
+            "HUGGINGFACE_HUB_CACHE",
+            "HF_HUB_OFFLINE",
+            "TRANSFORMERS_OFFLINE",
+            "HF_TOKEN",
+            "HF_TOKEN_PATH",
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN",
+        ];
         let variables = set.map(|(name, value)| (name, Some(value))).into_iter().chain(unset.map(|name| (name, None)));
         temp_env::with_vars(Vec::from_iter(variables), || test(&hub));
     }
