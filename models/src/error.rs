@@ -6,12 +6,14 @@ use std::{
 };
 
 use bytesize::ByteSize;
+use skipfill_text::one_line;
 
 /// Why a model could not be found, downloaded or loaded.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// A file is missing, damaged, or describes a model that is not supported.
-    #[error("{}: {problem}", path.display())]
+    // An index of shards chooses the path, so it too may hold terminal escapes.
+    #[error("{}: {problem}", path.to_string_lossy().replace(char::is_control, " "))]
     File {
         /// The file or folder at fault.
         path: PathBuf,
@@ -83,11 +85,6 @@ impl Error {
     pub(crate) fn file(path: &Path, problem: impl Display) -> Self {
         Self::File { path: path.to_owned(), problem: one_line(problem) }
     }
-}
-
-/// Problems quote files and servers, whose text may be endless or hold terminal escapes.
-pub(crate) fn one_line(problem: impl Display) -> String {
-    problem.to_string().chars().take(500).map(|letter| if letter.is_control() { ' ' } else { letter }).collect()
 }
 
 /// Names the file that an error is about.

@@ -28,6 +28,7 @@ struct ConfigJson {
     partial_rotary_factor: Option<f64>,
     hidden_act: Option<String>,
     mlp_bias: Option<bool>,
+    is_causal: Option<bool>,
     use_sliding_window: Option<bool>,
     max_window_layers: Option<u32>,
     layer_types: Option<Vec<String>>,
@@ -40,7 +41,7 @@ pub(super) fn parse(json: &Value) -> Result<Config, String> {
         let method = json["quantization_config"]["quant_method"].as_str().unwrap_or("another tool");
         return Err(format!("weights quantized with {method} are not supported: use the original model or a GGUF"));
     }
-    let json = ConfigJson::deserialize(json).map_err(|error| error.to_string())?;
+    let json: ConfigJson = serde_path_to_error::deserialize(json).map_err(|error| error.to_string())?;
     if let Some(feature) = json.unsupported_feature() {
         return Err(format!("{feature} is not supported"));
     }
@@ -79,6 +80,8 @@ impl ConfigJson {
             Some(format!("the activation {activation}"))
         } else if self.mlp_bias == Some(true) {
             Some("mlp_bias".to_owned())
+        } else if self.is_causal == Some(false) {
+            Some("attention that is not causal".to_owned())
         } else if self.use_sliding_window == Some(true) && has_windowed_layers {
             Some("a sliding window (use_sliding_window)".to_owned())
         } else {
@@ -88,7 +91,9 @@ impl ConfigJson {
     }
 
     fn rope_frequencies(&self, head_width: usize) -> Result<Vec<f32>, String> {
-        let settings = self.rope_parameters.iter().chain(&self.rope_scaling).flatten();
+        // They may be given for each type of layer.
+        let given = self.rope_parameters.iter().chain(&self.rope_scaling);
+        let settings = given.flat_map(|all| all.get("full_attention").and_then(Value::as_object).unwrap_or(all));
         let settings: Value = settings.map(|(key, value)| (key.clone(), value.clone())).collect();
         if settings["partial_rotary_factor"].as_f64().or(self.partial_rotary_factor).is_some_and(|part| part != 1.0) {
             return Err("partial_rotary_factor is not supported".to_owned());
@@ -96,8 +101,8 @@ impl ConfigJson {
         let base = settings["rope_theta"].as_f64().map(|base| base as f32).or(self.rope_theta);
         let frequencies = rope::frequencies(base.unwrap_or(10_000.0), head_width);
         // A `rope_scaling` added by hand names its kind `type`, beside the saved `rope_type` of "default".
-        let kinds = [&settings["rope_type"], &settings["type"]].into_iter().filter_map(Value::as_str);
-        match kinds.into_iter().find(|kind| *kind != "default") {
+        let mut kinds = [&settings["rope_type"], &settings["type"]].into_iter().filter_map(Value::as_str);
+        match kinds.find(|kind| *kind != "default") {
             None => Ok(frequencies),
             Some("llama3") => {
                 let scaling = Llama3Scaling::deserialize(&settings).map_err(|error| format!("llama3 rope: {error}"))?;

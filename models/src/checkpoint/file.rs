@@ -7,6 +7,7 @@ use std::{
 };
 
 use serde::de::DeserializeOwned;
+use skipfill_text::decode_file_with_line_ends;
 
 use crate::error::{Error, InFile, Result};
 
@@ -94,16 +95,15 @@ impl Read for Reader<'_> {
     }
 }
 
-/// A whole UTF-8 file of at most `limit` bytes, without its byte order mark.
+/// A whole text file of at most `limit` bytes.
 pub(super) fn read_text(path: &Path, limit: u64) -> Result<String> {
     let file = OpenFile::open(path)?;
     if file.length > limit {
         return Err(Error::file(path, format!("its {} bytes are over the limit of {limit}", file.length)));
     }
-    let mut text = String::with_capacity(file.length as usize);
-    file.reader_at(0).take(limit).read_to_string(&mut text).in_file(path)?;
-    text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
-    Ok(text)
+    let mut bytes = vec![0; file.length as usize];
+    file.read_exact_at(0, &mut bytes).in_file(path)?;
+    decode_file_with_line_ends(&bytes).in_file(path)
 }
 
 pub(super) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {

@@ -62,18 +62,31 @@ pub(crate) fn read_config(folder: &Path) -> Result<Config> {
 }
 
 pub(super) fn read(folder: &Path) -> Result<(Config, Tensors)> {
-    let config = read_config(folder)?;
+    let mut config = read_config(folder)?;
     let mut tensors = Tensors::new();
     for name in weight_files(folder)? {
         read_safetensors(&folder.join(name), &mut tensors)?;
     }
     // Old checkpoints hold these, and transformers computes them afresh.
     tensors.retain(|name, _| !name.ends_with("rotary_emb.inv_freq"));
-    // A tied matrix may be saved under either name, or both.
-    if let Some(head) = config.tied.then(|| tensors.remove("lm_head.weight")).flatten() {
-        tensors.entry("model.embed_tokens.weight".to_owned()).or_insert(head);
-    }
+    config.tied = config.tied && tie(&mut tensors)?;
     Ok((config, tensors))
+}
+
+/// A tied matrix may be saved under either name, or both. But a fine-tune that trained the head often leaves the
+/// setting as it was, so, as in transformers, two that differ stay apart.
+fn tie(tensors: &mut Tensors) -> Result<bool> {
+    const EMBEDDING: &str = "model.embed_tokens.weight";
+    const HEAD: &str = "lm_head.weight";
+    if let (Some(embedding), Some(head)) = (tensors.get(EMBEDDING), tensors.get(HEAD))
+        && !embedding.has_same_bytes(head)?
+    {
+        return Ok(false);
+    }
+    if let Some(head) = tensors.remove(HEAD) {
+        tensors.entry(EMBEDDING.to_owned()).or_insert(head);
+    }
+    Ok(true)
 }
 
 fn read_safetensors(path: &Path, tensors: &mut Tensors) -> Result<()> {

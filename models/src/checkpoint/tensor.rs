@@ -63,6 +63,25 @@ impl Tensor {
         values / self.stored.block_size() * self.stored.type_size()
     }
 
+    pub fn has_same_bytes(&self, other: &Self) -> Result<bool> {
+        const CHUNK_BYTES: usize = 1 << 17;
+        if (self.stored, &self.dimensions) != (other.stored, &other.dimensions) {
+            return Ok(false);
+        }
+        let length = self.stored_bytes(self.values());
+        let (mut own, mut others) = (Vec::new(), Vec::new());
+        for start in (0..length).step_by(CHUNK_BYTES) {
+            for (tensor, chunk) in [(self, &mut own), (other, &mut others)] {
+                chunk.resize(CHUNK_BYTES.min(length - start), 0);
+                tensor.file.read_exact_at(tensor.offset + start as u64, chunk).in_file(&tensor.file.path)?;
+            }
+            if own != others {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// Reads rows of a matrix, in the order that rotates a head's first half with its second.
     pub fn read_rows(&self, rows: Range<usize>, bytes: &mut [u8]) -> io::Result<()> {
         let row_bytes = bytes.len() / rows.len();

@@ -3,6 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Map, Value};
 use skipfill_text::{ChatTemplate, GgufVocabulary, Tokenizer};
 
 use super::{
@@ -10,14 +11,23 @@ use super::{
     folder::{CHAT_TEMPLATE, CONFIG, GENERATION_CONFIG, SPECIAL_TOKENS, TOKENIZER, TOKENIZER_CONFIG},
     gguf_header::{Header, Metadata},
 };
-use crate::error::{InFile, Result, one_line};
+use crate::error::{InFile, Result};
 
 /// The most bytes in a `tokenizer.json`. Llama 3's has 17 million.
 const TOKENIZER_LIMIT: u64 = 100_000_000;
 
-/// These end a text or a turn in every model that has them. A GGUF names just one or two, and a base model's
-/// configuration leaves out the one that its chat template uses.
-const END_MARKERS: [&str; 5] = ["<|endoftext|>", "<|im_end|>", "<|end_of_text|>", "<|eot_id|>", "<|eom_id|>"];
+/// These end a text, a turn or a file in every model that has them, as in llama.cpp. A GGUF names just one or two, and
+/// a base model's configuration leaves out those with which it ends a turn or the middle that it filled in.
+const END_MARKERS: [&str; 8] = [
+    "<|endoftext|>",
+    "<|im_end|>",
+    "<|end_of_text|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|fim_pad|>",
+    "<|repo_name|>",
+    "<|file_sep|>",
+];
 
 /// What turns text into a model's tokens and back.
 pub struct ModelText {
@@ -44,6 +54,7 @@ struct TokenizerSettings {
     bos_token: Option<Token>,
     eos_token: Option<Token>,
     chat_template: Option<Templates>,
+    added_tokens_decoder: Option<Map<String, Value>>,
 }
 
 #[derive(Deserialize)]
@@ -80,10 +91,10 @@ enum Ids {
 }
 
 pub(super) fn from_folder(folder: &Path) -> Result<ModelText> {
-    let path = folder.join(TOKENIZER);
-    let tokenizer = Tokenizer::from_json(&read_text(&path, TOKENIZER_LIMIT)?).in_file(&path)?;
-
     let settings: TokenizerSettings = read_optional_json(&folder.join(TOKENIZER_CONFIG))?;
+    let (path, added) = (folder.join(TOKENIZER), settings.added_tokens_decoder.unwrap_or_default());
+    let tokenizer = Tokenizer::from_json_with_added(&read_text(&path, TOKENIZER_LIMIT)?, &added).in_file(&path)?;
+
     let older: TokenizerSettings = read_optional_json(&folder.join(SPECIAL_TOKENS))?;
     let [bos, eos] = [settings.bos_token.or(older.bos_token), settings.eos_token.or(older.eos_token)]
         .map(|token| token.map(|(Token::Text(content) | Token::Described { content })| content));
@@ -111,7 +122,7 @@ pub(super) fn from_folder(folder: &Path) -> Result<ModelText> {
 /// Completion needs no template, so one that does not compile gives way to one that refuses each chat with the reason.
 fn compile_template(source: String, bos: Option<String>, eos: Option<String>) -> ChatTemplate {
     ChatTemplate::new(source, bos, eos).unwrap_or_else(|error| {
-        let reason = serde_json::Value::from(one_line(error));
+        let reason = Value::from(error.to_string());
         ChatTemplate::new(format!("{{{{ raise_exception({reason}) }}}}"), None, None)
             .expect("a JSON string is a Jinja string")
     })
@@ -136,9 +147,9 @@ fn from_metadata(mut metadata: Metadata) -> std::result::Result<ModelText, Box<d
         bos: metadata.optional("tokenizer.ggml.bos_token_id")?,
         add_bos: metadata.optional("tokenizer.ggml.add_bos_token")?,
     };
-    let [eos, end_of_turn, end_of_message] =
-        ["eos", "eot", "eom"].map(|name| metadata.optional::<u32>(&format!("tokenizer.ggml.{name}_token_id")));
-    let ends = [eos?, end_of_turn?, end_of_message?];
+    let ends = ["eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep"].into_iter();
+    let ends = ends.map(|name| metadata.optional::<u32>(&format!("tokenizer.ggml.{name}_token_id")));
+    let ends = ends.collect::<std::result::Result<Vec<_>, _>>()?;
     let [bos, eos] = [vocabulary.bos, ends[0]].map(|id| vocabulary.tokens.get(id? as usize).cloned());
     let source = metadata.optional("tokenizer.chat_template")?;
     drop(metadata);

@@ -32,6 +32,8 @@ fn a_missing_file_is_named() {
     assert_refused(fixture.path(), "model-00002-of-00002.safetensors");
     fixture.edit("model.safetensors.index.json", json!({ "weight_map": { "a": "../other.safetensors" } }));
     assert_refused(fixture.path(), "outside the folder");
+    fixture.edit("model.safetensors.index.json", json!({ "weight_map": { "a": "two\nlines\u{1b}[2J" } }));
+    assert_refused(fixture.path(), "two lines");
 }
 
 #[test]

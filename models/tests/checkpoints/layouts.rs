@@ -48,6 +48,8 @@ fn rope_parameters_equal_the_older_keys() {
     parameters["rope_theta"] = json!(500);
     let scaled = json!({ "rope_parameters": parameters, "rope_theta": null, "rope_scaling": null });
     assert_unchanged_by(&fixture, || fixture.edit("config.json", scaled));
+    let by_layer_type = json!({ "rope_parameters": { "full_attention": parameters } });
+    assert_unchanged_by(&fixture, || fixture.edit("config.json", by_layer_type));
 }
 
 #[test]
@@ -66,6 +68,17 @@ fn a_tied_matrix_is_loaded_once_under_either_name() {
     assert_unchanged_by(&fixture, || fixture.edit_weights(|all| drop(all.insert("lm_head.weight".into(), embedding))));
     assert_eq!(bytes(&Fixture::new(&Spec::tiny())) - bytes(&fixture), 272 * 2 * 34);
     assert_unchanged_by(&fixture, || fixture.edit_weights(|all| drop(all.remove("model.embed_tokens.weight"))));
+}
+
+#[test]
+fn a_head_that_differs_from_the_embedding_is_not_tied_to_it() {
+    let fixture = Fixture::new(&Spec { vocabulary: 2048, ..Spec::tiny() });
+    fixture.edit_weights(|weights| {
+        let last_row = weights["lm_head.weight"].narrow(0, 2047, 1).unwrap();
+        let head = weights["model.embed_tokens.weight"].slice_assign(&[2047..2048, 0..64], &last_row).unwrap();
+        weights.insert("lm_head.weight".into(), head);
+    });
+    assert_unchanged_by(&fixture, || fixture.edit("config.json", json!({ "tie_word_embeddings": true })));
 }
 
 #[test]
@@ -88,6 +101,9 @@ fn a_split_gguf_opens_from_any_part_or_its_folder() {
     first.write(&parts[0]);
     assert_refused(&parts[0], "m-00002-of-00002.gguf");
     second.write(&parts[1]);
+    for stray in ["._m-00001-of-00002.gguf", "mmproj-f16.gguf", "imatrix.gguf"] {
+        fs::write(folder.file(stray), "no model").unwrap();
+    }
     for path in [&parts[0], &parts[1], folder.path()] {
         assert_eq!(fingerprint(path, None), fingerprint(fixture.path(), None));
     }
@@ -112,12 +128,9 @@ fn any_change_to_the_arithmetic_changes_the_fingerprint() {
         });
         assert!(seen.insert(fingerprint(fixture.path(), None)), "{name}");
     }
-    for change in [
-        json!({ "rope_theta": 1001 }),
-        json!({ "rms_norm_eps": 1e-6 }),
-        json!({ "rope_scaling": llama3_scaling() }),
-        json!({ "tie_word_embeddings": true }),
-    ] {
+    for change in
+        [json!({ "rope_theta": 1001 }), json!({ "rms_norm_eps": 1e-6 }), json!({ "rope_scaling": llama3_scaling() })]
+    {
         fixture.edit("config.json", change.clone());
         assert!(seen.insert(fingerprint(fixture.path(), None)), "{change}");
     }
@@ -144,6 +157,16 @@ fn end_tokens_come_from_every_file() {
     assert_eq!(text(&fixture).end_tokens, [7, 8, 9, 260, 262, 265]);
     let gguf = fixture.gguf(WeightFormat::F32, |gguf| gguf.set("tokenizer.ggml.eot_token_id", Value::U32(5)));
     assert_eq!(Checkpoint::open(&gguf, None).unwrap().load_text().unwrap().end_tokens, [5, 260, 262]);
+}
+
+#[test]
+fn a_filled_middle_ends_where_the_next_file_would_begin() {
+    let fixture = Fixture::tiny(Architecture::Qwen2);
+    let gguf = fixture.gguf(WeightFormat::F32, |gguf| gguf.set("tokenizer.ggml.fim_sep_token_id", Value::U32(5)));
+    assert_eq!(Checkpoint::open(&gguf, None).unwrap().load_text().unwrap().end_tokens, [5, 260, 262]);
+    let added = json!({ "266": { "content": "<|file_sep|>" }, "267": { "content": "<|fim_pad|>" } });
+    fixture.edit("tokenizer_config.json", json!({ "added_tokens_decoder": added }));
+    assert_eq!(text(&fixture).end_tokens, [260, 262, 266, 267]);
 }
 
 #[test]
@@ -179,13 +202,21 @@ fn an_invalid_chat_template_fails_chat_alone() {
 }
 
 #[test]
-fn a_byte_order_mark_changes_nothing() {
-    let fixture = Fixture::tiny(Architecture::Qwen2);
-    assert_unchanged_by(&fixture, || {
-        for name in ["config.json", "tokenizer.json", "tokenizer_config.json"] {
-            fs::write(fixture.file(name), format!("\u{feff}{:#}", fixture.read_json(name)).replace('\n', "\r\n"))
-                .unwrap();
-        }
-    });
-    assert_eq!(text(&fixture).tokenizer.encode_text("fn é").unwrap(), [258, 32, 259]);
+fn files_saved_on_windows_change_nothing() {
+    let utf8: fn(&str) -> Vec<u8> = |text| text.into();
+    for encode in [utf8, |text| text.encode_utf16().flat_map(u16::to_le_bytes).collect()] {
+        let fixture = Fixture::tiny(Architecture::Qwen2);
+        fixture.shard();
+        let save = |name, text: &str| {
+            fs::write(fixture.file(name), encode(&format!("\u{feff}{text}\n").replace('\n', "\r\n"))).unwrap();
+        };
+        assert_unchanged_by(&fixture, || {
+            for name in ["config.json", "model.safetensors.index.json", "tokenizer.json", "tokenizer_config.json"] {
+                save(name, &format!("{:#}", fixture.read_json(name)));
+            }
+        });
+        save("chat_template.jinja", "{{ messages[0].content }}\né");
+        let ModelText { tokenizer, chat_template, .. } = text(&fixture);
+        assert_eq!(chat_template.unwrap().render(&tokenizer, &[Message::user("fn")]).unwrap().tokens, [258, 10, 259]);
+    }
 }
