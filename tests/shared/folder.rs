@@ -142,6 +142,20 @@ fn a_folder_that_is_not_mounted_costs_one_warning_and_is_not_made() {
 }
 
 #[test]
+fn a_folder_that_is_unmounted_meanwhile_is_not_made_again() {
+    let (team, folder) = team();
+    let machine = team.start("SHARED");
+    // It is looked up, which finds the folder, and with volatile text after one block it is all that is uploaded.
+    machine.ask(&format!("{}<|fim_prefix|>", lines(4)));
+    while team.objects().is_empty() {
+        std::thread::yield_now();
+    }
+    fs::remove_dir_all(&folder).unwrap();
+    machine.ask(&lines(10));
+    assert!(machine.end()[0].contains("the folder does not exist") && !folder.path().exists());
+}
+
+#[test]
 fn a_folder_that_hangs_costs_one_warning() {
     let ((mut team, folder), text) = (team(), lines(10));
     let cold = team.visit("SHARED", &[&text]);

@@ -8,6 +8,7 @@ mod team;
 use std::{env, fs};
 
 use object_store::aws::AmazonS3Builder;
+use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use seaweed::Seaweed;
 use team::{Team, lines, signal};
@@ -17,7 +18,8 @@ const BUCKET: &str = "team";
 fn team(server: &Seaweed, prefix: &str) -> Team {
     let bucket = AmazonS3Builder::new().with_endpoint(&server.endpoint).with_allow_http(true).with_bucket_name(BUCKET);
     let bucket = bucket.with_access_key_id(seaweed::KEY_ID).with_secret_access_key(seaweed::SECRET).build().unwrap();
-    let mut team = Team::new(format!("s3://{BUCKET}/{prefix}"), PrefixStore::new(bucket, prefix));
+    let url = format!("s3://{BUCKET}/{}", prefix.replace(' ', "%20"));
+    let mut team = Team::new(url, PrefixStore::new(bucket, Path::parse(prefix).unwrap()));
     team.variables.extend(server.variables());
     team
 }
@@ -26,7 +28,7 @@ fn team(server: &Seaweed, prefix: &str) -> Team {
 fn a_bucket_serves_as_a_folder_does() {
     let server = Seaweed::start(BUCKET);
     any_store::a_second_machine_gets_the_same_logits_from_the_first_ones_blocks(&team(&server, "blocks"));
-    any_store::a_second_batch_computes_nothing(&team(&server, "a/batch"));
+    any_store::a_second_batch_computes_nothing(&team(&server, "a b+c/équipe=1&~"));
     any_store::spoiled_objects_cost_one_warning_and_are_replaced(&team(&server, "spoiled"));
     any_store::an_expired_object_is_a_miss_and_only_it_is_uploaded_again(&team(&server, "expired"));
 }

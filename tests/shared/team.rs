@@ -77,12 +77,11 @@ impl Team {
 
     pub fn start(&self, flags: &str) -> Machine {
         let mut child = self.command(&format!("serve --port 0 {flags}")).spawn().unwrap();
-        let (mut stderr, mut log) = (BufReader::new(child.stderr.take().unwrap()), String::new());
-        while !log.contains("listening on") {
-            assert_ne!(stderr.read_line(&mut log).unwrap(), 0, "the server ended: {log}");
-        }
-        let url = log.trim_end().rsplit_once("listening on ").unwrap().1.to_owned();
-        Machine { child, stderr, log, url }
+        let stderr = BufReader::new(child.stderr.take().unwrap());
+        let mut machine = Machine { child, stderr, log: String::new(), url: String::new() };
+        machine.await_line("listening on");
+        machine.url = machine.log.trim_end().rsplit_once("listening on ").unwrap().1.to_owned();
+        machine
     }
 
     /// Runs `batch` over three files with a common start, and returns its answers and its log.
@@ -130,6 +129,13 @@ impl Machine {
         let body = json!({ "prompt": prompt, "n_predict": 2, "n_probs": 272, "temperature": 0, "ignore_eos": true });
         let agent = ureq::config::Config::builder().proxy(None).build().new_agent();
         agent.post(format!("{}/completion", self.url)).send_json(body).unwrap().body_mut().read_json().unwrap()
+    }
+
+    /// Returns once its log holds `text`.
+    pub fn await_line(&mut self, text: &str) {
+        while !self.log.contains(text) {
+            assert_ne!(self.stderr.read_line(&mut self.log).unwrap(), 0, "the server ended: {}", self.log);
+        }
     }
 
     /// Lets it finish its uploads, and returns its warnings.

@@ -58,7 +58,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     measure("write 128 blocks of 400 kB", |round| assert!(store.write(&root, &prompt(round), 0, &payloads)));
     measure("find and read them", |round| {
         let blocks = store.find(&root, &prompt(round)).blocks;
-        let bytes: usize = blocks.iter().map(|block| store.read(&root, block).unwrap().len()).sum();
+        let bytes: usize = blocks.iter().map(|block| store.read(&root, block, BLOCK_BYTES).unwrap().len()).sum();
         assert_eq!(bytes, PROMPT_BLOCKS * BLOCK_BYTES);
     });
     Ok(())

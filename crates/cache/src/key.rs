@@ -48,6 +48,16 @@ mod tests {
 
     use super::Key;
 
+    /// A change here turns every stored block into a miss, so it must come with a new number in the context.
+    #[test]
+    fn keys_are_those_of_version_1() {
+        let key = Key::root(&[1; 32], "numerics", 32).within(Key::audience("team", "salt")).child(&[1, 2, 3]);
+        assert_eq!(
+            blake3::Hash::from(key.0).to_string(),
+            "dbbc9aa7b0e23b58c9f45b21fda3fa49f4d41479b2b73e444e7f59c4417be3a3"
+        );
+    }
+
     #[test]
     fn no_two_audiences_share_a_root() {
         let audiences = [("", ""), ("a", ""), ("", "a"), ("ab", "c"), ("a", "bc")];

@@ -59,7 +59,7 @@ impl Address {
     fn parse(space: &str, kind: Kind, file_name: &str) -> Option<Self> {
         let (key, deleted) = file_name.split_once(".deleted-").unwrap_or((file_name, "0"));
         let address = Self { space: space.to_owned(), kind, key: from_hex(key)?, deleted: deleted.parse().ok()? };
-        (address.file_name() == file_name).then_some(address)
+        (address.deleted >= 0 && address.file_name() == file_name).then_some(address)
     }
 }
 

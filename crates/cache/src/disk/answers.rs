@@ -4,10 +4,8 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::address::{Address, Kind};
 use super::file::Opened;
-use super::{Root, Store};
+use super::{MAX_ANSWER_BYTES, Root, Store};
 use crate::Key;
-
-const MAX_BYTES: usize = 4_000_000;
 
 impl Store {
     /// The answer stored under `key`, if it has the shape of a `T`. It counts no use, and so takes no lock.
@@ -21,9 +19,9 @@ impl Store {
         self.or_warn(self.change(|change| change.touch(&address(root, key))));
     }
 
-    /// Stores an answer in place of any under `key`, unless it exceeds 4 MB.
+    /// Stores an answer in place of any under `key`, unless it exceeds [`MAX_ANSWER_BYTES`].
     pub fn write_answer(&self, root: &Root, key: Key, answer: &impl Serialize) {
-        if let Some(json) = serde_json::to_vec(answer).ok().filter(|json| json.len() <= MAX_BYTES) {
+        if let Some(json) = serde_json::to_vec(answer).ok().filter(|json| json.len() <= MAX_ANSWER_BYTES) {
             let draft = self.draft(address(root, key), &root.namespace, &root.model, None, &json);
             self.or_warn(self.change(|change| change.put(&draft)));
         }

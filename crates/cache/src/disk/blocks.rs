@@ -71,7 +71,7 @@ impl Root {
         let (mut parent, mut lineage, mut position) = (self.key, self.audience, 0);
         tokens.chunks(self.block_size).map(move |tokens| {
             let place = Place { parent, lineage, position, tokens: tokens.to_vec() };
-            (parent, lineage, position) = (parent.child(tokens), lineage.child(tokens), position + tokens.len() as u64);
+            (parent, lineage, position) = (parent.child(tokens), lineage.child(tokens), position + tokens.len() as u32);
             (parent, place)
         })
     }
@@ -110,10 +110,6 @@ impl Store {
         siblings.sort_by_key(|sibling| std::cmp::Reverse(shared_start(&sibling.tokens, &wanted.tokens)));
         let (mut last, mut goes_on, mut trouble) = (None, false, None);
         for sibling in siblings {
-            // The index only suggests. The tokens that count are those that the key proves.
-            if wanted.parent.child(&sibling.tokens) != sibling.address.key {
-                return Err(Fault::DamagedIndex);
-            }
             let tokens = shared_start(&sibling.tokens, &wanted.tokens);
             if let Err(absence) = self.presence(&root.address(sibling.address.key)) {
                 trouble = trouble.or((tokens > 0).then_some(absence));
@@ -139,9 +135,12 @@ impl Store {
         Ok((last, end))
     }
 
-    /// A block's payload as it was written, or why it is no longer there.
-    pub fn read(&self, root: &Root, block: &Stored) -> Result<Vec<u8>, End> {
-        Ok(self.load(&root.address(block.key), Opened::payload)?)
+    /// A block's payload as it was written, or why it is no longer there. One that has another `length` is damaged,
+    /// and is refused unread.
+    pub fn read(&self, root: &Root, block: &Stored, length: usize) -> Result<Vec<u8>, End> {
+        let read =
+            |file: Opened| if file.header.length as usize == length { file.payload() } else { Err(Fault::DamagedFile) };
+        Ok(self.load(&root.address(block.key), read)?)
     }
 
     /// Counts one use of the stored blocks of `tokens`. Writing counts as the first, so call this before that.
@@ -175,9 +174,9 @@ impl Store {
             return Ok(false);
         }
         // A reader stops at the first damaged block, so the ones after it are checked here, while they can be replaced.
-        let is_sound = |address| self.presence(address).is_ok() && self.load(address, Opened::payload).is_ok();
+        let is_sound = |address| self.presence(address).is_ok() && self.load(address, Opened::check).is_ok();
         let siblings = change.index.neighbours(*parent, tokens)?;
-        change.progress();
+        change.progress()?;
         if siblings.iter().any(|sibling| sibling.tokens.starts_with(tokens) && is_sound(&sibling.address)) {
             return Ok(true);
         }

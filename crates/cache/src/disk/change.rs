@@ -3,6 +3,7 @@
 //! An index lives in a folder of its own, with a lock. Nobody can take a lock from a stopped process, so the others
 //! discard that whole folder and build a new index from the files. A damaged index goes the same way.
 
+use std::cell::OnceCell;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -10,22 +11,39 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
+use rusqlite::config::DbConfig;
+use rusqlite::limits::Limit;
 use rusqlite::{Connection, OpenFlags};
 
 use super::error::{Fault, Result, unless_gone};
+use super::file::MAX_HEADER_BYTES;
 use super::index::Index;
 use super::{Error, Store, Time, folder};
 
 const INDEXES: &str = "index";
 const DATABASE: &str = "index.sqlite";
+const LOCK: &str = "lock";
 const DISCARDED: &str = "discarded";
 /// How long a writer bears with a holder that gives no sign of progress.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// How long a lookup waits for a commit, which a busy machine can draw out. Giving up loses less than a block.
 const READER_PATIENCE: Duration = Duration::from_millis(500);
 const ATTEMPTS: usize = 8;
-/// The lock file has this length while rows and files agree. A holder that dies leaves it empty.
-const SETTLED: u64 = 1;
+/// A long change first commits after this many rows, so that an interruption does not undo it all.
+pub const FIRST_CHECKPOINT: usize = 5_000;
+/// Each commit rewrites pages from all over the index, so the gaps between them grow up to this many rows.
+const LONGEST_GAP: usize = 100_000;
+const SIGN_INTERVAL: Duration = Duration::from_millis(20);
+
+/// The lock file's length tells the state of the index.
+#[derive(Clone, Copy)]
+enum Phase {
+    /// Rows and files may disagree, because the holder is at work or has died.
+    Changing,
+    Settled,
+    /// Likewise, and SQLite shuts readers out for so much of the time that lookups should not wait.
+    ChangingAtLength,
+}
 
 /// The sole right to change the folder, and a transaction on its index.
 pub struct Change<'a> {
@@ -34,13 +52,27 @@ pub struct Change<'a> {
     pub now: Time,
     /// Where a file is written before it gets its name. There is one, so killed writers pile nothing up.
     pub incoming: PathBuf,
+    /// What the folders and the kernels take, once it has been counted.
+    pub fixed_bytes: OnceCell<u64>,
     lock: Arc<File>,
+    last_sign: Instant,
+    next_checkpoint: usize,
 }
 
 impl Change<'_> {
-    /// Tells those who wait that the holder is at work.
-    pub fn progress(&self) {
-        show_progress(&self.lock);
+    /// Comes before the work on each file. It tells those who wait that the holder is alive, and commits now and then.
+    pub fn progress(&mut self) -> Result<()> {
+        if self.last_sign.elapsed() >= SIGN_INTERVAL {
+            show_progress(&self.lock);
+            self.last_sign = Instant::now();
+        }
+        let changed = self.index.changed;
+        if changed >= self.next_checkpoint {
+            self.lock.set_len(Phase::ChangingAtLength as u64)?;
+            self.index.checkpoint()?;
+            self.next_checkpoint = changed + changed.min(LONGEST_GAP);
+        }
+        Ok(())
     }
 }
 
@@ -71,10 +103,10 @@ impl Store {
     }
 
     fn attempt<T>(&self, home: &Path, is_retry: bool, work: &mut impl FnMut(&mut Change) -> Result<T>) -> Result<T> {
-        let lock = Arc::new(acquire(&home.join("lock"))?);
+        let lock = Arc::new(acquire(&home.join(LOCK))?);
         // An earlier attempt may have moved files after the new index was built.
-        let is_settled = lock.metadata()?.len() == SETTLED && !is_retry;
-        lock.set_len(0)?;
+        let is_settled = lock.metadata()?.len() == Phase::Settled as u64 && !is_retry;
+        lock.set_len(Phase::Changing as u64)?;
         // SQLite would let others read a file that it creates. It is not opened if it exists, since closing any
         // handle on it would release the locks of this process's other connections.
         _ = folder::private().create_new(true).open(home.join(DATABASE));
@@ -86,23 +118,33 @@ impl Store {
         };
         connection.progress_handler(10_000, Some(on_long_query))?;
 
-        let index = Index::write(connection)?;
-        let mut change = Change { store: self, index, now: self.now(), incoming: home.join("incoming"), lock };
+        let mut change = Change {
+            store: self,
+            index: Index::write(connection)?,
+            now: self.now(),
+            incoming: home.join("incoming"),
+            fixed_bytes: OnceCell::new(),
+            lock,
+            last_sign: Instant::now(),
+            next_checkpoint: FIRST_CHECKPOINT,
+        };
         if !is_settled || change.index.state.reconciled == 0 {
             change.reconcile()?;
         }
         change.expire()?;
         let result = work(&mut change)?;
         change.index.commit()?;
-        change.lock.set_len(SETTLED)?;
+        change.lock.set_len(Phase::Settled as u64)?;
         Ok(result)
     }
 
     /// Asks the index without waiting for a writer's turn. `None` if there is none to ask just now.
     pub(super) fn consult<T>(&self, ask: impl FnOnce(&Index) -> Result<T>) -> Option<T> {
         let home = self.indexes().ok()?.into_iter().next()?;
+        let is_busy = fs::metadata(home.join(LOCK)).is_ok_and(|lock| lock.len() == Phase::ChangingAtLength as u64);
+        let patience = if is_busy { Duration::ZERO } else { READER_PATIENCE };
         let answer =
-            connect(&home, READER_PATIENCE).and_then(Index::read).and_then(|index| index.as_ref().map(ask).transpose());
+            connect(&home, patience).and_then(Index::read).and_then(|index| index.as_ref().map(ask).transpose());
         if let Err(fault) = &answer
             && fault.is_index_damage()
             && home.exists()
@@ -152,6 +194,10 @@ fn connect(home: &Path, patience: Duration) -> Result<Connection> {
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let connection = Connection::open_with_flags(home.join(DATABASE), flags)?;
     connection.busy_timeout(patience)?;
+    // Whatever the file holds, it can make no query endless and no row larger than a header could fill.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false)?;
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_VIEW, false)?;
+    connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, 4 * MAX_HEADER_BYTES as i32)?;
     Ok(connection)
 }
 

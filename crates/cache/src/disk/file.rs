@@ -9,24 +9,26 @@ use serde::{Deserialize, Serialize};
 
 use super::address::{Address, Kind};
 use super::error::{Fault, Result};
-use super::{Store, label, metrics};
+use super::{MAX_ANSWER_BYTES, Store, label, metrics};
 use crate::Key;
 
 const MAGIC: &[u8; 8] = b"skipfill";
 /// The magic, the header's length and the two checksums.
 const PREAMBLE: usize = 8 + 4 + 32 + 32;
+/// Several times what the ids of the largest block take.
+pub const MAX_HEADER_BYTES: u32 = 256 << 10;
 /// File systems hand out whole pages.
 pub const PAGE: u64 = 4096;
 /// What a name takes in its folder, with room for a half-empty tree.
 const NAME: u64 = 256;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Header {
     pub namespace: String,
     pub model: String,
     pub build: u32,
     /// The payload's length.
-    pub length: u64,
+    pub length: u32,
     pub block: Option<Place>,
 }
 
@@ -38,7 +40,7 @@ pub struct Place {
     /// The parent's key had the chain started from the audience: the same under every model.
     #[serde(with = "key_as_hex")]
     pub lineage: Key,
-    pub position: u64,
+    pub position: u32,
     pub tokens: Vec<u32>,
 }
 
@@ -72,7 +74,7 @@ impl Store {
         block: Option<Place>,
         payload: &'a [u8],
     ) -> Draft<'a> {
-        let length = payload.len() as u64;
+        let length = payload.len() as u32;
         let header = Header { namespace: label(namespace), model: label(model), build: self.build, length, block };
         let json = serde_json::to_vec(&header).expect("a header is plain data");
         let first = header_checksum(&address, &json);
@@ -94,6 +96,21 @@ impl Store {
     }
 }
 
+impl Header {
+    /// Whether we could have written it at `address`, with `remaining` bytes after it. The checksum shows only that
+    /// it is unchanged, and the index cannot be rebuilt from a header that it would refuse.
+    fn suits(&self, address: &Address, remaining: u64) -> bool {
+        let is_whole = remaining == u64::from(self.length);
+        match (address.kind, &self.block) {
+            (Kind::Block, Some(block)) => is_whole && block.parent.child(&block.tokens) == address.key,
+            (Kind::Answer, None) => is_whole && self.length as usize <= MAX_ANSWER_BYTES,
+            // Only metrics grow after they are written.
+            (Kind::Metrics, None) => self.length == 0,
+            _ => false,
+        }
+    }
+}
+
 impl Draft<'_> {
     pub fn charge(&self) -> u64 {
         charge(self.address.kind, (self.front.len() + self.payload.len()) as u64)
@@ -110,13 +127,13 @@ impl Opened {
             return Err(Fault::DamagedFile);
         };
         let &[first, second] = checksums.as_chunks().0 else { return Err(Fault::DamagedFile) };
-        let json = read_part(&mut file, &mut remaining, u32::from_le_bytes(*length).into())?;
+        // A header that claims more is cut short, and so fails its checksum.
+        let json = read_part(&mut file, &mut remaining, u32::from_le_bytes(*length).min(MAX_HEADER_BYTES).into())?;
         if header_checksum(address, &json) != first {
             return Err(Fault::DamagedFile);
         }
         let header: Header = serde_json::from_slice(&json).map_err(|_| Fault::DamagedFile)?;
-        // Only metrics grow after they are written.
-        if address.kind != Kind::Metrics && remaining != header.length {
+        if !header.suits(address, remaining) {
             return Err(Fault::DamagedFile);
         }
         let (used, charge) = (metadata.modified()?, charge(address.kind, metadata.len()));
@@ -124,9 +141,16 @@ impl Opened {
     }
 
     pub fn payload(mut self) -> Result<Vec<u8>> {
-        let payload = read_part(&mut self.file, &mut self.remaining, self.header.length)?;
+        let payload = read_part(&mut self.file, &mut self.remaining, self.header.length.into())?;
         let [first, second] = self.checksums;
         if blake3::keyed_hash(&first, &payload) == second { Ok(payload) } else { Err(Fault::DamagedFile) }
+    }
+
+    /// Checks the payload without holding it in memory.
+    pub fn check(self) -> Result<()> {
+        let ([first, second], payload) = (self.checksums, self.file.take(self.header.length.into()));
+        let checksum = blake3::Hasher::new_keyed(&first).update_reader(payload)?.finalize();
+        if checksum == second { Ok(()) } else { Err(Fault::DamagedFile) }
     }
 
     /// What was appended to the header.

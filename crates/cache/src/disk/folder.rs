@@ -16,7 +16,7 @@ const FORMAT_FILE: &str = "skipfill-format";
 const TAG_FILE: &str = "CACHEDIR.TAG";
 const TAG: &str = "Signature: 8a477f597d28d172789f06886806bc55\n# skipfill's cache. Backups can leave it out.\n";
 /// What the system itself puts into an empty folder.
-const LITTER: [&str; 2] = ["lost+found", ".DS_Store"];
+const LITTER: [&str; 4] = ["lost+found", ".DS_Store", "desktop.ini", "Thumbs.db"];
 
 /// Creates the folder or mends its two marks. Either mark proves that it is ours, so losing one loses nothing.
 pub fn prepare(folder: &Path) -> Result<()> {

@@ -1,19 +1,18 @@
 //! The index: a row for each file, and the queries on them. It touches no file but its own.
 
-use rusqlite::{Connection, OptionalExtension, Params, Row, params};
+use rusqlite::{Connection, OptionalExtension, Params, params};
 use serde::{Deserialize, Serialize};
 
 use super::Time;
 use super::address::{Address, Kind, short};
+use super::entry::{COLUMNS, Entry, seal, seal_entry, to_blob, uses_at};
 use super::error::{Fault, Result};
 use super::file::{Header, PAGE};
-use super::history::{Rhythm, Uses};
+use super::history::Rhythm;
 use crate::Key;
 
 /// The `user_version` that the schema sets.
 const VERSION: u32 = 1;
-/// A long change commits this often, so that lookups get their turn and an interruption does not undo it all.
-pub const ROWS_PER_COMMIT: usize = 5_000;
 /// The most that SQLite keeps of a writer's pages. Once they overflow, readers are shut out until the commit.
 const CACHE_KIB: usize = 64 << 10;
 
@@ -21,7 +20,7 @@ pub struct Index {
     connection: Connection,
     pub state: State,
     /// Rows added, removed, soft-deleted or restored.
-    changed: usize,
+    pub changed: usize,
 }
 
 /// What is known of the folder as a whole.
@@ -36,16 +35,12 @@ pub struct State {
     rhythm: Rhythm,
 }
 
-pub struct Entry {
-    pub id: i64,
+/// A file that is to get a row.
+pub struct Arrival {
     pub address: Address,
+    pub header: Header,
     pub bytes: u64,
-    pub namespace: String,
-    pub model: String,
-    pub parent: Option<Key>,
-    pub position: u64,
-    pub tokens: Vec<u32>,
-    pub uses: Uses,
+    pub used: Time,
 }
 
 /// Why a block went.
@@ -79,7 +74,7 @@ impl Index {
 
     fn load(connection: Connection) -> Result<Self> {
         let (json, sealed): (String, i64) =
-            connection.query_row("SELECT json, seal FROM state", [], |row| row.try_into())?;
+            connection.query_row("SELECT json, seal FROM state WHERE id = 1", [], |row| row.try_into())?;
         let is_sound = version(&connection)? == VERSION && seal(&[json.as_bytes()]) == sealed;
         let state = serde_json::from_str(&json).ok().filter(|_| is_sound).ok_or(Fault::DamagedIndex)?;
         Ok(Self { connection, state, changed: 0 })
@@ -88,25 +83,20 @@ impl Index {
     /// If nothing has changed it writes nothing, and so needs no room and keeps no reader waiting.
     pub fn commit(&self) -> Result<()> {
         let json = serde_json::to_string(&self.state).expect("the state is plain data");
-        let save = "REPLACE INTO state SELECT 1, ?1, ?2 WHERE ?1 IS NOT (SELECT json FROM state)";
+        let save = "REPLACE INTO state SELECT 1, ?1, ?2 WHERE ?1 IS NOT (SELECT json FROM state WHERE id = 1)";
         self.connection.execute(save, (&json, seal(&[json.as_bytes()])))?;
         Ok(self.connection.execute_batch("COMMIT")?)
     }
 
-    fn count_change(&mut self) -> Result<()> {
-        self.changed += 1;
-        if self.changed.is_multiple_of(ROWS_PER_COMMIT) {
-            self.commit()?;
-            self.connection.execute_batch("BEGIN IMMEDIATE")?;
-        }
-        Ok(())
+    /// Commits, and starts the next transaction.
+    pub fn checkpoint(&self) -> Result<()> {
+        self.commit()?;
+        Ok(self.connection.execute_batch("BEGIN IMMEDIATE")?)
     }
 
     /// Visits the entries that the end of a query selects.
     pub fn each(&self, clause: &str, values: impl Params, mut visit: impl FnMut(Entry)) -> Result<()> {
-        let columns = "id, space, kind, key, deleted, bytes, seal, namespace, model, parent, position, tokens";
-        let query = format!("SELECT {columns}, used, used_second, used_third FROM entries {clause}");
-        let mut statement = self.connection.prepare(&query)?;
+        let mut statement = self.connection.prepare(&format!("SELECT {COLUMNS} FROM entries {clause}"))?;
         let mut rows = statement.query(values)?;
         while let Some(row) = rows.next()? {
             visit(Entry::from_row(row)?);
@@ -126,12 +116,6 @@ impl Index {
 
     pub fn get(&self, key: Key, deleted: Time) -> Result<Option<Entry>> {
         self.first("WHERE key = ? AND deleted = ?", (key.as_bytes(), deleted))
-    }
-
-    /// Quicker than [`get`](Self::get).
-    pub fn has(&self, key: Key, deleted: Time) -> Result<bool> {
-        let mut statement = self.connection.prepare("SELECT 1 FROM entries WHERE key = ? AND deleted = ?")?;
-        Ok(statement.exists((key.as_bytes(), deleted))?)
     }
 
     /// The children of `parent` on either side of `tokens`. One of them shares the longest start with it.
@@ -159,29 +143,64 @@ impl Index {
         Ok(cause.and_then(|cause| [Cause::Evicted, Cause::Expired, Cause::Damaged].get(cause).copied()))
     }
 
-    /// Adds an entry that was used at `used`, and returns its id.
-    pub fn insert(&mut self, address: &Address, header: &Header, bytes: u64, used: Time) -> Result<i64> {
-        let recall = "DELETE FROM gone WHERE key = ? AND ? = 0 RETURNING used, used_second, used_third";
-        let earlier = self.connection.query_row(recall, (short(&address.key), address.deleted), |row| uses_at(row, 0));
-        let uses = self.state.rhythm.add(earlier.optional()?.unwrap_or_default(), used);
-        let block = header.block.as_ref();
-        let parent = block.map(|block| block.parent);
-        #[rustfmt::skip]
-        self.connection.execute(
-            "INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 1)",
-            params![
+    /// Adds an entry whose key has no row, and returns its id.
+    pub fn insert(&mut self, arrival: Arrival) -> Result<i64> {
+        let (key, parent) = (arrival.address.key, arrival.header.block.as_ref().map(|block| block.parent));
+        let id = self.insert_all([arrival])?.ok_or(Fault::DamagedIndex)?;
+        self.update_leaves(key, parent)?;
+        Ok(id)
+    }
+
+    /// Adds entries, and returns the id of the last. No block among them is a leaf until [`mend`](Self::mend).
+    pub fn insert_all(&mut self, arrivals: impl IntoIterator<Item = Arrival>) -> Result<Option<i64>> {
+        let Self { connection, state, changed } = self;
+        let mut recall =
+            connection.prepare("SELECT used, used_second, used_third FROM gone WHERE key = ? AND ? = 0")?;
+        // The same key in another place is a copy that we did not make.
+        let mut insert = connection.prepare(
+            "INSERT OR IGNORE INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        )?;
+        let mut last = None;
+        for Arrival { address, header, bytes, used } in arrivals {
+            let earlier = recall.query_row((short(&address.key), address.deleted), |row| uses_at(row, 0)).optional()?;
+            if earlier.is_some() {
+                connection.execute("DELETE FROM gone WHERE key = ?", [short(&address.key)])?;
+            }
+            let uses = state.rhythm.add(earlier.unwrap_or_default(), used);
+            let block = header.block.as_ref();
+            let parent = block.map(|block| block.parent);
+            #[rustfmt::skip]
+            let inserted = insert.execute(params![
                 address.space, address.kind as u8, address.key.as_bytes(), address.deleted, bytes,
-                seal_entry(address, bytes, parent), header.namespace, header.model, header.build,
+                seal_entry(&address, bytes, parent), header.namespace, header.model, header.build,
                 parent.as_ref().map(Key::as_bytes), block.map(|block| short(&block.lineage)),
                 block.map_or(0, |block| block.position), to_blob(block.map_or(&[], |block| &block.tokens)),
-                uses[0], uses[1], uses[2], self.state.rhythm.rank(uses),
-            ],
-        )?;
-        let id = self.connection.last_insert_rowid();
-        self.state.bytes[address.kind as usize] += bytes;
-        self.update_leaves(address.key, parent)?;
-        self.count_change()?;
-        Ok(id)
+                uses[0], uses[1], uses[2], state.rhythm.rank(uses), block.is_none(),
+            ])?;
+            if inserted == 1 {
+                state.bytes[address.kind as usize] += bytes;
+                *changed += 1;
+                last = Some(connection.last_insert_rowid());
+            }
+        }
+        Ok(last)
+    }
+
+    /// Sets right what eviction goes by and no seal covers: which rows are leaves, and uses that a wrong clock put
+    /// after `now`. It reads each tree in its own order, which is far quicker than asking about each row.
+    pub fn mend(&self, now: Time) -> Result<()> {
+        let childless = "SELECT id FROM entries AS own INDEXED BY by_key WHERE deleted = 0 AND NOT EXISTS \
+                         (SELECT 1 FROM entries WHERE deleted = 0 AND parent = own.key)";
+        let is_leaf = format!("(id IN ({childless}))");
+        // "OR FAIL", or SQLite would hold the old pages in memory in case it has to undo the statement.
+        let leaves = format!(
+            "UPDATE OR FAIL entries NOT INDEXED SET leaf = {is_leaf} WHERE deleted = 0 AND leaf IS NOT {is_leaf}"
+        );
+        self.connection.execute(&leaves, [])?;
+        let times = "UPDATE OR FAIL entries SET (used, used_second, used_third, rank) = (?1, 0, 0, ?1) \
+                     WHERE used > ?1 OR rank > ?1";
+        self.connection.execute(times, [now])?;
+        Ok(())
     }
 
     /// Counts a use by a program of this build.
@@ -196,16 +215,16 @@ impl Index {
     pub fn set_deleted(&mut self, entry: &Entry, deleted: Time) -> Result<()> {
         let sealed = seal_entry(&Address { deleted, ..entry.address.clone() }, entry.bytes, entry.parent);
         self.update_one("UPDATE entries SET deleted = ?, seal = ? WHERE id = ?", (deleted, sealed, entry.id))?;
-        self.update_leaves(entry.address.key, entry.parent)?;
-        self.count_change()
+        self.changed += 1;
+        self.update_leaves(entry.address.key, entry.parent)
     }
 
     pub fn delete(&mut self, entry: &Entry) -> Result<()> {
         self.update_one("DELETE FROM entries WHERE id = ?", [entry.id])?;
         let total = &mut self.state.bytes[entry.address.kind as usize];
         *total = total.checked_sub(entry.bytes).ok_or(Fault::DamagedIndex)?;
-        self.update_leaves(entry.address.key, entry.parent)?;
-        self.count_change()
+        self.changed += 1;
+        self.update_leaves(entry.address.key, entry.parent)
     }
 
     /// Remembers why a live block goes.
@@ -266,46 +285,6 @@ impl Index {
     }
 }
 
-impl Entry {
-    fn from_row(row: &Row) -> Result<Self> {
-        let kind = *Kind::ALL.get(row.get::<_, usize>("kind")?).ok_or(Fault::DamagedIndex)?;
-        let key = Key::from_bytes(row.get("key")?);
-        let tokens: Vec<u8> = row.get("tokens")?;
-        let entry = Self {
-            id: row.get("id")?,
-            address: Address { space: row.get("space")?, kind, key, deleted: row.get("deleted")? },
-            bytes: row.get("bytes")?,
-            namespace: row.get("namespace")?,
-            model: row.get("model")?,
-            parent: row.get::<_, Option<_>>("parent")?.map(Key::from_bytes),
-            position: row.get("position")?,
-            tokens: tokens.as_chunks().0.iter().copied().map(u32::from_be_bytes).collect(),
-            uses: uses_at(row, row.as_ref().column_index("used")?)?,
-        };
-        let is_sound = seal_entry(&entry.address, entry.bytes, entry.parent) == row.get::<_, i64>("seal")?;
-        if is_sound { Ok(entry) } else { Err(Fault::DamagedIndex) }
-    }
-}
-
 fn version(connection: &Connection) -> Result<u32> {
     Ok(connection.pragma_query_value(None, "user_version", |row| row.get(0))?)
-}
-
-fn uses_at(row: &Row, column: usize) -> rusqlite::Result<Uses> {
-    Ok([row.get(column)?, row.get(column + 1)?, row.get(column + 2)?])
-}
-
-fn to_blob(tokens: &[u32]) -> Vec<u8> {
-    tokens.iter().flat_map(|token| token.to_be_bytes()).collect()
-}
-
-/// SQLite notices a broken tree but not a changed value, and these decide what is counted and what is removed.
-fn seal_entry(address: &Address, bytes: u64, parent: Option<Key>) -> i64 {
-    let Address { space, kind, key, deleted } = address;
-    let parent = parent.as_ref().map_or(&[][..], |parent| parent.as_bytes());
-    seal(&[space.as_bytes(), &[*kind as u8], key.as_bytes(), &deleted.to_le_bytes(), &bytes.to_le_bytes(), parent])
-}
-
-fn seal(parts: &[&[u8]]) -> i64 {
-    short(&Key::from_bytes(blake3::hash(&parts.concat()).into()))
 }

@@ -8,9 +8,10 @@ use std::time::SystemTime;
 use serde::Serialize;
 
 use super::address::{self, Kind, from_hex, hex};
+use super::entry::Entry;
 use super::error::{Fault, unless_gone};
-use super::file::Opened;
-use super::index::{Cause, Entry};
+use super::file::{Opened, Place};
+use super::index::Cause;
 use super::{Error, GRACE, Selection, Store, folder, to_system_time};
 
 /// A number of entries, and the room that they take.
@@ -123,7 +124,7 @@ impl Item {
             kind: address.kind,
             namespace: entry.namespace.clone(),
             model: entry.model.clone(),
-            tokens: entry.parent.map(|_| entry.position + entry.tokens.len() as u64),
+            tokens: entry.parent.map(|_| u64::from(entry.position) + entry.tokens.len() as u64),
             bytes: entry.bytes,
             used: to_system_time(entry.uses[0]),
             recoverable_until: (address.deleted > 0).then(|| to_system_time(address.deleted) + GRACE),
@@ -228,10 +229,13 @@ impl Store {
     /// Reads every file, removes the damaged ones, and checks the index against the rest.
     pub fn verify(&self) -> Result<Verified, Error> {
         let (mut sound, mut damaged) = (Amount::default(), Vec::new());
-        let read = |file: Opened| Ok((file.charge, file.payload()?));
+        let read = |file: Opened| {
+            let charge = file.charge;
+            file.check().map(|()| charge)
+        };
         address::walk(&self.folder, &Kind::ALL, |address| {
             match Opened::new(&self.folder, &address).and_then(read) {
-                Ok((bytes, _)) => sound.add(address.kind, bytes),
+                Ok(bytes) => sound.add(address.kind, bytes),
                 Err(Fault::DamagedFile) => damaged.push(address),
                 Err(fault) if fault.is_not_found() => {}
                 Err(fault) => return Err(fault),
@@ -257,13 +261,9 @@ impl Store {
 }
 
 fn content(file: Opened) -> Result<Content, Fault> {
-    let place = file.header.block.clone();
-    let payload = file.payload()?;
-    Ok(match place {
-        Some(place) => {
-            let parent = (place.position > 0).then(|| hex(&place.parent));
-            Content::Block { parent, position: place.position, token_ids: place.tokens }
-        }
-        None => Content::Answer(serde_json::from_slice(&payload).map_err(|_| Fault::DamagedFile)?),
-    })
+    let Some(Place { parent, position, tokens, .. }) = file.header.block.clone() else {
+        return serde_json::from_slice(&file.payload()?).map(Content::Answer).map_err(|_| Fault::DamagedFile);
+    };
+    file.check()?;
+    Ok(Content::Block { parent: (position > 0).then(|| hex(&parent)), position: position.into(), token_ids: tokens })
 }

@@ -14,11 +14,11 @@
 //! let store = Store::open(folder.path(), DEFAULT_CAP)?;
 //! let (key, audience) = (Key::from_bytes([1; 32]), Key::from_bytes([2; 32]));
 //! let root = Root { key, audience, namespace: String::new(), model: "example".into(), block_size: 4 };
-//! assert!(store.write(&root, &[1, 2, 3, 4, 5, 6, 7], 0, &["first", "second"]));
+//! assert!(store.write(&root, &[1, 2, 3, 4, 5, 6, 7], 0, &["head", "tail"]));
 //!
 //! let found = store.find(&root, &[1, 2, 3, 4, 5, 6, 9]);
 //! assert_eq!(found.tokens, 6);
-//! assert_eq!(store.read(&root, &found.blocks[1]), Ok(b"second".to_vec()));
+//! assert_eq!(store.read(&root, &found.blocks[1], 4), Ok(b"tail".to_vec()));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
@@ -27,6 +27,7 @@ mod answers;
 mod blocks;
 mod change;
 mod claims;
+mod entry;
 mod error;
 mod file;
 mod folder;
@@ -35,6 +36,7 @@ mod index;
 mod inspect;
 mod kernels;
 mod metrics;
+mod reconcile;
 mod removal;
 mod replay;
 mod report;
@@ -67,6 +69,9 @@ pub const DEFAULT_CAP: u64 = 10_000_000_000;
 const LIFETIME: Duration = Duration::from_hours(30 * 24);
 /// What is soft-deleted can be restored for this long.
 const GRACE: Duration = Duration::from_hours(24);
+
+/// The most bytes of an answer's JSON.
+pub const MAX_ANSWER_BYTES: usize = 4_000_000;
 
 /// Microseconds since 1970.
 type Time = i64;
@@ -175,7 +180,8 @@ fn to_time(time: SystemTime) -> Time {
 }
 
 fn to_system_time(time: Time) -> SystemTime {
-    SystemTime::UNIX_EPOCH + Duration::from_micros(time.max(0).unsigned_abs())
+    // About the year 6500. Windows cannot count as far as a damaged time can.
+    SystemTime::UNIX_EPOCH + Duration::from_micros(time.clamp(0, 1 << 57).unsigned_abs())
 }
 
 /// A name cut to a length that keeps headers and rows small.

@@ -6,9 +6,10 @@ use std::time::{Duration, SystemTime};
 use super::address::{self, Address, Kind, NAMESPACES};
 use super::change::Change;
 use super::claims::CLAIMS;
+use super::entry::Entry;
 use super::error::{Fault, Result, unless_gone};
 use super::file::charge;
-use super::index::{Cause, Entry};
+use super::index::Cause;
 use super::{Amount, Error, GRACE, Store, Time, folder, label, microseconds, to_system_time};
 
 /// Blocks and answers that meet every condition given.
@@ -127,7 +128,7 @@ impl Change<'_> {
 
     /// Soft-deletes an entry, or restores it if `deleted` is 0, and adds it to `amount`.
     fn rename(&mut self, entry: &Entry, deleted: Time, amount: &mut Amount) -> Result<()> {
-        self.progress();
+        self.progress()?;
         let (folder, target) = (&self.store.folder, Address { deleted, ..entry.address.clone() });
         if unless_gone(fs::rename(entry.address.path(folder), target.path(folder)))?.is_none() {
             return self.index.delete(entry);

@@ -5,7 +5,7 @@ use rusqlite::Connection;
 use super::address::{Address, Kind};
 use super::error::Result;
 use super::file::Header;
-use super::index::{Cause, Index};
+use super::index::{Arrival, Cause, Index};
 use super::{Root, Time};
 use crate::Key;
 
@@ -34,7 +34,12 @@ fn run(requests: &[(Time, Vec<u32>)], cap: u64) -> Result<usize> {
             }
             let header =
                 Header { namespace: String::new(), model: String::new(), build: 0, length: 0, block: Some(place) };
-            let id = index.insert(&Address::new("", Kind::Block, key), &header, BLOCK_BYTES, now)?;
+            let id = index.insert(Arrival {
+                address: Address::new("", Kind::Block, key),
+                header,
+                bytes: BLOCK_BYTES,
+                used: now,
+            })?;
             if index.state.bytes[Kind::Block as usize] > cap {
                 let Some(victim) = index.victim(Some(id))? else {
                     index.delete(&index.by_id(id)?)?;

@@ -79,6 +79,9 @@ impl Store {
         };
         let (mut groups, mut total) = (BTreeMap::<_, Tally>::new(), Tally::default());
         let add = |namespace: &str, metric: Metric| {
+            if metric.time < since {
+                return;
+            }
             let group = match group_by {
                 GroupBy::Hour => local(metric.time, "%Y-%m-%d %H:00"),
                 GroupBy::Day => local(metric.time, "%Y-%m-%d"),
@@ -87,10 +90,8 @@ impl Store {
                 GroupBy::Namespace => namespace.to_owned(),
                 GroupBy::Reason => metric.reason.clone(),
             };
-            if metric.time >= since {
-                groups.entry(group).or_default().add(&metric);
-                total.add(&metric);
-            }
+            groups.entry(group).or_default().add(&metric);
+            total.add(&metric);
         };
         self.each_metric(namespace, add).map_err(|fault| fault.at(&self.folder))?;
         let groups = groups.into_iter().map(|(name, tally)| (name, tally.finish())).collect();
@@ -102,12 +103,16 @@ impl Tally {
     fn add(&mut self, metric: &Metric) {
         let sums = &mut self.sums;
         sums.requests += 1;
-        sums.prompt_tokens += metric.prompt;
-        sums.gpu_tokens += metric.gpu;
-        sums.ram_tokens += metric.ram;
-        sums.disk_tokens += metric.disk;
-        sums.shared_tokens += metric.shared;
-        sums.answer_tokens += metric.answer;
+        for (sum, tokens) in [
+            (&mut sums.prompt_tokens, metric.prompt),
+            (&mut sums.gpu_tokens, metric.gpu),
+            (&mut sums.ram_tokens, metric.ram),
+            (&mut sums.disk_tokens, metric.disk),
+            (&mut sums.shared_tokens, metric.shared),
+            (&mut sums.answer_tokens, metric.answer),
+        ] {
+            *sum = sum.saturating_add(tokens);
+        }
         sums.saved_seconds += metric.saved.as_secs_f64();
         *sums.reasons.entry(metric.reason.clone()).or_default() += 1.0;
         self.lookups.push(metric.lookup);
@@ -116,13 +121,13 @@ impl Tally {
     fn finish(self) -> Summary {
         let Self { mut sums, mut lookups } = self;
         sums.reasons.values_mut().for_each(|count| *count /= sums.requests as f64);
-        let reused = sums.gpu_tokens + sums.ram_tokens + sums.disk_tokens + sums.shared_tokens + sums.answer_tokens;
+        let reused = [sums.gpu_tokens, sums.ram_tokens, sums.disk_tokens, sums.shared_tokens, sums.answer_tokens];
         lookups.sort_unstable();
         let percentile = |percent: usize| {
             let rank = (lookups.len() * percent).div_ceil(100).saturating_sub(1);
             lookups.get(rank).map_or(0.0, |lookup| lookup.as_nanos() as f64 / 1e6)
         };
-        let hit_rate = reused as f64 / sums.prompt_tokens.max(1) as f64;
+        let hit_rate = reused.iter().map(|&tokens| tokens as f64).sum::<f64>() / sums.prompt_tokens.max(1) as f64;
         Summary { hit_rate, lookup_median_ms: percentile(50), lookup_p99_ms: percentile(99), ..sums }
     }
 }

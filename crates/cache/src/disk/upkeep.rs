@@ -1,29 +1,26 @@
 //! Changes files and their rows together, and keeps the folder within its bounds.
 
 use std::fs::{self, File};
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
-use std::time::Duration;
 
-use super::address::{self, Address, Kind, NAMESPACES};
+use super::address::{Address, Kind, NAMESPACES};
 use super::change::Change;
+use super::entry::Entry;
 use super::error::{Fault, Result, unless_gone};
-use super::file::{Draft, Opened, PAGE};
-use super::index::{Cause, Entry};
-use super::{GRACE, LIFETIME, folder, microseconds, to_system_time, to_time};
+use super::file::{Draft, PAGE};
+use super::index::{Arrival, Cause};
+use super::{GRACE, LIFETIME, folder, microseconds, to_system_time};
 
 /// The marks, the top folders, and the claims of running requests.
 const FIXED_BYTES: u64 = 16 * PAGE;
 /// One part in this many of the disk stays free.
 const DISK_RESERVE: u64 = 20;
-/// Files that the user adds or removes are noticed this soon.
-const RECONCILE_EVERY: Duration = Duration::from_hours(24);
 
 impl Change<'_> {
     /// Stores an entry in place of any with its key. Room is made first, so the cap holds at every moment.
     /// False, with a warning, if it does not fit or cannot be written.
     pub fn put(&mut self, draft: &Draft) -> Result<bool> {
-        self.progress();
+        self.progress()?;
         if let Some(old) = self.index.get(draft.address.key, 0)? {
             self.remove(&old, Cause::Evicted)?;
         }
@@ -32,7 +29,8 @@ impl Change<'_> {
             self.store.warn(&Fault::NoRoom);
             return Ok(false);
         }
-        let id = self.index.insert(&draft.address, &draft.header, draft.charge(), self.now)?;
+        let (address, header) = (draft.address.clone(), draft.header.clone());
+        let id = self.index.insert(Arrival { address, header, bytes: draft.charge(), used: self.now })?;
         let outcome =
             if self.make_room(Some(id))? { self.write(draft).map_err(Fault::from) } else { Err(Fault::NoRoom) };
         match outcome {
@@ -61,7 +59,7 @@ impl Change<'_> {
 
     /// Counts a use. The file's time follows, so that its age outlives the index.
     pub fn touch(&mut self, address: &Address) -> Result<()> {
-        self.progress();
+        self.progress()?;
         if let Some(entry) = self.index.get(address.key, 0)?
             && let Some(file) = unless_gone(File::options().write(true).open(address.path(&self.store.folder)))?
         {
@@ -78,7 +76,7 @@ impl Change<'_> {
     }
 
     pub fn erase(&mut self, entry: &Entry) -> Result<()> {
-        self.progress();
+        self.progress()?;
         unless_gone(fs::remove_file(entry.address.path(&self.store.folder)))?;
         self.index.delete(entry)
     }
@@ -130,62 +128,16 @@ impl Change<'_> {
 
     /// What is no entry. The index counts twice, since its journal can be as large.
     pub fn overhead(&self) -> Result<u64> {
-        let namespaces = folder::list(&self.store.folder.join(NAMESPACES))?.len() as u64;
-        let folders = (namespaces + 1) * (1 + Kind::ALL.len() as u64) * PAGE;
-        Ok(FIXED_BYTES + 2 * self.index.size()? + folders + self.store.kernel_bytes()?)
-    }
-
-    pub fn reconcile_daily(&mut self) -> Result<()> {
-        if self.is_reconciling_due() { self.reconcile() } else { Ok(()) }
-    }
-
-    fn is_reconciling_due(&self) -> bool {
-        self.now.abs_diff(self.index.state.reconciled) > microseconds(RECONCILE_EVERY).unsigned_abs()
-    }
-
-    /// Makes the rows agree with the files. Only files that have no row are opened.
-    pub fn reconcile(&mut self) -> Result<()> {
-        unless_gone(fs::remove_file(&self.incoming))?;
-        // Hashes of the rows' addresses: a million fit in 16 MB, and spare a query for each file.
-        let (store, hasher, mut rows, mut bytes) = (self.store, RandomState::new(), Vec::new(), [0; Kind::ALL.len()]);
-        self.index.each("", [], |entry| {
-            bytes[entry.address.kind as usize] += entry.bytes;
-            rows.push((hasher.hash_one(&entry.address), entry.id));
-        })?;
-        self.index.state.bytes = bytes;
-        rows.sort_unstable();
-
-        let mut has_file = vec![false; rows.len()];
-        address::walk(&store.folder, &Kind::ALL, |address| {
-            self.progress();
-            if let Ok(row) = rows.binary_search_by_key(&hasher.hash_one(&address), |&(hash, _)| hash) {
-                has_file[row] = true;
-            } else if let Ok(Opened { header, used, charge, .. }) = store.load(&address, Ok)
-                // The same key in another place is a copy that we did not make.
-                && !self.index.has(address.key, address.deleted)?
-            {
-                self.index.insert(&address, &header, charge, to_time(used).min(self.now))?;
+        let fixed = match self.fixed_bytes.get() {
+            Some(&bytes) => bytes,
+            None => {
+                // A change writes to one namespace, which may be new.
+                let namespaces = folder::list(&self.store.folder.join(NAMESPACES))?.len() as u64 + 1;
+                let bytes =
+                    FIXED_BYTES + namespaces * (1 + Kind::ALL.len() as u64) * PAGE + self.store.kernel_bytes()?;
+                *self.fixed_bytes.get_or_init(|| bytes)
             }
-            Ok(())
-        })?;
-        for ((_, id), _) in rows.into_iter().zip(has_file).filter(|&(_, has_file)| !has_file) {
-            self.remove(&self.index.by_id(id)?, Cause::Evicted)?;
-        }
-        self.remove_empty_folders()?;
-        store.expire_kernels()?;
-        // Not each time, so that finding all in order writes nothing.
-        if self.is_reconciling_due() {
-            self.index.state.reconciled = self.now;
-        }
-        Ok(())
-    }
-
-    /// The system refuses to remove those that hold anything.
-    fn remove_empty_folders(&self) -> io::Result<()> {
-        for space in folder::list(&self.store.folder.join(NAMESPACES))? {
-            Kind::ALL.iter().for_each(|kind| _ = fs::remove_dir(space.join(kind.folder())));
-            _ = fs::remove_dir(space);
-        }
-        Ok(())
+        };
+        Ok(fixed + 2 * self.index.size()?)
     }
 }

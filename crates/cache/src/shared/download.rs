@@ -92,7 +92,7 @@ impl<'a> Download<'a> {
         for &key in self.keys.iter().take(window).skip(self.tasks.len()) {
             let (link, max_bytes) = (self.store.link.clone(), self.max_bytes + OVERHEAD);
             self.tasks.push_back(self.store.runner.spawn(async move {
-                let object = link.place.get(&link.team_key.name(key), max_bytes).await?;
+                let object = link.unless_denied(link.place.get(&link.team_key.name(key), max_bytes).await)?;
                 object.map(|object| link.team_key.open(key, object).ok_or(Fault::Damaged)).transpose()
             }));
         }

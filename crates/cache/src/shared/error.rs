@@ -27,6 +27,10 @@ pub enum Error {
 pub(super) enum Fault {
     #[error("it does not answer in time, or is slower than computing")]
     Slow,
+    #[error("it answers, but takes no uploads")]
+    NoUploads,
+    #[error("access is denied: the credentials need s3:ListBucket, s3:GetObject and, to upload, s3:PutObject")]
+    Denied,
     #[error("the bucket does not exist")]
     NoBucket,
     #[error("the folder does not exist")]
@@ -42,8 +46,11 @@ impl From<object_store::Error> for Fault {
     fn from(error: object_store::Error) -> Self {
         let cause = cause(&error);
         let code = cause.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next()).unwrap_or_default();
-        if code == "NoSuchBucket" {
-            return Self::NoBucket;
+        match (code, error) {
+            ("NoSuchBucket", _) => return Self::NoBucket,
+            // The answer to a HEAD has no body, and so no code.
+            ("AccessDenied" | "", object_store::Error::PermissionDenied { .. }) => return Self::Denied,
+            _ => {}
         }
         let summary = cause.chars().take_while(|&character| character != '<').chain(code.chars());
         Self::Failed(summary.filter(|character| !character.is_control()).take(200).collect())

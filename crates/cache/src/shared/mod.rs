@@ -6,11 +6,12 @@
 mod download;
 mod error;
 mod place;
+mod s3;
 mod seal;
 mod task;
+mod upload;
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -19,7 +20,7 @@ pub use error::Error;
 use error::Fault;
 use place::Place;
 pub use seal::TeamKey;
-use task::{Runner, Task};
+use task::Runner;
 
 use crate::Key;
 
@@ -27,8 +28,6 @@ use crate::Key;
 const REST: Duration = Duration::from_secs(30);
 /// The longest that one upload may take, with its retries.
 const UPLOAD_PATIENCE: Duration = Duration::from_secs(60);
-/// An upload that is awaited may be silent for one in this many parts of the wait. A ping has the rest.
-const SILENT_PARTS: u32 = 5;
 /// The most requests of one kind in flight.
 const MAX_REQUESTS: usize = 64;
 /// Objects expire and others upload, so what is known of them is forgotten this often, or at this many.
@@ -51,7 +50,6 @@ pub struct Store {
     read_only: bool,
     /// Each running download holds a clone.
     downloads: Arc<()>,
-    is_closing: AtomicBool,
 }
 
 /// The part of a store that its tasks hold too.
@@ -65,6 +63,11 @@ struct Link {
 #[derive(Default)]
 struct State {
     failed: Option<Instant>,
+    /// Credentials that may only read, or a full store, fail uploads and still serve reads.
+    upload_failed: Option<Instant>,
+    is_closing: bool,
+    /// When the trial upload was sent, and whether it has been answered.
+    trial: Option<(Instant, bool)>,
     round_trip: Option<Duration>,
     /// Whether the store holds a sound object for a key.
     holds: HashMap<Key, bool>,
@@ -79,17 +82,12 @@ impl Store {
         let link = Arc::new(Link { place, team_key, state: Mutex::default(), warning: Once::new() });
         let (runner, checked) = (Runner::start().map_err(Error::Threads)?, link.clone());
         runner.spawn(async move { Ok(checked.or_rest(checked.place.check().await)) });
-        Ok(Self { runner, link, read_only: access.read_only, downloads: Arc::new(()), is_closing: false.into() })
-    }
-
-    /// Whether it was opened [`read_only`](Access::read_only).
-    pub fn is_read_only(&self) -> bool {
-        self.read_only
+        Ok(Self { runner, link, read_only: access.read_only, downloads: Arc::new(()) })
     }
 
     /// Whether it failed a moment ago, and so is neither read nor written.
-    pub fn is_resting(&self) -> bool {
-        self.link.state().failed.is_some_and(|failed| failed.elapsed() < REST)
+    fn is_resting(&self) -> bool {
+        is_recent(self.link.state().failed)
     }
 
     /// The shortest time in which a lookup has had its first answer.
@@ -107,72 +105,6 @@ impl Store {
     pub fn is_known_to_hold(&self, keys: &[Key]) -> bool {
         let state = self.link.state();
         keys.iter().all(|key| state.holds.get(key) == Some(&true))
-    }
-
-    /// Says that somebody now waits for the uploads. [`lacks`](Self::lacks) and [`write`](Self::write) are patient until
-    /// then, and from then on give up on a store that answers nothing for their `max_wait`.
-    pub fn start_closing(&self) {
-        self.is_closing.store(true, Ordering::Relaxed);
-    }
-
-    /// Says of each key whether it needs an upload. `None` if the store fails.
-    pub fn lacks(&self, keys: &[Key], max_wait: Duration) -> Option<Vec<bool>> {
-        let mut lacks = Vec::new();
-        for keys in keys.chunks(MAX_REQUESTS) {
-            if self.is_resting() {
-                return None;
-            }
-            let ask = |&key: &Key| {
-                let (link, known) = (self.link.clone(), self.link.state().holds.get(&key).copied());
-                self.runner.spawn(async move {
-                    match known {
-                        Some(holds) => Ok(holds),
-                        None => link.place.has(&link.team_key.name(key)).await,
-                    }
-                })
-            };
-            for (task, &key) in keys.iter().map(ask).collect::<Vec<_>>().into_iter().zip(keys) {
-                let holds = self.link.or_rest(self.wait_behind(&task, max_wait))?;
-                self.link.remember([key], holds);
-                lacks.push(!holds);
-            }
-        }
-        Some(lacks)
-    }
-
-    /// Uploads payloads side by side, in place of any under their keys. `None` unless all have arrived.
-    pub fn write(&self, objects: impl IntoIterator<Item = (Key, Vec<u8>)>, max_wait: Duration) -> Option<()> {
-        if self.read_only || self.is_resting() {
-            return None;
-        }
-        let upload = |(key, payload)| {
-            let link = self.link.clone();
-            self.runner.spawn(async move {
-                link.place.put(&link.team_key.name(key), link.team_key.seal(key, payload)).await?;
-                link.remember([key], true);
-                Ok(())
-            })
-        };
-        let tasks: Vec<_> = objects.into_iter().map(upload).collect();
-        self.link.or_rest(tasks.iter().try_for_each(|task| self.wait_behind(task, max_wait)))
-    }
-
-    /// An upload over a slow link is as silent as one to a stalled store, so only a ping tells them apart.
-    fn wait_behind<T>(&self, task: &Task<T>, max_wait: Duration) -> Result<T, Fault> {
-        let silence = (max_wait / SILENT_PARTS).clamp(Duration::from_millis(1), UPLOAD_PATIENCE);
-        let started = Instant::now();
-        while started.elapsed() < UPLOAD_PATIENCE {
-            if let Some(result) = task.result_within(silence) {
-                return result;
-            }
-            if self.is_closing.load(Ordering::Relaxed) {
-                let link = self.link.clone();
-                // A store that has just failed a request has had its wait.
-                let patience = if self.is_resting() { Duration::ZERO } else { max_wait.saturating_sub(silence) };
-                self.runner.spawn(async move { link.place.ping().await }).wait(patience)?;
-            }
-        }
-        Err(Fault::Slow)
     }
 }
 
@@ -198,7 +130,18 @@ impl Link {
         result.inspect_err(rest).ok()
     }
 
+    /// S3 denies a missing object to those who may not list it, which must not end the reading of others.
+    fn unless_denied<T: Default>(&self, result: Result<T, Fault>) -> Result<T, Fault> {
+        let Err(Fault::Denied) = result else { return result };
+        self.warn(&Fault::Denied);
+        Ok(T::default())
+    }
+
     fn warn(&self, fault: &Fault) {
         self.warning.call_once(|| tracing::warn!("shared cache {}: {fault}; results are unaffected", self.place.url));
     }
+}
+
+fn is_recent(failure: Option<Instant>) -> bool {
+    failure.is_some_and(|time| time.elapsed() < REST)
 }

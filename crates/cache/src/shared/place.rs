@@ -3,23 +3,21 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
-use object_store::client::{HttpClient, HttpConnector};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{ClientConfigKey, ClientOptions, ObjectStore, ObjectStoreExt, RetryConfig};
-use reqwest::redirect::Policy;
+use object_store::{ObjectStore, ObjectStoreExt};
 use tokio::sync::OnceCell;
 use url::Url;
 
-use super::UPLOAD_PATIENCE;
-use super::error::{Error, Fault, cause};
+use super::error::{Error, Fault};
+use super::s3;
 
-const UPLOAD_RETRIES: usize = 5;
 /// No object has this name.
 const UNUSED: &str = "unused";
+/// The empty object that tries whether uploads arrive.
+const TRIAL: &str = "trial";
 
-type Client = Arc<dyn ObjectStore>;
+pub(super) type Client = Arc<dyn ObjectStore>;
 
 pub(super) struct Place {
     pub url: Url,
@@ -42,7 +40,7 @@ impl Place {
         }
         let prefix = Path::from_url_path(url.path()).map_err(|_| Error::Url)?;
         let (folder, [reader, uploader]) = match (url.scheme(), url.host_str()) {
-            ("s3", Some(bucket)) => (None, s3_clients(bucket, cloud_role)?),
+            ("s3", Some(bucket)) => (None, s3::clients(bucket, cloud_role)?),
             ("file", None) => {
                 let client: Client = Arc::new(LocalFileSystem::new());
                 (Some(url.to_file_path().map_err(|()| Error::Url)?), [client.clone(), client])
@@ -52,18 +50,26 @@ impl Place {
         Ok(Self { url, prefix, folder, reader, uploader, exists: OnceCell::new() })
     }
 
-    /// Makes sure once that the place is there. If it were not, every read would look like a miss, and an upload could
-    /// fill the local disk under a network folder that is not mounted.
+    /// Makes sure once that the place is there, since otherwise every read would look like a miss.
     pub async fn check(&self) -> Result<(), Fault> {
         let check = async || {
-            let Some(folder) = self.folder.clone() else {
-                self.reader.list_with_delimiter(Some(&self.path(UNUSED))).await?;
-                return Ok(());
-            };
-            let is_folder = tokio::task::spawn_blocking(move || folder.is_dir()).await;
-            is_folder.is_ok_and(|is_folder| is_folder).then_some(()).ok_or(Fault::NoFolder)
+            if self.folder.is_some() {
+                return self.check_folder().await;
+            }
+            match self.reader.list_with_delimiter(Some(&self.path(UNUSED))).await.map_err(Fault::from) {
+                // Only a bucket that exists, and knows the credentials, gets as far as denying them.
+                Ok(_) | Err(Fault::Denied) => Ok(()),
+                Err(fault) => Err(fault),
+            }
         };
         self.exists.get_or_try_init(check).await.copied()
+    }
+
+    /// An upload would create it, and so could fill the local disk under a network folder that is no longer mounted.
+    async fn check_folder(&self) -> Result<(), Fault> {
+        let Some(folder) = self.folder.clone() else { return Ok(()) };
+        let is_folder = tokio::task::spawn_blocking(move || folder.is_dir()).await;
+        is_folder.is_ok_and(|is_folder| is_folder).then_some(()).ok_or(Fault::NoFolder)
     }
 
     /// An object over `max_bytes` is left unread.
@@ -81,65 +87,25 @@ impl Place {
         Ok(unless_missing(self.uploader.head(&self.path(name)).await)?.is_some())
     }
 
-    /// The cheapest request that a store must be alive to answer.
-    pub async fn ping(&self) -> Result<(), Fault> {
-        unless_missing(self.reader.head(&self.path(UNUSED)).await)?;
-        Ok(())
+    /// The cheapest request that a store must be alive to answer. Any answer will do.
+    pub async fn ping(&self) {
+        _ = self.reader.head(&self.path(UNUSED)).await;
+    }
+
+    /// The same for uploads, too small for a slow link to hold up.
+    pub async fn try_upload(&self) {
+        _ = self.reader.put(&self.path(TRIAL), Vec::new().into()).await;
     }
 
     pub async fn put(&self, name: &str, object: Vec<u8>) -> Result<(), Fault> {
         self.check().await?;
+        self.check_folder().await?;
         self.uploader.put(&self.path(name), object.into()).await?;
         Ok(())
     }
 
     fn path(&self, name: &str) -> Path {
         self.prefix.parts().chain(name.split('/').map(Into::into)).collect()
-    }
-}
-
-/// The reader and the uploader.
-fn s3_clients(bucket: &str, cloud_role: bool) -> Result<[Client; 2], Error> {
-    use AmazonS3ConfigKey::{AccessKeyId, Endpoint, S3Endpoint, SecretAccessKey};
-
-    // CI systems set a variable to nothing where they withhold a secret, and `from_env` would take that for a value.
-    let mut builder = AmazonS3Builder::new().with_http_connector(NoRedirects);
-    for (name, value) in std::env::vars_os() {
-        if let Some(name) = name.to_str().filter(|name| name.starts_with("AWS_"))
-            && let Some(value) = value.to_str().map(str::trim).filter(|value| !value.is_empty())
-            && let Ok(setting) = name.to_ascii_lowercase().parse()
-        {
-            builder = builder.with_config(setting, value);
-        }
-    }
-    // With keys the client asks nobody for credentials. Without, it falls back on the instance metadata address.
-    if !cloud_role && [AccessKeyId, SecretAccessKey].iter().any(|key| builder.get_config_value(key).is_none()) {
-        return Err(Error::NoCredentials);
-    }
-    if let Some(endpoint) = [S3Endpoint, Endpoint].iter().find_map(|key| builder.get_config_value(key)) {
-        let url = Url::parse(&endpoint).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = url.ok_or_else(|| Error::Settings("the endpoint must be an http:// or https:// URL".to_owned()))?;
-        builder = builder.with_allow_http(url.scheme() == "http");
-    }
-    let client = |max_retries| {
-        let retry = RetryConfig { max_retries, retry_timeout: UPLOAD_PATIENCE, ..RetryConfig::default() };
-        let built = builder.clone().with_bucket_name(bucket).with_retry(retry).build();
-        built.map(|client| Arc::new(client) as Client).map_err(|error| Error::Settings(cause(&error)))
-    };
-    Ok([client(0)?, client(UPLOAD_RETRIES)?])
-}
-
-/// The stock client follows a redirect, by which a store could send it to any address, the metadata address included.
-#[derive(Debug)]
-struct NoRedirects;
-
-impl HttpConnector for NoRedirects {
-    fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
-        let allows_http = options.get_config_value(&ClientConfigKey::AllowHttp).is_some_and(|value| value == "true");
-        let builder = reqwest::Client::builder().redirect(Policy::none()).https_only(!allows_http);
-        // With HTTP/2 all requests would queue on one connection.
-        let built = builder.http1_only().timeout(UPLOAD_PATIENCE).build();
-        built.map(HttpClient::new).map_err(|error| object_store::Error::Generic { store: "S3", source: error.into() })
     }
 }
 

@@ -59,6 +59,16 @@ impl TeamKey {
 mod tests {
     use super::*;
 
+    /// A change here hides every object from colleagues who have not upgraded, so it needs new numbers in the contexts.
+    #[test]
+    fn an_object_of_version_1_is_still_found_and_opened() {
+        let (team_key, key) = (TeamKey([1; 32]), Key::from_bytes([3; 32]));
+        let object =
+            blake3::Hash::from_hex("d0f2bbf5bbd651156d2c3f3525c54b754b67f131323e71597f3e8ef0fc8994e8").unwrap();
+        assert_eq!(team_key.name(key), "2e/5d44f8a3e60d1c3525736f96bfa43f87c66e8df3af350dbcc5a0ea748b63b1");
+        assert_eq!(team_key.open(key, object.as_bytes().to_vec()), Some(b"data".to_vec()));
+    }
+
     #[test]
     fn an_object_opens_only_whole_and_unchanged_under_its_own_name_and_team_key() {
         let (ours, theirs) = (TeamKey([1; 32]), TeamKey([2; 32]));

@@ -1,9 +1,9 @@
 //! Whole replies to repeatable requests, kept in RAM, on disk and in the shared store.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use lru::LruCache;
 use serde::{Deserialize, Serialize};
 use skipfill_cache::Key;
 use skipfill_text::Label;
@@ -28,7 +28,6 @@ pub(crate) struct Answer {
     pub cost: Duration,
     pub origin: Option<Origin>,
     /// Whether it passed the last check that was made of it.
-    #[serde(default)]
     pub verified: bool,
 }
 
@@ -46,48 +45,40 @@ impl Answer {
 }
 
 /// The answers in RAM. The least recently used goes first.
-#[derive(Default)]
 pub(crate) struct Answers(Mutex<Recent>);
 
-#[derive(Default)]
 struct Recent {
-    answers: HashMap<Key, (u64, Arc<Answer>)>,
-    by_use: BTreeMap<u64, Key>,
-    clock: u64,
+    /// Each with its size.
+    answers: LruCache<Key, (Arc<Answer>, usize)>,
     bytes: usize,
 }
 
 impl Answers {
+    pub(super) fn new() -> Self {
+        Self(Mutex::new(Recent { answers: LruCache::unbounded(), bytes: 0 }))
+    }
+
     pub(super) fn fill(&self) -> Tier {
-        let used_bytes = self.0.lock().unwrap_or_else(PoisonError::into_inner).bytes as u64;
-        Tier { name: "answer", used_bytes, capacity_bytes: MAX_BYTES as u64 }
+        Tier { name: "answer", used_bytes: self.recent().bytes as u64, capacity_bytes: MAX_BYTES as u64 }
     }
 
     fn get(&self, key: Key) -> Option<Arc<Answer>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).answers.get(&key).map(|(_, answer)| answer.clone())
+        self.recent().answers.get(&key).map(|(answer, _)| answer.clone())
     }
 
-    /// Adds an answer, or counts a use of it.
     fn put(&self, key: Key, answer: Arc<Answer>) {
-        let recent = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        recent.remove(key);
-        (recent.clock, recent.bytes) = (recent.clock + 1, recent.bytes + answer.bytes());
-        recent.by_use.insert(recent.clock, key);
-        recent.answers.insert(key, (recent.clock, answer));
+        let (bytes, mut recent) = (answer.bytes(), self.recent());
+        let replaced = recent.answers.put(key, (answer, bytes)).map_or(0, |(_, bytes)| bytes);
+        recent.bytes = recent.bytes + bytes - replaced;
         while recent.bytes > MAX_BYTES
-            && let Some((_, &oldest)) = recent.by_use.first_key_value()
+            && let Some((_, (_, freed))) = recent.answers.pop_lru()
         {
-            recent.remove(oldest);
+            recent.bytes -= freed;
         }
     }
-}
 
-impl Recent {
-    fn remove(&mut self, key: Key) {
-        if let Some((used, answer)) = self.answers.remove(&key) {
-            self.by_use.remove(&used);
-            self.bytes -= answer.bytes();
-        }
+    fn recent(&self) -> MutexGuard<'_, Recent> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -165,5 +156,23 @@ impl Ticket {
         let template = self.prompt.spans.iter().filter(|span| span.label == Label::Template);
         let template: usize = template.map(|span| span.tokens.len()).sum();
         self.volatile.is_none() && self.prompt.tokens.len() >= template + MIN_PROMPT_TOKENS
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_least_recently_used_answer_makes_room() {
+        let piece = Piece { token: 0, text: "x".repeat(MAX_BYTES / 4), logprobs: None };
+        let (finish, cost) = (Finish::Length, Duration::ZERO);
+        let answer = Arc::new(Answer { pieces: vec![piece], finish, cost, origin: None, verified: false });
+        let (answers, key) = (Answers::new(), |number| Key::from_bytes([number; 32]));
+        [1, 1, 2, 3].into_iter().for_each(|number| answers.put(key(number), answer.clone()));
+        answers.get(key(1));
+        answers.put(key(4), answer.clone());
+        assert_eq!([1, 2, 3, 4].map(|number| answers.get(key(number)).is_some()), [true, false, true, true]);
+        assert_eq!(answers.fill().used_bytes, 3 * answer.bytes() as u64);
     }
 }

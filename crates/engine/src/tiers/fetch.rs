@@ -51,7 +51,7 @@ impl Fetch {
         let ((sender, deliveries), (hold, released), ticket) = (mpsc::channel(), mpsc::channel(), ticket.clone());
         let read = move || {
             let tokens = &ticket.prompt.tokens[..wanted];
-            Reader { ticket: &ticket, tokens, position, earlier_prompt: None, sender }.run(&released)
+            _ = Reader { ticket: &ticket, tokens, position, earlier_prompt: None, sender, released }.run();
         };
         thread::Builder::new().name("skipfill-reader".to_owned()).spawn(read).ok()?;
         Some(Self { deliveries, hold })
@@ -89,7 +89,9 @@ impl Fetch {
     }
 }
 
-/// Its methods give `None` once the request has gone.
+/// The request has gone, so there is nobody left to read for.
+pub(super) struct Gone;
+
 struct Reader<'a> {
     ticket: &'a Ticket,
     tokens: &'a [u32],
@@ -97,44 +99,59 @@ struct Reader<'a> {
     /// The length of the prompt with which the last block read was written.
     earlier_prompt: Option<usize>,
     sender: mpsc::Sender<Delivery>,
+    released: mpsc::Receiver<()>,
 }
 
 impl Reader<'_> {
-    fn run(mut self, released: &mpsc::Receiver<()>) -> Option<()> {
+    fn run(mut self) -> Result<(), Gone> {
         let started = Instant::now();
-        let tick = |claim: &Claim| {
-            claim.progress();
-            (released.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout)).then_some(())
-        };
-        let mut end = self.read_stored()?;
+        let mut disk_end = self.read_disk()?;
         let shared_end = self.read_shared()?;
         let claim = self.claim();
+        if let Some(claim) = &claim {
+            disk_end = self.follow_other_processes(claim)?.or(disk_end);
+        }
+        self.send(Delivery::Done(disk_end, shared_end, self.ticket.answer_lookup() + started.elapsed()))?;
+        // One step may take longer than others will wait, so the signs come from here.
         while let Some(claim) = &claim {
+            self.tick(claim)?;
+        }
+        Ok(())
+    }
+
+    /// Sends the blocks that others are computing, as they reach the disk. `None` if none came.
+    fn follow_other_processes(&mut self, claim: &Claim) -> Result<Option<DiskEnd>, Gone> {
+        let (block_size, max_wait) = (self.ticket.root.block_size, self.ticket.tiers.settings.max_wait);
+        let mut end = None;
+        loop {
             // Asked before looking, or blocks written just before their claim ended would be missed.
-            let should_wait =
-                claim.should_wait(self.position / self.ticket.root.block_size, self.ticket.tiers.settings.max_wait);
-            let before = self.position;
-            let again = self.read_stored()?;
+            let (should_wait, before) = (claim.should_wait(self.position / block_size, max_wait), self.position);
+            let again = self.read_disk()?;
             if self.position > before {
                 end = again;
                 claim.progress();
             } else if should_wait && self.position < self.tokens.len() {
-                tick(claim)?;
+                self.tick(claim)?;
             } else {
-                break;
+                return Ok(end);
             }
-        }
-        self.send(Delivery::Done(end, shared_end, self.ticket.answer_lookup() + started.elapsed()))?;
-        // One step may take longer than others will wait, so the signs come from here.
-        loop {
-            tick(claim.as_ref()?)?;
         }
     }
 
-    /// Sends the blocks that are on disk now.
-    fn read_stored(&mut self) -> Option<Option<DiskEnd>> {
-        let Some(disk) = &self.ticket.tiers.disk else { return Some(None) };
+    /// Gives a sign of life, and sleeps until the next is due.
+    fn tick(&self, claim: &Claim) -> Result<(), Gone> {
+        claim.progress();
+        if self.released.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) { Ok(()) } else { Err(Gone) }
+    }
+
+    /// Sends the blocks that are on disk now. `None` if there is no disk.
+    fn read_disk(&mut self) -> Result<Option<DiskEnd>, Gone> {
+        let Some(disk) = &self.ticket.tiers.disk else { return Ok(None) };
         let (root, block_bytes) = (&self.ticket.root, self.ticket.tiers.block_bytes);
+        let read = |stored| {
+            let mut bytes = disk.store.read(root, stored, block_bytes + Trailer::BYTES)?;
+            Ok((Trailer::take(&mut bytes, block_bytes).ok_or(End::Damaged)?, bytes))
+        };
         let found = disk.store.find(root, self.tokens);
         for (index, stored) in found.blocks.iter().enumerate() {
             let end = index * root.block_size + stored.tokens;
@@ -142,8 +159,7 @@ impl Reader<'_> {
                 continue;
             }
             let permit = self.ticket.tiers.reads.take();
-            let read = disk.store.read(root, stored);
-            match read.and_then(|mut bytes| Ok((Trailer::take(&mut bytes, block_bytes).ok_or(End::Damaged)?, bytes))) {
+            match read(stored) {
                 Ok((Trailer { prompt_length, token_seconds }, bytes)) => {
                     self.send(Delivery::Block { end, bytes, token_seconds, is_shared: false, _permit: permit })?;
                     (self.position, self.earlier_prompt) = (end, Some(prompt_length as usize));
@@ -151,26 +167,26 @@ impl Reader<'_> {
                 Err(end) => {
                     // Damage seldom hits one file alone. Reading removes what is damaged, so that it is written again.
                     if end == End::Damaged {
-                        found.blocks[index + 1..].iter().for_each(|later| _ = disk.store.read(root, later));
+                        found.blocks[index + 1..].iter().for_each(|later| _ = read(later));
                     }
-                    return Some(Some(DiskEnd { position: self.position, end, is_in_reply: false }));
+                    return Ok(Some(DiskEnd { position: self.position, end, is_in_reply: false }));
                 }
             }
         }
         let is_in_reply = self.earlier_prompt.is_some_and(|length| length <= found.tokens);
-        Some(Some(DiskEnd { position: found.tokens, end: found.end, is_in_reply }))
+        Ok(Some(DiskEnd { position: found.tokens, end: found.end, is_in_reply }))
     }
 
-    /// Sends the blocks that the shared store has after those.
-    fn read_shared(&mut self) -> Option<Option<SharedEnd>> {
+    /// Sends the blocks that the shared store has after those. `None` if it is not asked.
+    fn read_shared(&mut self) -> Result<Option<SharedEnd>, Gone> {
         let (ticket, wanted) = (self.ticket, self.tokens.len());
-        let Some(shared) = ticket.tiers.shared.as_ref().filter(|_| self.position < wanted) else { return Some(None) };
+        let Some(shared) = ticket.tiers.shared.as_ref().filter(|_| self.position < wanted) else { return Ok(None) };
         let is_damaged = shared.read_blocks(ticket, self.position, |end, bytes, Trailer { token_seconds, .. }| {
             self.position = end.min(wanted);
             let (end, permit) = (self.position, ticket.tiers.reads.take());
             self.send(Delivery::Block { end, bytes, token_seconds, is_shared: true, _permit: permit })
         })?;
-        Some(Some(SharedEnd { position: self.position, is_damaged }))
+        Ok(Some(SharedEnd { position: self.position, is_damaged }))
     }
 
     /// Announces the whole blocks that this request will compute and write, if there are any.
@@ -185,9 +201,9 @@ impl Reader<'_> {
         (durable >= next_block_end).then(|| disk.store.claim(root, &prompt.tokens[..durable]))
     }
 
-    fn send(&self, delivery: Delivery) -> Option<()> {
-        self.sender.send(delivery).ok()?;
-        self.ticket.tiers.scheduler.send(Message::Wake).ok()
+    fn send(&self, delivery: Delivery) -> Result<(), Gone> {
+        self.sender.send(delivery).map_err(|_| Gone)?;
+        self.ticket.tiers.scheduler.send(Message::Wake).map_err(|_| Gone)
     }
 }
 

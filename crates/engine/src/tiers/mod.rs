@@ -1,7 +1,8 @@
 //! What lies beyond the RAM index: the disk, the shared store, stored answers, and the reason for a miss.
 //!
-//! The scheduler never touches the disk or the network, or scans text. A [`Fetch`] reads for one request on a thread of its own, and
-//! one [`writer`] scans and writes behind all of them, asking the scheduler for the blocks that the disk lacks.
+//! The scheduler never touches the disk or the network, or scans text. A [`Fetch`] reads for one request on a thread
+//! of its own, and one [`writer`] scans and writes behind all of them, asking the scheduler for the blocks that the
+//! disk lacks.
 
 mod answers;
 mod behind;
@@ -121,7 +122,7 @@ impl Tiers {
             model_root,
             block_size,
             block_bytes,
-            answers: Answers::default(),
+            answers: Answers::new(),
             disk: disk.transpose()?,
             shared: shared.transpose()?,
             scheduler: scheduler.clone(),

@@ -1,12 +1,12 @@
 //! Whatever happens to a file, the outcome is the right one or a miss, and the folder heals.
 
 use super::*;
+use crate::disk::change::FIRST_CHECKPOINT;
 use crate::disk::error::Fault;
-use crate::disk::index::ROWS_PER_COMMIT;
 use crate::disk::{GroupBy, Selection};
 
 /// A folder with a file of every kind.
-fn fill(store: &Store) {
+pub fn fill(store: &Store) {
     put(store, &root("cleaned", ""), &prompt(2, 4));
     store.clean(&Selection::default()).unwrap();
     put(store, &plain(), &prompt(1, 10));
@@ -14,7 +14,7 @@ fn fill(store: &Store) {
     store.record("", &[metric("cold", 10, 3)]);
 }
 
-fn assert_right_then_healed(store: &Store) {
+pub fn assert_right_then_healed(store: &Store) {
     get(store, &plain(), &prompt(1, 9));
     assert!(store.read_answer::<String>(&plain(), key("question")).is_none_or(|answer| answer == "answer"));
     let total = store.report(GroupBy::Day, None, SystemTime::UNIX_EPOCH).unwrap().total;
@@ -110,12 +110,12 @@ fn one_write_heals_every_block_that_a_power_cut_left_empty_or_wrong() {
 #[test]
 fn a_rebuild_that_is_cut_short_is_taken_up_where_it_stopped() {
     let (folder, store) = new_store();
-    put(&store, &plain(), &prompt(1, (BLOCK_SIZE * (ROWS_PER_COMMIT + 10)) as u32));
+    put(&store, &plain(), &prompt(1, (BLOCK_SIZE * (FIRST_CHECKPOINT + 10)) as u32));
     fs::remove_dir_all(folder.path().join("index")).unwrap();
     assert!(store.change(|_| Err::<(), _>(Fault::NoRoom)).is_err());
     let mut rows = 0;
     store.consult(|index| index.each("", [], |_| rows += 1)).unwrap();
-    assert_eq!(rows, ROWS_PER_COMMIT);
+    assert_eq!(rows, FIRST_CHECKPOINT);
     assert_accounted(&store);
 }
 
@@ -168,4 +168,17 @@ fn an_index_that_is_deleted_in_mid_change_loses_track_of_nothing() {
     });
     changed.unwrap();
     assert_accounted(&other);
+}
+
+#[test]
+fn a_rebuilt_index_knows_the_leaves() {
+    let (folder, store) = new_store();
+    for tokens in [prompt(1, 10), [prompt(1, 4), prompt(2, 8)].concat(), prompt(3, 3)] {
+        put(&store, &plain(), &tokens);
+    }
+    store.write_answer(&plain(), key("question"), &"answer");
+    fs::remove_dir_all(folder.path().join("index")).unwrap();
+    let mut ends: Vec<_> = store.list(&Selection::default(), 50).unwrap().iter().map(|item| item.tokens).collect();
+    ends.sort();
+    assert_eq!(ends, [None, Some(3), Some(10), Some(12)]);
 }

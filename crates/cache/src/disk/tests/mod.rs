@@ -1,5 +1,6 @@
 //! The store on real folders. A block's payload is a function of all tokens up to its end, so any wrong hit shows.
 
+mod absurd;
 mod damage;
 mod eviction;
 mod folders;
@@ -18,6 +19,7 @@ use tempfile::TempDir;
 use walkdir::WalkDir;
 
 use super::address::{self, Address};
+use super::file::Opened;
 use super::{DEFAULT_CAP, End, Kind, Metric, Root, Store};
 use crate::Key;
 
@@ -82,7 +84,9 @@ fn get(store: &Store, root: &Root, tokens: &[u32]) -> (usize, End) {
     let found = store.find(root, tokens);
     for (number, block) in found.blocks.iter().enumerate() {
         let start = number * BLOCK_SIZE;
-        match store.read(root, block) {
+        // Some tests pad their payloads, so only the file knows the length.
+        let file = Opened::new(&store.folder, &Address::new(&root.namespace, Kind::Block, block.key));
+        match store.read(root, block, file.map_or(0, |file| file.header.length as usize)) {
             Ok(payload) => assert!(payload.starts_with(&slots(root, &tokens[..start + block.tokens], start))),
             Err(end) => return (start, end),
         }

@@ -5,6 +5,7 @@ use std::sync::{Arc, mpsc};
 
 use skipfill_cache::Key;
 
+use super::fetch::Gone;
 use super::payload::Trailer;
 use super::writer::Blocks;
 use super::{Answer, Ticket};
@@ -27,8 +28,8 @@ impl Shared {
         &self,
         _: &Ticket,
         _: usize,
-        _: impl FnMut(usize, Vec<u8>, Trailer) -> Option<()>,
-    ) -> Option<bool> {
+        _: impl FnMut(usize, Vec<u8>, Trailer) -> Result<(), Gone>,
+    ) -> Result<bool, Gone> {
         match *self {}
     }
 

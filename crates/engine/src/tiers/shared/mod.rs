@@ -10,17 +10,19 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use skipfill_cache::Key;
+use skipfill_cache::disk::MAX_ANSWER_BYTES;
 use skipfill_cache::shared::Stop;
 pub(crate) use skipfill_cache::shared::Store;
 
+use super::fetch::Gone;
 use super::payload::Trailer;
 use super::writer::Blocks;
 use super::{Answer, MAX_JOBS, Ticket};
 use crate::scheduler::Message;
 use uploader::Job;
 
-/// An answer's JSON is a few times its size in RAM.
-const MAX_ANSWER_BYTES: usize = 4_000_000;
+/// One in this many parts of the longest wait is kept for what follows giving up: waking threads that have gone cold.
+const RESUMING_PARTS: u32 = 20;
 
 pub(super) struct Shared {
     store: Arc<Store>,
@@ -35,39 +37,37 @@ impl Shared {
     }
 
     pub fn read_answer(&self, ticket: &Ticket, key: Key) -> Option<Answer> {
-        let settings = &ticket.tiers.settings;
-        let patience = settings.max_wait.min(settings.timeout.unwrap_or(Duration::MAX));
+        let patience = patience(ticket).min(ticket.tiers.settings.timeout.unwrap_or(Duration::MAX));
         let key = ticket.prompt_secret().is_none().then_some(key)?;
         serde_json::from_slice(&self.store.read(vec![key], MAX_ANSWER_BYTES, patience).receive().ok()?).ok()
     }
 
     /// Hands `deliver` the prompt's blocks from `position` on, each with its end, for as long as they come sooner than
-    /// computing would bring them. True if they end at a damaged one, and `None` if `deliver` gives that.
+    /// computing would bring them. True if they end at a damaged one.
     pub fn read_blocks(
         &self,
         ticket: &Ticket,
         position: usize,
-        mut deliver: impl FnMut(usize, Vec<u8>, Trailer) -> Option<()>,
-    ) -> Option<bool> {
+        mut deliver: impl FnMut(usize, Vec<u8>, Trailer) -> Result<(), Gone>,
+    ) -> Result<bool, Gone> {
         let (tiers, tokens) = (&ticket.tiers, &ticket.prompt.tokens);
         let (block_size, first_block) = (tiers.block_size, position / tiers.block_size);
         let gain = (ticket.before_volatile(tokens.len()) / block_size * block_size).saturating_sub(position);
         let computing = |tokens, seconds: f32| Duration::try_from_secs_f32(tokens as f32 * seconds).unwrap_or_default();
         let costs = tiers.token_seconds().zip(self.store.round_trip());
         if gain == 0 || costs.is_some_and(|(seconds, round_trip)| computing(gain, seconds) < round_trip) {
-            return Some(false);
+            return Ok(false);
         }
 
         let keys = block_keys(ticket, ticket.durable(tokens, true)).skip(first_block).collect();
-        let patience = tiers.settings.max_wait.saturating_sub(ticket.answer_lookup());
-        let mut download = self.store.read(keys, tiers.block_bytes + Trailer::BYTES, patience);
+        let mut download = self.store.read(keys, tiers.block_bytes + Trailer::BYTES, patience(ticket));
         let mut end = first_block * block_size;
         loop {
             let mut bytes = match download.receive() {
                 Ok(bytes) => bytes,
-                Err(stop) => return Some(stop == Stop::Damaged),
+                Err(stop) => return Ok(stop == Stop::Damaged),
             };
-            let Some(trailer) = Trailer::take(&mut bytes, tiers.block_bytes) else { return Some(true) };
+            let Some(trailer) = Trailer::take(&mut bytes, tiers.block_bytes) else { return Ok(true) };
             download.credit(computing(block_size, tiers.token_seconds().unwrap_or(trailer.token_seconds)));
             end += block_size;
             deliver(end, bytes, trailer)?;
@@ -99,10 +99,16 @@ impl Shared {
     }
 
     fn hand_over(&self, job: Job) {
-        if !self.store.is_read_only() && !self.store.is_resting() && self.jobs.len() < MAX_JOBS {
+        if self.store.is_writable() && self.jobs.len() < MAX_JOBS {
             _ = self.jobs.send(job);
         }
     }
+}
+
+/// How long the store may still keep this request waiting.
+fn patience(ticket: &Ticket) -> Duration {
+    let max_wait = ticket.tiers.settings.max_wait;
+    (max_wait - max_wait / RESUMING_PARTS).saturating_sub(ticket.answer_lookup())
 }
 
 /// Those of the whole blocks among the prompt's first `length` tokens.

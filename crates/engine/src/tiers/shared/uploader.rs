@@ -4,8 +4,9 @@ use std::sync::{Arc, mpsc};
 use std::{io, thread};
 
 use skipfill_cache::Key;
+use skipfill_cache::disk::MAX_ANSWER_BYTES;
 
-use super::{MAX_ANSWER_BYTES, Store, block_keys};
+use super::{Store, block_keys};
 use crate::scheduler::Message;
 use crate::tiers::payload::Trailer;
 use crate::tiers::{Answer, Export, Ticket};

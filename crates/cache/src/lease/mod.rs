@@ -1,10 +1,14 @@
 //! One sequence's hold on its blocks.
 
+mod restore;
+
 use std::{cell::RefCell, mem, rc::Rc, thread};
+
+pub use restore::Spill;
 
 use crate::index::{Index, Parent};
 use crate::siblings::Match;
-use crate::{Ending, Key, Transfer};
+use crate::{Ending, Key};
 
 /// The blocks of one sequence. Dropping it publishes its partial last block and releases them all.
 ///
@@ -18,18 +22,6 @@ pub struct Lease {
     parent: Option<Parent>,
     /// While it restores blocks: the places that hold its next tokens, in order.
     claims: Vec<Match>,
-}
-
-/// What the places in host memory have of a sequence's next tokens.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Spill {
-    /// None of them.
-    Absent,
-    /// Another sequence is bringing them back, and they can be reused once it has.
-    Claimed,
-    /// Make these copies, after the [pending spills](crate::Cache::take_spills). Then call [`Lease::finish_restore`],
-    /// and nothing else that takes `&mut self` before it.
-    Restore(Vec<Transfer>),
 }
 
 impl Lease {
@@ -116,61 +108,6 @@ impl Lease {
         self.index.borrow_mut().close(own);
         self.position = self.whole_blocks() * self.block_size;
         own
-    }
-
-    /// Takes blocks for up to `most` spilled ones that hold the next of `tokens`.
-    pub fn start_restore(&mut self, tokens: &[u32], most: usize) -> Spill {
-        let Some((start, mut parent)) = self.frontier().filter(|_| self.position < tokens.len()) else {
-            return Spill::Absent;
-        };
-        let mut index = self.index.borrow_mut();
-        let (spilled, mut end) = (&mut index.spilled, start);
-        // All are claimed, or the blocks that make room for the first could push the last out.
-        for next in tokens[start..].chunks(self.block_size) {
-            let found = spilled.children.closest(parent, next).filter(|found| end + found.tokens > self.position);
-            let Some(found) = found else { break };
-            match (spilled.is_claimed(found.block), self.claims.is_empty()) {
-                (true, true) => return Spill::Claimed,
-                (true, false) => break,
-                (false, _) => spilled.claim(found.block),
-            }
-            self.claims.push(found);
-            if found.tokens < self.block_size {
-                break;
-            }
-            (end, parent) = (end + self.block_size, parent.child(next));
-        }
-        drop(index);
-        let count = self.claims.len().min(most);
-        if count == 0 || !self.grow(start + count * self.block_size) {
-            self.release_claims();
-            return Spill::Absent;
-        }
-        self.rewind();
-        let pairs = self.claims[..count].iter().zip(&self.blocks[self.whole_blocks()..]);
-        Spill::Restore(
-            pairs
-                .map(|(found, &block)| Transfer { block, place: found.block as usize, tokens: found.tokens })
-                .collect(),
-        )
-    }
-
-    /// Moves past the `count` blocks whose copies are over, and frees their places.
-    pub fn finish_restore(&mut self, tokens: &[u32], count: usize) {
-        let restored = self.claims[..count].to_vec();
-        self.release_claims();
-        self.commit(&tokens[..self.position + restored.iter().map(|found| found.tokens).sum::<usize>()]);
-        let spilled = &mut self.index.borrow_mut().spilled;
-        for found in restored {
-            if spilled.is_whole(found) {
-                spilled.vacate(found.block);
-            }
-        }
-    }
-
-    fn release_claims(&mut self) {
-        let spilled = &mut self.index.borrow_mut().spilled;
-        self.claims.drain(..).rev().for_each(|found| spilled.release(found.block));
     }
 
     /// Why the cache holds no more of `tokens` than this sequence has reused. `None` when bypassing the cache.
