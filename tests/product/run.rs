@@ -151,3 +151,15 @@ fn many_files_are_refused_before_all_are_read() {
     home.write("f", "a".repeat(6_000_000));
     home.run("run -m tiny -f f -f f -f f -f absent Why?", &[]).fails(&["together are over the limit of 16"]);
 }
+
+#[test]
+fn secret_rules_hold_with_any_line_ends() {
+    for (rules, is_written) in
+        [("# None", true), ("# Ours\r\nbadge ACME-[0-9]+\r\n", false), ("# Ours\rbadge ACME-[0-9]+\r", false)]
+    {
+        let home = Home::new();
+        home.write("rules", rules);
+        home.run("run -m tiny -t 1 -n 1 --raw --secret-rules rules", &["ACME-123456 is mine"]).succeeds();
+        assert_eq!(home.cache_holds("123456"), is_written, "{rules:?}");
+    }
+}

@@ -25,6 +25,11 @@ pub fn text(path: &Path) -> Result<String> {
     read(path, decode_file)
 }
 
+/// For a file with one entry on each line, which must not run together where lines end in CR alone.
+pub fn list(path: &Path) -> Result<String> {
+    Ok(text(path)?.replace('\r', "\n"))
+}
+
 /// The files that go into one prompt. One file's limit holds for all of them together.
 pub fn files(paths: &[PathBuf]) -> Result<Vec<String>> {
     let (mut texts, mut bytes) = (Vec::new(), 0);

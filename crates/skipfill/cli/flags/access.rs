@@ -49,7 +49,7 @@ impl AccessFlags {
                 keys.push(key(secret)?);
             }
             for path in files {
-                let (text, before) = (input::text(path)?, keys.len());
+                let (text, before) = (input::list(path)?, keys.len());
                 for (line, number) in text.lines().map(str::trim).zip(1..) {
                     if !line.is_empty() && !line.starts_with('#') {
                         keys.push(key(line).map_err(|error| anyhow!("{}, line {number}: {error}", path.display()))?);

@@ -71,7 +71,7 @@ impl CacheFlags {
         let users_own = dirs::config_dir().map(|folder| folder.join("skipfill/secret-rules"));
         let mut rules = SecretRules::default();
         for path in users_own.iter().filter(|path| path.symlink_metadata().is_ok()).chain(&self.secret_rules) {
-            rules.extend(&input::text(path)?).map_err(|error| anyhow!("{}: {error}", path.display()))?;
+            rules.extend(&input::list(path)?).map_err(|error| anyhow!("{}: {error}", path.display()))?;
         }
         Ok(rules)
     }

@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 use skipfill::{Completer, Cursor, Editor, Fill, Layout, Repo, catalog};
 
 use super::{EditorFlags, ModelFlags, RepoFlags};
-use crate::{input, model};
+use crate::{input, model, template};
 
 /// What shapes the prompt at a place.
 #[derive(Args)]
@@ -45,7 +45,7 @@ impl PlaceFlags {
     pub fn open(&self, place: &str, model: &ModelFlags) -> Result<(Place, Completer)> {
         let (path, line, column) = parse(place).with_context(|| format!("{place:?} is not FILE:LINE:COLUMN"))?;
         let text = input::file_with_line_ends(&path)?;
-        Cursor::at(&text, line, column).map_err(|error| anyhow!("{}: {error}", path.display()))?;
+        Cursor::at(&text, line, column).map_err(|error| anyhow!("{}: {error}", template::name_of(&path)))?;
         let layout = match self.layout {
             LayoutFlag::Anchored => Layout::Anchored,
             LayoutFlag::Classic => Layout::Classic,
