@@ -75,8 +75,7 @@ pub struct ChosenFile {
 }
 
 /// What ties a file to the current one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Relation {
     /// An imported file imports it.
     IndirectImport,

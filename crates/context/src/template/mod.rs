@@ -28,6 +28,7 @@ pub struct Template {
     pub sampling: TemplateSampling,
     /// How long a stored answer serves. With `None`, until its input changes.
     pub stale_after: Option<Duration>,
+    /// The messages that no input changes.
     preamble: Vec<Message>,
     user: Body,
 }
@@ -115,13 +116,8 @@ impl Template {
         })
     }
 
-    /// The messages that no input changes: the system message and the examples. A chat starts from them.
-    pub fn preamble(&self) -> &[Message] {
-        &self.preamble
-    }
-
-    /// The preamble, then one user message made of `files` and `prompt`. Input that the template has no place for is
-    /// refused, not dropped.
+    /// The system message and the examples, then one user message made of `files` and `prompt`. Input that the
+    /// template has no place for is refused, not dropped.
     pub fn render(&self, files: &[File], prompt: &str) -> Result<Vec<Message>, Error> {
         let user = self.user.render(files, prompt).map_err(|problem| invalid(&self.name, problem))?;
         Ok(self.preamble.iter().cloned().chain([Message::user(user)]).collect())

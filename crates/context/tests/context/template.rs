@@ -28,7 +28,6 @@ fn the_stable_part_comes_first_and_input_stays_text() {
     let template = parse(FULL);
     let messages = template.render(&[FILE], "{% if").unwrap();
     let stable = [Message::system("Be\nbrief."), Message::user("Q"), Message::assistant("A")];
-    assert_eq!(template.preamble(), stable);
     assert_eq!(messages, [&stable[..], &[Message::user("a.rs <{{ x }}\n```\n> {% if")]].concat());
     assert_eq!((template.version, template.stale_after), (3, Some(Duration::from_hours(48))));
     let sampling = template.sampling;
@@ -50,7 +49,8 @@ fn the_hash_follows_the_text_and_not_how_it_was_saved() {
     let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for bytes in [windows.as_bytes(), &utf16] {
         let template = Template::parse("t", bytes).unwrap();
-        assert_eq!((&template.hash, template.preamble()), (&parse(FULL).hash, parse(FULL).preamble()));
+        assert_eq!(template.hash, parse(FULL).hash);
+        assert_eq!(template.render(&[FILE], "").unwrap(), parse(FULL).render(&[FILE], "").unwrap());
     }
     assert_ne!(parse(&FULL.replace("0.5", "0.6")).hash, parse(FULL).hash);
 }
