@@ -24,10 +24,12 @@ pub use limits::{Limits, Probe};
 pub use matmul::Matrix;
 use skipfill_backend::{Backend, Capacity, Device, Error, Projection, Result, Shape, Step, WeightSource};
 
-use crate::{attention::Blocks, kernel_set::with_simd, memory::Arena, pass::Pass, pool::Pool, rowwise::Lanes};
+use crate::{
+    attention::Blocks, kernel_set::with_simd, matmul::Layout, memory::Arena, pass::Pass, pool::Pool, rowwise::Lanes,
+};
 
 /// Changes with any change to the arithmetic or the block layout. A test pins a digest of the output to it.
-const NUMERICS_ID: &str = "cpu-1";
+const NUMERICS_ID: &str = "cpu-2";
 
 /// How to use the processor.
 #[derive(Clone, Copy, Debug, Default)]
@@ -150,7 +152,8 @@ impl Backend for Cpu {
     type Vector = Vector;
 
     fn load_matrix(&mut self, source: &dyn WeightSource) -> Result<Matrix> {
-        Matrix::pack(source, &mut self.weights, &mut self.pool)
+        let layout = Layout::choose(source.format(), source.rows() == self.shape.vocabulary);
+        with_simd!(self.kernels, S => Matrix::pack::<S>(source, layout, &mut self.weights, &mut self.pool))
     }
 
     fn load_vector(&mut self, values: &[f32]) -> Result<Vector> {

@@ -1,22 +1,55 @@
 //! The linear layers: shares rows and strips out among the threads.
 
-use std::ops::Range;
+use std::{
+    ops::Range,
+    sync::atomic::{
+        AtomicUsize,
+        Ordering::{AcqRel, Relaxed},
+    },
+};
+
+use skipfill_backend::Result;
 
 use crate::{
-    matmul::{Matrix, Operand, Product, STRIP, StripSums},
-    memory::Buffer,
+    matmul::{Matrix, Operand, Product, STRIP, StripSums, TILE_MULTIPLE, WIDE_GROUP},
+    memory::{Arena, Buffer},
     pool::Pool,
     rowwise::{self, Lanes},
     simd::{LANES, Simd},
 };
 
 /// A thread keeps this much of the input in its L2 cache while the weights pass by.
-const ROW_BLOCK_BYTES: usize = 384 << 10;
+const ROW_BLOCK_BYTES: usize = 448 << 10;
 
-/// The most rows in a block: a multiple of every set's tile.
-pub const MOST_BLOCK_ROWS: usize = 264;
+/// Each stretch reads and writes the output again.
+const SHORTEST_STRETCH: usize = 1024;
+
+/// The most rows in a block.
+const MOST_BLOCK_ROWS: usize = 11 * TILE_MULTIPLE;
 
 const ZEROS: StripSums = [[0.0; LANES]; 2];
+
+const SECTION_STRIPS: usize = WIDE_GROUP / STRIP;
+
+/// What a gated layer computes on the way to its output.
+pub struct GateScratch {
+    /// A block for each thread.
+    gates: Buffer<StripSums>,
+    /// By block, then strip, then row.
+    hidden: Buffer<StripSums>,
+    /// The strips that are done, by a block's first row, then section.
+    finished: Vec<AtomicUsize>,
+}
+
+impl GateScratch {
+    pub fn new(rows: usize, width: usize, threads: usize, arena: &mut Arena) -> Result<Self> {
+        Ok(Self {
+            gates: arena.buffer(threads * MOST_BLOCK_ROWS, "activations")?,
+            hidden: arena.buffer(rows * width / STRIP, "activations")?,
+            finished: (0..rows.div_ceil(TILE_MULTIPLE) * width.div_ceil(WIDE_GROUP)).map(|_| 0.into()).collect(),
+        })
+    }
+}
 
 /// Matrices that read the same input, with their outputs side by side.
 pub struct Linear<'a> {
@@ -38,40 +71,105 @@ impl Linear<'_> {
     pub fn project<S: Simd>(&self, write: Write<'_>, output: &mut Buffer<Lanes>, pool: &mut Pool) {
         let strips: usize = self.matrices.iter().map(|matrix| matrix.strips()).sum();
         let output = &*output;
-        self.for_each_strip::<S>(strips, pool, |rows, column, _| {
-            let (part, strip) = self.locate(column);
-            let (next_part, next_strip) = self.locate((column + 1) % strips);
-            let start = match write {
-                Write::Add => None,
-                Write::Replace(biases) => Some(biases[part].map_or(&ZEROS, |bias| &bias.as_chunks().0[strip])),
-            };
-            let first_row = output.pointer(2 * rows.start * strips..2 * rows.end * strips).cast::<StripSums>();
-            let upcoming = self.matrices[next_part].strip(next_strip);
-            let (matrix, output) = (self.matrices[part], first_row.wrapping_add(column));
-            let product = Product { matrix, strip, input: self.input, rows, upcoming, start, output, stride: strips };
-            // SAFETY: the rows are inside the buffer, and only this task has this strip of them.
-            unsafe { product.compute::<S>() };
-        });
+        for inputs in self.stretches() {
+            self.for_each_strip(strips, inputs.len(), pool, |rows, column, _| {
+                let (matrix, strip) = self.locate(column);
+                let (next_matrix, next_strip) = self.locate((column + 1) % strips);
+                let start = match write {
+                    Write::Replace(biases) if inputs.start == 0 => {
+                        Some(biases[matrix].map_or(&ZEROS, |bias| &bias.as_chunks().0[strip]))
+                    }
+                    _ => None,
+                };
+                let first_row = output.pointer(2 * rows.start * strips..2 * rows.end * strips).cast::<StripSums>();
+                let product = Product {
+                    matrix: self.matrices[matrix],
+                    strip,
+                    input: self.input,
+                    rows,
+                    inputs: inputs.clone(),
+                    upcoming: self.matrices[next_matrix].strip(next_strip, &inputs),
+                    start,
+                    output: first_row.wrapping_add(column),
+                    stride: strips,
+                };
+                // SAFETY: the rows are inside the buffer, and only this task has this strip of them.
+                unsafe { product.compute::<S>() };
+            });
+        }
     }
 
-    /// Writes `silu(gate) * up` to `output`, those being the two matrices. `scratch` holds two blocks for each thread.
-    pub fn gate<S: Simd>(&self, output: &mut Operand, scratch: &mut Buffer<StripSums>, pool: &mut Pool) {
+    /// Long rows are multiplied a stretch at a time, so that a block still has many rows for each read of the weights.
+    fn stretches(&self) -> impl Iterator<Item = Range<usize>> {
+        let inputs = self.matrices[0].inputs;
+        let block_bytes = self.input.row_bytes(inputs) * self.rows.min(MOST_BLOCK_ROWS);
+        let count = block_bytes.div_ceil(ROW_BLOCK_BYTES).clamp(1, inputs.div_ceil(SHORTEST_STRETCH));
+        let edge = move |index: usize| (inputs.div_ceil(WIDE_GROUP) * index / count * WIDE_GROUP).min(inputs);
+        (0..count).map(move |index| edge(index)..edge(index + 1))
+    }
+
+    /// Writes `silu(gate) * up` to `output`, those being the two matrices.
+    pub fn gate<S: Simd>(&self, output: &mut Operand, scratch: &mut GateScratch, pool: &mut Pool) {
         let &[gate, up] = self.matrices else { panic!("a gated layer has two matrices") };
         assert!(gate.outputs == up.outputs && gate.outputs.is_multiple_of(STRIP));
-        let (output, scratch) = (&*output, &*scratch);
-        self.for_each_strip::<S>(gate.strips(), pool, |rows, strip, thread| {
-            // SAFETY: it is this thread's.
-            let sums = unsafe { scratch.share(thread * 2 * MOST_BLOCK_ROWS, 2 * rows.len()) };
-            let (gates, ups) = sums.split_at_mut(rows.len());
-            let next_gate = gate.strip((strip + 1) % gate.strips());
-            for (matrix, sums, upcoming) in [(gate, &mut *gates, up.strip(strip)), (up, &mut *ups, next_gate)] {
+        let (output, scratch, strips) = (&*output, &*scratch, gate.strips());
+        let inputs = &(0..gate.inputs);
+        self.for_each_strip(strips, inputs.len(), pool, |rows, strip, thread| {
+            let hidden_at = |strip: usize| rows.start * strips + strip * rows.len();
+            // SAFETY: the first is this thread's, and only this task has this strip of these rows.
+            let (gates, ups) = unsafe {
+                let gates = scratch.gates.share(thread * MOST_BLOCK_ROWS, rows.len());
+                (gates, scratch.hidden.share(hidden_at(strip), rows.len()))
+            };
+            let next_gate = gate.strip((strip + 1) % strips, inputs);
+            for (matrix, sums, upcoming) in [(gate, &mut *gates, up.strip(strip, inputs)), (up, &mut *ups, next_gate)] {
                 let (input, rows, output) = (self.input, rows.clone(), sums.as_mut_ptr());
-                let product = Product { matrix, strip, input, rows, upcoming, start: Some(&ZEROS), output, stride: 1 };
+                let product = Product {
+                    matrix,
+                    strip,
+                    input,
+                    rows,
+                    inputs: inputs.clone(),
+                    upcoming,
+                    start: Some(&ZEROS),
+                    output,
+                    stride: 1,
+                };
                 // SAFETY: `sums` has an entry for each row.
                 unsafe { product.compute::<S>() };
             }
-            // SAFETY: only this task has this strip of these rows.
-            unsafe { rowwise::gate::<S>(gates, ups, output, rows.start, strip) };
+            rowwise::gate::<S>(gates.as_flattened(), ups.as_flattened_mut());
+
+            // A section spans several tasks. The one that finishes last writes it, while it is still in the caches.
+            let section = strip / SECTION_STRIPS;
+            let members = section * SECTION_STRIPS..strips.min((section + 1) * SECTION_STRIPS);
+            let finished = &scratch.finished[rows.start / TILE_MULTIPLE * strips.div_ceil(SECTION_STRIPS) + section];
+            if finished.fetch_add(1, AcqRel) + 1 < members.len() {
+                return;
+            }
+            finished.store(0, Relaxed);
+            let hidden = scratch.hidden.get(hidden_at(members.start), members.len() * rows.len());
+            S::compile(
+                #[inline(always)]
+                move || {
+                    for (at, row) in rows.clone().enumerate() {
+                        // SAFETY: only this task got here for this section of these rows.
+                        unsafe {
+                            output.write::<S>(
+                                row,
+                                section..section + 1,
+                                #[inline(always)]
+                                |strip| {
+                                    rowwise::load_group::<S>(
+                                        hidden.as_flattened(),
+                                        (strip - members.start) * rows.len() + at,
+                                    )
+                                },
+                            );
+                        }
+                    }
+                },
+            );
         });
     }
 
@@ -85,17 +183,18 @@ impl Linear<'_> {
         (part, column)
     }
 
-    fn for_each_strip<S: Simd>(
+    fn for_each_strip(
         &self,
         strips: usize,
+        inputs: usize,
         pool: &mut Pool,
         task: impl Fn(Range<usize>, usize, usize) + Sync,
     ) {
-        let tiles = self.rows.div_ceil(S::MATMUL_ROWS);
-        let most_rows = (ROW_BLOCK_BYTES / self.input.row_bytes()).clamp(4 * S::MATMUL_ROWS, MOST_BLOCK_ROWS);
-        let blocks = tiles.div_ceil(most_rows / S::MATMUL_ROWS);
+        let tiles = self.rows.div_ceil(TILE_MULTIPLE);
+        let most_rows = (ROW_BLOCK_BYTES / self.input.row_bytes(inputs)).clamp(TILE_MULTIPLE, MOST_BLOCK_ROWS);
+        let blocks = tiles.div_ceil(most_rows / TILE_MULTIPLE);
         pool.for_each(blocks * strips, |index, thread| {
-            let edge = |block: usize| (tiles * block / blocks * S::MATMUL_ROWS).min(self.rows);
+            let edge = |block: usize| (tiles * block / blocks * TILE_MULTIPLE).min(self.rows);
             task(edge(index / strips)..edge(index / strips + 1), index % strips, thread);
         });
     }

@@ -7,8 +7,8 @@ use skipfill_backend::{Capacity, Projection, Result, Shape, Step};
 use crate::{
     Cpu, Matrix, Vector,
     attention::{Attention, Layer, Token},
-    linear::{Linear, MOST_BLOCK_ROWS, Write},
-    matmul::{MOST_TILE_ROWS, Operand, STRIP, StripSums},
+    linear::{GateScratch, Linear, Write},
+    matmul::{Operand, STRIP, TILE_MULTIPLE},
     memory::{Arena, Buffer},
     pool::Pool,
     refine::refine,
@@ -33,7 +33,7 @@ pub struct Pass {
     residual: Buffer<Lanes>,
     projections: Buffer<Lanes>,
     logits: Buffer<Lanes>,
-    gated_sums: Buffer<StripSums>,
+    gate_scratch: GateScratch,
     normalized: Operand,
     attended: Operand,
     hidden: Operand,
@@ -56,11 +56,11 @@ impl Pass {
             residual: arena.buffer(rows * shape.width / LANES, purpose)?,
             projections: arena.buffer(rows * projection_vectors(shape), purpose)?,
             logits: arena.buffer(capacity.wanted_rows * logit_vectors(shape), purpose)?,
-            gated_sums: arena.buffer(threads * 2 * MOST_BLOCK_ROWS, purpose)?,
+            gate_scratch: GateScratch::new(rows, shape.feed_forward_width, threads, arena)?,
             normalized: Operand::new(rows, shape.width, arena)?,
             attended: Operand::new(rows, shape.query_width(), arena)?,
             hidden: Operand::new(rows, shape.feed_forward_width, arena)?,
-            remainders: Operand::new(threads * MOST_TILE_ROWS, shape.width, arena)?,
+            remainders: Operand::new(threads * TILE_MULTIPLE, shape.width, arena)?,
         })
     }
 
@@ -104,7 +104,7 @@ impl Pass {
         self.for_each_row(pool, |row| {
             let values = self.residual.get(row * width, width);
             // SAFETY: each row is one task's.
-            unsafe { rowwise::normalize::<S, false>(values, &norm.0, self.shape.norm_epsilon, &self.normalized, row) };
+            unsafe { rowwise::normalize::<S>(values, &norm.0, self.shape.norm_epsilon, None, (&self.normalized, row)) };
         });
     }
 
@@ -149,7 +149,16 @@ impl Pass {
         assert_eq!(output.matrix.outputs, self.shape.width);
         let matrices = &[&output.matrix];
         self.attended.prepare_for(matrices);
-        self.attention.attend::<S>(Layer { index: layer, tables: self.step.tables(), output: &self.attended }, pool);
+        // The projections have been stored by now, so their room is free.
+        let (layer, width) = (
+            Layer { index: layer, tables: self.step.tables(), output: &self.projections },
+            self.shape.query_width() / LANES,
+        );
+        self.attention.attend::<S>(layer, pool);
+        // SAFETY: each row is one task's.
+        self.for_each_row(pool, |row| unsafe {
+            rowwise::copy::<S>(self.projections.get(row * width, width), &self.attended, row)
+        });
         Linear { input: &self.attended, rows: self.rows, matrices }.project::<S>(Write::Add, &mut self.residual, pool);
         if let Some(Vector(bias)) = &output.bias {
             let residual = self.residual.get_mut(0, self.rows * bias.len()).as_flattened_mut();
@@ -162,7 +171,7 @@ impl Pass {
         let (rows, matrices) = (self.rows, &[gate, up]);
         self.normalize::<S>(norm, matrices, pool);
         self.hidden.prepare_for(&[down]);
-        Linear { input: &self.normalized, rows, matrices }.gate::<S>(&mut self.hidden, &mut self.gated_sums, pool);
+        Linear { input: &self.normalized, rows, matrices }.gate::<S>(&mut self.hidden, &mut self.gate_scratch, pool);
         Linear { input: &self.hidden, rows, matrices: &[down] }.project::<S>(Write::Add, &mut self.residual, pool);
     }
 
@@ -183,7 +192,8 @@ impl Pass {
             let (values, tile) = (self.residual.get(row * width, width), thread * S::MATMUL_ROWS);
             // SAFETY: the tile is this thread's, and each row is one task's.
             let logits = unsafe {
-                rowwise::normalize::<S, true>(values, &norm.0, self.shape.norm_epsilon, &self.remainders, tile);
+                let written = Some((&self.normalized, row));
+                rowwise::normalize::<S>(values, &norm.0, self.shape.norm_epsilon, written, (&self.remainders, tile));
                 self.logits.share(row * logit_width, logit_width)
             };
             refine::<S>(logits.as_chunks_mut().0, output, &self.remainders, tile);

@@ -15,9 +15,20 @@ const REFINED_STRIPS: usize = 32;
 pub fn refine<S: Simd>(logits: &mut [StripSums], matrix: &Matrix, remainder: &Operand, row: usize) {
     let (strips, count) = highest_strips::<S>(logits);
     for (at, &(_, strip)) in strips[..count].iter().enumerate() {
-        let upcoming = strips[..count].get(at + 1).map_or(&[][..], |&(_, next)| matrix.strip(next));
+        let upcoming =
+            strips[..count].get(at + 1).map_or(&[][..], |&(_, next)| matrix.strip(next, &(0..matrix.inputs)));
         let (rows, output) = (row..row + 1, &raw mut logits[strip]);
-        let product = Product { matrix, strip, input: remainder, rows, upcoming, start: None, output, stride: 0 };
+        let product = Product {
+            matrix,
+            strip,
+            input: remainder,
+            rows,
+            inputs: 0..matrix.inputs,
+            upcoming,
+            start: None,
+            output,
+            stride: 0,
+        };
         // SAFETY: there is one row, and its sums are borrowed.
         unsafe { product.compute::<S>() };
     }

@@ -3,7 +3,7 @@
 use std::f32::consts::LOG2_E;
 
 use crate::{
-    matmul::{Operand, StripSums, rounding_error},
+    matmul::{Group, Operand},
     simd::{LANES, Simd},
 };
 
@@ -25,54 +25,79 @@ pub fn inverse_root_mean_square<S: Simd>(values: &[Lanes], epsilon: f32) -> f32 
     if mean_square.is_finite() { 1.0 / (mean_square + epsilon).sqrt() } else { f32::NAN }
 }
 
-/// Writes the RMS norm of `values` to a row of `output`, or with `REMAINDER` what quantizing takes off it.
+/// Writes the RMS norm of `values` to a row of `output`, less what an operand's row has of it, if one is `written`.
 ///
 /// # Safety
 /// No other task may use that row.
-pub unsafe fn normalize<S: Simd, const REMAINDER: bool>(
+pub unsafe fn normalize<S: Simd>(
     values: &[Lanes],
     weights: &[Lanes],
     epsilon: f32,
-    output: &Operand,
-    row: usize,
+    written: Option<(&Operand, usize)>,
+    (output, row): (&Operand, usize),
 ) {
     S::compile(
         #[inline(always)]
         move || {
-            let factor = S::splat(inverse_root_mean_square::<S>(values, epsilon));
-            for (group, (values, weights)) in values.chunks_exact(2).zip(weights.chunks_exact(2)).enumerate() {
-                let first = S::mul(S::mul(S::load(&values[0]), factor), S::load(&weights[0]));
-                let second = S::mul(S::mul(S::load(&values[1]), factor), S::load(&weights[1]));
-                let values = if REMAINDER { rounding_error::<S>([first, second]) } else { [first, second] };
-                // SAFETY: the caller's promise.
-                unsafe { output.write::<S>(row, group, values) };
+            let (factor, weights) =
+                (S::splat(inverse_root_mean_square::<S>(values, epsilon)), &weights[..values.len()]);
+            // SAFETY: the caller's promise.
+            unsafe {
+                output.write_row::<S>(
+                    row,
+                    #[inline(always)]
+                    |group| {
+                        let [first, second] = mul_groups::<S>(
+                            mul_groups::<S>(load_group::<S>(values, group), [factor; 2]),
+                            load_group::<S>(weights, group),
+                        );
+                        let Some((operand, row)) = written else { return [first, second] };
+                        let rounded = operand.rounded::<S>(row, group);
+                        [S::sub(first, rounded[0]), S::sub(second, rounded[1])]
+                    },
+                );
             }
         },
     );
 }
 
-/// Writes `silu(gate) * up` to one group of the rows of `output` from `first_row` on.
+#[inline(always)]
+pub fn load_group<S: Simd>(values: &[Lanes], group: usize) -> Group<S> {
+    let [first, second] = &values.as_chunks().0[group];
+    [S::load(first), S::load(second)]
+}
+
+#[inline(always)]
+fn mul_groups<S: Simd>(left: Group<S>, right: Group<S>) -> Group<S> {
+    [S::mul(left[0], right[0]), S::mul(left[1], right[1])]
+}
+
+/// Writes `values` to a row of `output`.
 ///
 /// # Safety
-/// No other task may use that group of those rows.
-pub unsafe fn gate<S: Simd>(
-    gates: &mut [StripSums],
-    ups: &[StripSums],
-    output: &Operand,
-    first_row: usize,
-    group: usize,
-) {
+/// No other task may use that row.
+pub unsafe fn copy<S: Simd>(values: &[Lanes], output: &Operand, row: usize) {
+    S::compile(
+        #[inline(always)]
+        // SAFETY: the caller's promise.
+        move || unsafe {
+            output.write_row::<S>(
+                row,
+                #[inline(always)]
+                |group| load_group::<S>(values, group),
+            )
+        },
+    );
+}
+
+/// Multiplies `ups` by the SiLU of `gates`.
+pub fn gate<S: Simd>(gates: &[Lanes], ups: &mut [Lanes]) {
     S::compile(
         #[inline(always)]
         move || {
-            // Two short loops, since the processor overlaps more rounds of each than it would of one long one.
-            for (gate, up) in gates.as_flattened_mut().iter_mut().zip(ups.as_flattened()) {
+            for (gate, up) in gates.iter().zip(ups) {
                 let power = S::min(S::mul(S::load(gate), S::splat(-LOG2_E)), S::splat(80.0));
-                *gate = S::lanes(S::div(S::mul(S::load(gate), S::load(up)), S::add(S::exp2(power), S::splat(1.0))));
-            }
-            for (row, [first, second]) in gates.iter().enumerate() {
-                // SAFETY: the caller's promise.
-                unsafe { output.write::<S>(first_row + row, group, [S::load(first), S::load(second)]) };
+                *up = S::lanes(S::div(S::mul(S::load(gate), S::load(up)), S::add(S::exp2(power), S::splat(1.0))));
             }
         },
     );

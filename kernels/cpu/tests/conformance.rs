@@ -2,7 +2,10 @@
 
 use std::num::NonZeroUsize;
 
-use skipfill_backend::{Device, Reference, Result, Shape, WeightFormat, conformance};
+use skipfill_backend::{
+    Backend, Capacity, Device, Reference, Result, Shape, Step, WeightFormat,
+    conformance::{self, Case, Fixture},
+};
 use skipfill_cpu::{Cpu, CpuOptions, KernelSet};
 
 fn cpu(kernels: KernelSet, threads: usize) -> impl Fn(Shape) -> Result<Cpu> {
@@ -38,11 +41,43 @@ fn reports_results() {
 /// If this fails after a change to the arithmetic or the block layout, change the id together with the digest.
 #[test]
 fn every_set_and_thread_count_gives_the_output_pinned_to_the_numerics_id() {
-    let shape = conformance::Case::new(&[WeightFormat::F32], 1, 1, 32, true).shape;
+    let shape = Case::new(&[WeightFormat::F32], 1, 1, 32, true).shape;
     for (set, threads) in KernelSet::available().into_iter().flat_map(|set| [(set, 1), (set, 3)]) {
         let digest = blake3::hash(&conformance::output_sample(cpu(set, threads)).unwrap()).to_hex();
         let id = cpu(set, threads)(shape.clone()).unwrap().numerics_id();
-        assert_eq!((id.as_str(), &digest[..16]), ("cpu-1", "fb22535a61ccfcc1"), "{set}, {threads} threads");
+        assert_eq!((id.as_str(), &digest[..16]), ("cpu-2", "c03eef45be57d6b4"), "{set}, {threads} threads");
+    }
+}
+
+/// The logits after each token, from steps of `rows`.
+fn logits<B: Backend>(make: impl Fn(Shape) -> Result<B>, case: &Case, tokens: &[u32], rows: usize) -> Vec<Vec<f32>> {
+    let capacity = Capacity { blocks: 1, block_size: tokens.len().next_multiple_of(16), rows, wanted_rows: rows };
+    let mut fixture = Fixture::new(make(case.shape.clone()).unwrap(), case, capacity).unwrap();
+    let steps = tokens.chunks(rows).enumerate().flat_map(|(index, tokens)| {
+        let mut step = Step::default();
+        step.push(tokens, index * rows, &[0], tokens.len());
+        fixture.forward(&step).unwrap()
+    });
+    steps.collect()
+}
+
+/// Many rows take other ways than few do: paired products, several blocks of rows, and long rows in stretches.
+#[test]
+fn a_long_step_of_a_wide_model_gives_the_bits_of_short_ones() {
+    use WeightFormat::{F16, Q4_0, Q4_K, Q5_0, Q6_K, Q8_0};
+    let tokens: Vec<u32> = (0..275).map(|position| position * 7 % 77).collect();
+    for (formats, hidden) in [(&[Q8_0][..], 1888), (&[Q4_0, Q5_0, F16], 1120), (&[Q4_K, Q6_K], 1280)] {
+        let mut case = Case::new(formats, 4, 2, 64, true);
+        case.shape.feed_forward_width = hidden;
+        let short = logits(cpu(KernelSet::available()[0], 2), &case, &tokens, 11);
+        let plain = logits(Reference::new, &case, &tokens[..8], 8);
+        assert!(plain.iter().zip(&short).all(|(plain, short)| conformance::relative_error(plain, short) < 0.05));
+        for set in KernelSet::available() {
+            assert!(
+                conformance::bits(&logits(cpu(set, 2), &case, &tokens, tokens.len())) == conformance::bits(&short),
+                "{set}, {formats:?}"
+            );
+        }
     }
 }
 

@@ -6,7 +6,7 @@
 //! | --- | --- |
 //! | `head_width / 2` | two neighbouring channels of K, with a lane for each token |
 //! | `head_width / 2` | 16 channels of V for two neighbouring tokens, with a lane for each channel |
-//! | 2 | the f32 scales of K, and of V, with a lane for each token |
+//! | 2 | the f32 scales of K, and those of V as powers of two, with a lane for each token |
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use skipfill_backend::{BLOCK_SIZE_MULTIPLE, Capacity, Result, Shape};
@@ -22,7 +22,7 @@ const _: () = assert!(BLOCK_SIZE_MULTIPLE.is_multiple_of(PAGE));
 
 pub type Line = [i32; LANES];
 
-/// A head's values for one token: each is `scale` times its integer.
+/// A head's values for one token, and its entry in a line of scales.
 pub struct Head<'a> {
     pub integers: &'a [i16],
     pub scale: f32,

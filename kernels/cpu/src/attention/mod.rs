@@ -9,11 +9,10 @@ use std::ops::Range;
 pub use blocks::Blocks;
 use blocks::{Line, PAGE, Track};
 use skipfill_backend::{Capacity, Result, Run, Shape};
-use span::{MOST_QUERIES, Query, SPAN, SPAN_PAGES, Summary, Tile};
+use span::{Query, SPAN, SPAN_PAGES, Span, Summary, Tile};
 pub use store::Token;
 
 use crate::{
-    matmul::{GROUP, Operand},
     memory::{Arena, Buffer},
     pool::Pool,
     rowwise::Lanes,
@@ -21,7 +20,7 @@ use crate::{
 };
 
 /// Queries that go through a span together, while it is in the nearest caches.
-const BUNDLE_QUERIES: usize = 96;
+const BUNDLE_QUERIES: usize = 192;
 
 /// Room for the results of single spans, in bytes. A step that would need more has enough bundles to share out.
 const PARKED_BYTES: usize = 4 << 20;
@@ -29,8 +28,9 @@ const PARKED_BYTES: usize = 4 << 20;
 pub struct Attention {
     shape: Shape,
     pub blocks: Blocks,
-    queries: Buffer<i32>,
-    query_scales: Buffer<f32>,
+    rows: usize,
+    /// By K and V head, then row, then head of the group.
+    queries: Buffer<Query>,
     bundles: Vec<Bundle>,
     /// One for each thread.
     tiles: Buffer<Tile>,
@@ -67,7 +67,8 @@ impl Bundle {
 pub struct Layer<'a> {
     pub index: usize,
     pub tables: &'a [u32],
-    pub output: &'a Operand,
+    /// Gets the heads of each row, end to end.
+    pub output: &'a Buffer<Lanes>,
 }
 
 impl Attention {
@@ -76,8 +77,8 @@ impl Attention {
         Ok(Self {
             shape: shape.clone(),
             blocks: Blocks::new(shape, capacity)?,
-            queries: arena.buffer(capacity.rows * shape.query_width() / 2, purpose)?,
-            query_scales: arena.buffer(capacity.rows * shape.heads, purpose)?,
+            rows: capacity.rows,
+            queries: arena.buffer(capacity.rows * shape.heads, purpose)?,
             bundles: Vec::new(),
             tiles: arena.buffer(threads, purpose)?,
             outputs: arena.buffer(threads * BUNDLE_QUERIES * shape.head_width / LANES, purpose)?,
@@ -92,9 +93,11 @@ impl Attention {
         let (mut first_span, mut first_parked) = (0, 0);
         for run in runs {
             let count = run.rows.len() * self.shape.group_size();
-            for kv_head in 0..self.shape.kv_heads {
-                for first in (0..count).step_by(BUNDLE_QUERIES) {
-                    let queries = first..count.min(first + BUNDLE_QUERIES);
+            // Rows first, so that a thread mostly gets the rows that it had in the projections.
+            let parts = count.div_ceil(BUNDLE_QUERIES);
+            for part in 0..parts {
+                for kv_head in 0..self.shape.kv_heads {
+                    let queries = count * part / parts..count * (part + 1) / parts;
                     let positions = run.position + (queries.end - 1) / self.shape.group_size() + 1;
                     let bundle = Bundle { run: run.clone(), kv_head, queries, positions, first_span, first_parked };
                     (first_span, first_parked) = (first_span + bundle.spans(), bundle.parked(bundle.spans(), 0));
@@ -105,8 +108,15 @@ impl Attention {
     }
 
     pub fn move_queries(&mut self, from_row: usize, to_row: usize) {
-        self.queries.move_row(self.shape.query_width() / 2, from_row, to_row);
-        self.query_scales.move_row(self.shape.heads, from_row, to_row);
+        for head in 0..self.shape.heads {
+            self.queries.move_row(1, self.query_index(from_row, head), self.query_index(to_row, head));
+        }
+    }
+
+    #[inline(always)]
+    fn query_index(&self, row: usize, head: usize) -> usize {
+        let group_size = self.shape.group_size();
+        (head / group_size * self.rows + row) * group_size + head % group_size
     }
 
     pub fn attend<S: Simd>(&mut self, layer: Layer<'_>, pool: &mut Pool) {
@@ -172,10 +182,10 @@ impl Attention {
                 for (query, (output, summary)) in outputs.chunks(vectors).zip(&summaries).enumerate() {
                     let (row, head) = self.row_and_head(bundle, query);
                     let factor = S::splat(1.0 / summary.total);
-                    for (group, [first, second]) in output.as_chunks().0.iter().enumerate() {
-                        let values = [S::mul(S::load(first), factor), S::mul(S::load(second), factor)];
-                        // SAFETY: a query is in one bundle, and a head is whole groups.
-                        unsafe { layer.output.write::<S>(row, head * self.shape.head_width / GROUP + group, values) };
+                    // SAFETY: a query is in one bundle.
+                    let results = unsafe { layer.output.share((row * self.shape.heads + head) * vectors, vectors) };
+                    for (result, output) in results.iter_mut().zip(output) {
+                        *result = S::lanes(S::mul(S::load(output), factor));
                     }
                 }
             },
@@ -201,6 +211,8 @@ impl Attention {
 
         // SAFETY: it is this thread's.
         let tile = unsafe { &mut self.tiles.share(thread, 1)[0] };
+        let (row, head) = self.row_and_head(bundle, 0);
+        let queries = self.queries.get(self.query_index(row, head), bundle.queries.len());
         let first = self.first_to_see(bundle, span);
         let count = bundle.queries.len() - first;
         // Tiles of equal size: a last one of a single query would wait on its own sums.
@@ -208,9 +220,11 @@ impl Attention {
         for part in 0..tiles {
             let share = |total: usize| total * part / tiles..total * (part + 1) / tiles;
             let members = first + share(count).start..first + share(count).end;
-            let mut queries = [Query::default(); MOST_QUERIES];
-            members.clone().zip(&mut queries).for_each(|(member, query)| *query = self.query(bundle, member, span));
-            tile.attend::<S>(&queries[..members.len()], pages, &upcoming[share(upcoming.len())]);
+            tile.attend::<S>(
+                &queries[members.clone()],
+                Span { start: span * SPAN, pages },
+                &upcoming[share(upcoming.len())],
+            );
             for (at, member) in members.enumerate() {
                 result(member, &tile.summaries[at], &tile.sums[at][..self.shape.head_width / LANES]);
             }
@@ -221,17 +235,6 @@ impl Attention {
     fn row_and_head(&self, bundle: &Bundle, query: usize) -> (usize, usize) {
         let (query, group_size) = (bundle.queries.start + query, self.shape.group_size());
         (bundle.run.rows.start + query / group_size, bundle.kv_head * group_size + query % group_size)
-    }
-
-    #[inline(always)]
-    fn query(&self, bundle: &Bundle, query: usize, span: usize) -> Query<'_> {
-        let (row, head) = self.row_and_head(bundle, query);
-        let (at, pairs) = (row * self.shape.heads + head, self.shape.head_width / 2);
-        Query {
-            pairs: self.queries.get(at * pairs, pairs),
-            scale: self.query_scales.get(at, 1)[0],
-            visible: (bundle.run.position + row - bundle.run.rows.start + 1 - span * SPAN).min(SPAN),
-        }
     }
 
     /// The first of the bundle's queries whose position is in the span or past it.

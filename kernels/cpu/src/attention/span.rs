@@ -1,154 +1,187 @@
 //! Attention over one span of positions, and the formula that folds spans together.
 //!
 //! Both products are exact sums of 16-bit integers, so no tiling can change them. Queries and keys are scaled to a
-//! length of 32,767, and a span's weights to that sum, which keeps the sums within 32 bits.
+//! length of 32,767, and a span's weights and values to sizes whose 256 products fit 32 bits.
+//!
+//! A token's V has a power of two as its scale. That power is added to the token's scores, so that the weights get
+//! their bits where the output needs them, and is taken off again in their total.
 
 use bytemuck::{Pod, Zeroable, cast_ref};
 use skipfill_backend::Shape;
 
 use super::blocks::{Line, PAGE};
-use crate::simd::{LANES, Simd, prefetch, with_tile_size};
+use crate::{
+    rowwise::Lanes,
+    simd::{LANES, LOWEST_POWER, Simd, prefetch, with_tile_size},
+};
 
 /// Positions in a span. A longer one spreads the cost of its reductions, and leaves fewer bits for each weight.
 pub const SPAN: usize = 256;
 pub const SPAN_PAGES: usize = SPAN / PAGE;
-pub const FULL_SCALE: f32 = i16::MAX as f32;
+
+pub const LARGEST_VALUE: f32 = 2047.0;
+const LARGEST_WEIGHT: f32 = 4096.0;
+const _: () = assert!(SPAN as f32 * LARGEST_VALUE * LARGEST_WEIGHT < i32::MAX as f32);
 
 /// The most queries in a tile of any kernel set.
 pub const MOST_QUERIES: usize = 6;
 const MOST_HEAD_VECTORS: usize = Shape::MAX_HEAD_WIDTH / LANES;
 
-#[derive(Clone, Copy, Default)]
-pub struct Query<'a> {
-    /// Two channels in each.
-    pub pairs: &'a [i32],
+/// Its size does not depend on the model, so that one register points at all the queries of a tile.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Query {
     /// Turns a product with a key into a power of two.
     pub scale: f32,
-    /// How many of the span's positions it sees.
-    pub visible: usize,
+    pub position: u32,
+    /// Two channels in each.
+    pub pairs: [i32; Shape::MAX_HEAD_WIDTH / 2],
+}
+
+impl Query {
+    /// How many positions it sees from `start` on.
+    #[inline(always)]
+    fn visible(&self, start: usize) -> usize {
+        (self.position as usize + 1).saturating_sub(start)
+    }
 }
 
 /// What goes with a query's unnormalized output over some positions.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Summary {
-    /// The highest score.
+    /// The highest score, rounded up. Output and total are relative to its power of two.
     top: f32,
-    /// The sum of the weights, relative to that score's.
+    /// The sum of the weights.
     pub total: f32,
-    /// What turns a span's integer sums into its output.
-    scale: f32,
 }
 
 impl Summary {
-    pub const EMPTY: Self = Self { top: f32::MIN, total: 0.0, scale: 0.0 };
+    pub const EMPTY: Self = Self { top: f32::MIN, total: 0.0 };
 
     /// Folds the next span into `self` and `output`.
     #[inline(always)]
-    pub fn fold<S: Simd>(&mut self, output: &mut [[f32; LANES]], span: &Self, sums: &[Line]) {
+    pub fn fold<S: Simd>(&mut self, output: &mut [Lanes], span: &Self, sums: &[Line]) {
         let top = if span.top > self.top { span.top } else { self.top };
-        let factors = S::lanes(S::exp2(S::keep_first(1, S::splat(self.top - top), span.top - top)));
-        *self = Self { top, total: self.total * factors[0] + span.total * factors[1], scale: 0.0 };
-        let (old, new) = (S::splat(factors[0]), S::splat(factors[1] * span.scale));
+        let factor = |own: f32| f32::from_bits((((own - top).max(LOWEST_POWER) as i32 + 127) << 23) as u32);
+        let (old, new) = (factor(self.top), factor(span.top));
+        *self = Self { top, total: self.total * old + span.total * new };
         for (output, sums) in output.iter_mut().zip(sums) {
-            *output = S::lanes(S::mul_add(S::to_floats(S::load_ints(sums)), new, S::mul(S::load(output), old)));
+            let earlier = S::mul(S::load(output), S::splat(old));
+            *output = S::lanes(S::mul_add(S::to_floats(S::load_ints(sums)), S::splat(new), earlier));
         }
     }
+}
+
+/// The pages of a span that are in use.
+#[derive(Clone, Copy)]
+pub struct Span<'a> {
+    /// Its first position.
+    pub start: usize,
+    pub pages: &'a [&'a [Line]],
 }
 
 /// One tile's intermediate values and results.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
 pub struct Tile {
-    /// Integer products at first, then the bits of scores, then of weights.
-    scores: [[Line; SPAN_PAGES]; MOST_QUERIES],
-    weights: [[[i32; PAGE / 2]; SPAN_PAGES]; MOST_QUERIES],
+    scores: [[Lanes; MOST_QUERIES]; SPAN_PAGES],
+    weights: [[[i32; PAGE / 2]; MOST_QUERIES]; SPAN_PAGES],
     pub sums: [[Line; MOST_HEAD_VECTORS]; MOST_QUERIES],
-    pub summaries: [Summary; 16],
+    pub summaries: [Summary; 8],
 }
 
 impl Tile {
-    /// Attends with `queries`, in order of position, over a span's `pages`, and prefetches the `upcoming` ones.
-    pub fn attend<S: Simd>(&mut self, queries: &[Query<'_>], pages: &[&[Line]], upcoming: &[&[Line]]) {
-        let pages = &pages[..queries[queries.len() - 1].visible.div_ceil(PAGE)];
+    /// Attends with `queries`, in order of position, over a span, and prefetches the `upcoming` pages.
+    pub fn attend<S: Simd>(&mut self, queries: &[Query], span: Span<'_>, upcoming: &[&[Line]]) {
+        let seen = queries[queries.len() - 1].visible(span.start).min(SPAN).div_ceil(PAGE);
+        let span = Span { pages: &span.pages[..seen], ..span };
         with_tile_size!(queries.len(), S::ATTENTION_QUERIES, QUERIES => {
-            self.multiply_keys::<S, QUERIES>(queries, pages, upcoming);
-            self.weigh::<S>(queries, pages);
-            self.multiply_values::<S, QUERIES>(pages, upcoming);
+            let queries = queries.first_chunk::<QUERIES>().expect("that is their number");
+            self.score::<S, QUERIES>(queries, span, upcoming);
+            self.weigh::<S, QUERIES>(queries, span);
+            self.multiply_values::<S, QUERIES>(span.pages, upcoming);
         });
     }
 
-    fn multiply_keys<S: Simd, const QUERIES: usize>(
+    fn score<S: Simd, const QUERIES: usize>(
         &mut self,
-        queries: &[Query<'_>],
-        pages: &[&[Line]],
+        queries: &[Query; QUERIES],
+        span: Span<'_>,
         upcoming: &[&[Line]],
     ) {
         S::compile(
             #[inline(always)]
             move || {
-                let steps = pages[0].len() / 2 - 1;
-                let queries: [&[i32]; QUERIES] = std::array::from_fn(|query| &queries[query].pairs[..steps]);
+                let (pages, mut tops) = (span.pages, [S::splat(f32::MIN); QUERIES]);
+                let steps = (pages[0].len() / 2 - 1).min(Shape::MAX_HEAD_WIDTH / 2);
                 let mut ahead = Lookahead::new(upcoming, 0, steps, pages.len());
                 for first in (0..pages.len()).step_by(S::ATTENTION_VECTORS) {
                     ahead.advance(S::ATTENTION_VECTORS);
-                    // Past the last page, the tile repeats it and nothing reads the result.
-                    let keys: [_; 4] = std::array::from_fn(|at| &pages[(first + at).min(pages.len() - 1)][..steps]);
+                    // Past the last page, the tile repeats it. No query sees those slots.
+                    let pages: [_; 4] =
+                        std::array::from_fn(|at| &pages[(first + at).min(pages.len() - 1)][..2 * steps + 2]);
                     let mut sums = [[S::splat_int(0); 4]; QUERIES];
                     for step in 0..steps {
                         for query in 0..QUERIES {
-                            let pair = S::splat_int(queries[query][step]);
-                            for (sum, keys) in sums[query][..S::ATTENTION_VECTORS].iter_mut().zip(keys) {
-                                *sum = S::dot_words(*sum, S::load_ints(&keys[step]), pair);
+                            let pair = S::splat_int(queries[query].pairs[step]);
+                            for (sum, page) in sums[query][..S::ATTENTION_VECTORS].iter_mut().zip(pages) {
+                                *sum = S::dot_words(*sum, S::load_ints(&page[step]), pair);
                             }
                         }
                     }
-                    store_sums::<S, QUERIES, _>(&sums, &mut self.scores, first);
+                    let scores = &mut self.scores[first..first + S::ATTENTION_VECTORS];
+                    for at in 0..S::ATTENTION_VECTORS {
+                        let [key_scales, value_powers] = scales::<S>(pages[at]);
+                        for query in 0..QUERIES {
+                            let product = S::mul(S::to_floats(sums[query][at]), key_scales);
+                            scores[at][query] =
+                                S::lanes(S::mul_add(product, S::splat(queries[query].scale), value_powers));
+                        }
+                    }
+                    if queries[0].visible(span.start) < (first + S::ATTENTION_VECTORS) * PAGE {
+                        mask::<S>(scores, queries, span.start + first * PAGE);
+                    }
+                    for scores in scores {
+                        for (top, scores) in tops.iter_mut().zip(scores) {
+                            *top = S::max(*top, S::load(scores));
+                        }
+                    }
+                }
+                for (summary, top) in self.summaries.iter_mut().zip(tops) {
+                    summary.top = S::max_lane(top).ceil();
                 }
             },
         );
     }
 
-    /// Turns products into integer weights for V. Slots that a query does not see get exactly 0.
-    fn weigh<S: Simd>(&mut self, queries: &[Query<'_>], pages: &[&[Line]]) {
+    /// Turns scores into integer weights for V. Slots that a query does not see get exactly 0.
+    fn weigh<S: Simd, const QUERIES: usize>(&mut self, queries: &[Query; QUERIES], span: Span<'_>) {
         S::compile(
             #[inline(always)]
             move || {
-                let (mut key_scales, mut value_scales) = ([S::splat(0.0); SPAN_PAGES], [S::splat(0.0); SPAN_PAGES]);
-                for (at, page) in pages.iter().enumerate() {
-                    key_scales[at] = S::load(cast_ref(&page[page.len() - 2]));
-                    value_scales[at] = S::load(cast_ref(&page[page.len() - 1]));
-                }
-                // Each pass ends in a reduction. Taking all queries through one pass lets those overlap.
-                for ((query, scores), summary) in queries.iter().zip(&mut self.scores).zip(&mut self.summaries) {
-                    let mut top = S::splat(f32::MIN);
-                    for_each_page!(query.visible, page, mask => {
-                        let score = S::mul(S::to_floats(S::load_ints(&scores[page])), key_scales[page]);
-                        scores[page] = S::int_lanes(S::to_bits(score));
-                        top = S::max(top, mask!(score, f32::MIN));
-                    });
-                    summary.top = S::max_lane(top) * query.scale;
-                }
-                for ((query, scores), summary) in queries.iter().zip(&mut self.scores).zip(&mut self.summaries) {
-                    let (scale, shift) = (S::splat(query.scale), S::splat(summary.top));
-                    let (mut total, mut scaled_total) = (S::splat(0.0), S::splat(0.0));
-                    for_each_page!(query.visible, page, mask => {
-                        let weight = S::exp2(S::sub(S::mul(S::load(cast_ref(&scores[page])), scale), shift));
-                        let scaled = mask!(S::mul(weight, value_scales[page]), 0.0);
-                        scores[page] = S::int_lanes(S::to_bits(scaled));
-                        total = S::add(total, mask!(weight, 0.0));
-                        scaled_total = S::add(scaled_total, scaled);
-                    });
-                    summary.total = S::sum_lanes(total);
-                    summary.scale = S::sum_lanes(scaled_total) * (1.0 / FULL_SCALE);
-                }
-                for (at, query) in queries.iter().enumerate() {
-                    let (seen, unseen) = self.weights[at][..pages.len()].split_at_mut(query.visible.div_ceil(PAGE));
-                    let factor = 1.0 / self.summaries[at].scale;
-                    for (weights, scaled) in seen.iter_mut().zip(&self.scores[at]) {
-                        *weights = bytemuck::cast(S::low_words(S::round_product(S::load(cast_ref(scaled)), factor)));
+                let (mut tops, mut totals) = ([S::splat(0.0); QUERIES], [S::splat(0.0); QUERIES]);
+                tops.iter_mut().zip(self.summaries).for_each(|(top, summary)| *top = S::splat(summary.top));
+                let starts = (span.start..).step_by(PAGE);
+                for (((page, start), scores), weights) in
+                    span.pages.iter().zip(starts).zip(&self.scores).zip(&mut self.weights)
+                {
+                    let inverses =
+                        S::times_power_of_two(S::splat(LARGEST_WEIGHT), S::sub(S::splat(0.0), scales::<S>(page)[1]));
+                    let masked = queries[0].visible(start) < PAGE;
+                    for (index, query) in queries.iter().enumerate() {
+                        let weight = S::exp2(S::sub(S::load(&scores[index]), tops[index]));
+                        weights[index] = bytemuck::cast(S::low_words(S::round_product(weight, LARGEST_WEIGHT)));
+                        let inverses = if masked {
+                            S::keep_first(query.visible(start).min(PAGE), inverses, 0.0)
+                        } else {
+                            inverses
+                        };
+                        totals[index] = S::mul_add(weight, inverses, totals[index]);
                     }
-                    unseen.fill([0; PAGE / 2]);
+                }
+                for (summary, total) in self.summaries.iter_mut().zip(totals) {
+                    summary.total = S::sum_lanes(total);
                 }
             },
         );
@@ -164,15 +197,15 @@ impl Tile {
                 let mut ahead = Lookahead::new(upcoming, width / 2, width / 2 + 2, passes * pages.len());
                 for first in (0..vectors).step_by(S::ATTENTION_VECTORS) {
                     let mut sums = [[S::splat_int(0); 4]; QUERIES];
-                    for (at, page) in pages.iter().enumerate().take(SPAN_PAGES) {
+                    for (page, weights) in pages.iter().zip(&self.weights) {
                         ahead.advance(1);
                         // A head is an even number of vectors, so a tile overhangs it by two at most. The scales
                         // follow V in the page, and nothing reads the sums that they go into.
                         let mut values = &page[width / 2 + first..];
                         for pair in 0..PAGE / 2 {
                             let lines = &values[..S::ATTENTION_VECTORS];
-                            for (sums, weights) in sums.iter_mut().zip(&self.weights) {
-                                let weights = S::splat_int(weights[at][pair]);
+                            for (sums, weights) in sums.iter_mut().zip(weights) {
+                                let weights = S::splat_int(weights[pair]);
                                 for (sum, line) in sums.iter_mut().zip(lines) {
                                     *sum = S::dot_words(*sum, S::load_ints(line), weights);
                                 }
@@ -180,49 +213,32 @@ impl Tile {
                             values = values.get(vectors..).unwrap_or_default();
                         }
                     }
-                    store_sums::<S, QUERIES, _>(&sums, &mut self.sums, first);
+                    for (sums, output) in sums.iter().zip(&mut self.sums) {
+                        for (sum, line) in sums.iter().zip(&mut output[first..first + S::ATTENTION_VECTORS]) {
+                            *line = S::int_lanes(*sum);
+                        }
+                    }
                 }
             },
         );
     }
 }
 
+/// Gives the lowest score to the slots that a query does not see, in pages from position `start` on.
 #[inline(always)]
-fn store_sums<S: Simd, const QUERIES: usize, const LINES: usize>(
-    sums: &[[S::Ints; 4]; QUERIES],
-    output: &mut [[Line; LINES]; MOST_QUERIES],
-    first: usize,
-) {
-    for (sums, output) in sums.iter().zip(output) {
-        for (sum, line) in sums.iter().zip(&mut output[first..first + S::ATTENTION_VECTORS]) {
-            *line = S::int_lanes(*sum);
+fn mask<S: Simd>(scores: &mut [[Lanes; MOST_QUERIES]], queries: &[Query], start: usize) {
+    for (scores, start) in scores.iter_mut().zip((start..).step_by(PAGE)) {
+        for (scores, query) in scores.iter_mut().zip(queries) {
+            *scores = S::lanes(S::keep_first(query.visible(start).min(PAGE), S::load(scores), f32::MIN));
         }
     }
 }
 
-/// Runs `$body` for each page with a visible slot. In it, `$mask!(values, rest)` replaces the slots past those.
-macro_rules! for_each_page {
-    ($visible:expr, $page:ident, $mask:ident => $body:block) => {
-        for $page in 0..($visible / PAGE).min(SPAN_PAGES) {
-            macro_rules! $mask {
-                ($values:expr, $rest:expr) => {
-                    $values
-                };
-            }
-            $body
-        }
-        if $visible % PAGE != 0 {
-            let $page = $visible / PAGE;
-            macro_rules! $mask {
-                ($values:expr, $rest:expr) => {
-                    S::keep_first($visible % PAGE, $values, $rest)
-                };
-            }
-            $body
-        }
-    };
+/// A page's scales of K and powers of V.
+#[inline(always)]
+fn scales<S: Simd>(page: &[Line]) -> [S::Floats; 2] {
+    [S::load(cast_ref(&page[page.len() - 2])), S::load(cast_ref(&page[page.len() - 1]))]
 }
-use for_each_page;
 
 /// Prefetches the same lines of each upcoming page, spread over the work on the present ones.
 struct Lookahead<'a> {

@@ -8,13 +8,20 @@ use skipfill_backend::Shape;
 use super::{
     Attention,
     blocks::{Head, Track},
-    span::FULL_SCALE,
+    span::LARGEST_VALUE,
 };
 use crate::{
-    matmul::SMALLEST_MAGNITUDE,
     rowwise::{Lanes, inverse_root_mean_square, sum_of_squares},
     simd::{LANES, Simd},
 };
+
+/// The length of a query or a key, as integers.
+const FULL_LENGTH: f32 = i16::MAX as f32;
+
+/// A smaller V gets the scale of this size, and a larger one counts as not finite. That keeps two tokens' scales so
+/// close that a weight at the lowest power adds nothing to a total.
+const SMALLEST_MAGNITUDE: f32 = 1e-6;
+const LARGEST_MAGNITUDE: f32 = 1e10;
 
 /// One row's place in its sequence, and its projections.
 pub struct Token<'a> {
@@ -41,25 +48,26 @@ impl Attention {
                 let (queries, rest) = token.projections.split_at_mut(shape.heads * vectors);
                 let (keys, values) = rest.split_at_mut(shape.kv_heads * vectors);
                 let mut finite = true;
-                for (head, query) in queries.chunks_exact_mut(vectors).enumerate() {
-                    let at = token.row * shape.heads + head;
-                    let pairs = shape.head_width / 2;
+                for (head, values) in queries.chunks_exact_mut(vectors).enumerate() {
                     // SAFETY: the row is this task's.
-                    let (integers, scale) =
-                        unsafe { (self.queries.share(at * pairs, pairs), self.query_scales.share(at, 1)) };
-                    let length = rotate::<S>(query, norms.map(|norms| norms[0]), token.turns, shape);
-                    scale[0] = round::<S>(query, length, cast_slice_mut(integers))
-                        * (LOG2_E / (shape.head_width as f32).sqrt());
-                    finite &= scale[0].is_finite();
+                    let query = unsafe { &mut self.queries.share(self.query_index(token.row, head), 1)[0] };
+                    let length = rotate::<S>(values, norms.map(|norms| norms[0]), token.turns, shape);
+                    round::<S>(values, FULL_LENGTH / length, cast_slice_mut(&mut query.pairs));
+                    query.scale = length * (LOG2_E / FULL_LENGTH / (shape.head_width as f32).sqrt());
+                    query.position = token.position as u32;
+                    finite &= length.is_finite();
                 }
                 let mut integers = [[0; Shape::MAX_HEAD_WIDTH]; 2];
                 for (kv_head, (key, value)) in keys.chunks_exact_mut(vectors).zip(values.chunks(vectors)).enumerate() {
                     let [key_integers, value_integers] = integers.each_mut().map(|all| &mut all[..shape.head_width]);
                     let length = rotate::<S>(key, norms.map(|norms| norms[1]), token.turns, shape);
-                    let key = Head { scale: round::<S>(key, length, key_integers), integers: key_integers };
+                    round::<S>(key, FULL_LENGTH / length, key_integers);
+                    let key = Head { scale: length * (1.0 / FULL_LENGTH), integers: key_integers };
                     let largest = largest_magnitude::<S>(value);
-                    let value = Head { scale: round::<S>(value, largest, value_integers), integers: value_integers };
-                    finite &= key.scale.is_finite() && value.scale.is_finite();
+                    let exponent = (largest * (1.0 / LARGEST_VALUE)).to_bits().div_ceil(1 << 23);
+                    round::<S>(value, 1.0 / f32::from_bits(exponent << 23), value_integers);
+                    let value = Head { scale: exponent as f32 - 127.0, integers: value_integers };
+                    finite &= length.is_finite() && largest <= LARGEST_MAGNITUDE;
                     let track = Track { table: token.table, layer, kv_head };
                     // SAFETY: the caller's promise.
                     unsafe { self.blocks.store(track, token.position, key, value) };
@@ -99,12 +107,9 @@ fn largest_magnitude<S: Simd>(head: &[Lanes]) -> f32 {
     f32::from_bits(S::max_int_lane(largest) as u32)
 }
 
-/// Writes integers in which `bound` is full scale, and returns their scale.
 #[inline(always)]
-fn round<S: Simd>(head: &[Lanes], bound: f32, integers: &mut [i16]) -> f32 {
-    let factor = FULL_SCALE / bound;
+fn round<S: Simd>(head: &[Lanes], factor: f32, integers: &mut [i16]) {
     for (integers, values) in integers.as_chunks_mut().0.iter_mut().zip(head) {
         *integers = S::low_words(S::round_product(S::load(values), factor));
     }
-    bound * (1.0 / FULL_SCALE)
 }

@@ -1,120 +1,215 @@
-//! Activations in the form that a matmul reads.
+//! Activations in the forms that a matmul reads.
+
+use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 use skipfill_backend::Result;
 
-use super::{GROUP, Matrix};
+use super::{
+    GROUP, Group, Layout, Matrix, STEPS, TILE_MULTIPLE,
+    grouped::{
+        input::{BATCH, QuantizedGroup, quantize},
+        is_coarse,
+    },
+    rotation::{Rounded, WIDE_GROUP, rotate_and_round, wide_groups},
+};
 use crate::{
     memory::{Arena, Buffer},
+    rowwise::Lanes,
     simd::{LANES, Simd},
 };
 
-/// Scales stay above this, so that their reciprocals are finite.
-pub const SMALLEST_MAGNITUDE: f32 = 1e-20;
+/// 32 values, four in each step.
+pub type Steps = [i32; STEPS];
 
-/// The tallest matmul tile of any kernel set.
-pub const MOST_TILE_ROWS: usize = 6;
-
-/// 32 of a token's values at 8 bits. Wider groups would let a model's few huge channels drown the rest.
+/// What goes with the steps of a wide group.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct QuantizedGroup {
-    /// Four values in each.
-    pub steps: [i32; GROUP / 4],
+pub struct RotatedGroup {
     pub scale: f32,
-    /// The sum of the values, for weights with minimums.
-    pub total: f32,
-    /// -128 times the sum of the integers. A dot product that starts from it takes the zero point off the weights.
+    /// -128 times the sum of the integers.
     pub correction: i32,
-    /// The same for the first 16 alone.
-    pub half_correction: i32,
 }
 
-pub type FloatGroup = [[f32; LANES]; 2];
+#[derive(Clone, Copy)]
+pub struct RotatedTile<'a> {
+    pub steps: &'a [Steps],
+    pub groups: &'a [RotatedGroup],
+}
 
-/// Rows of activations. A tile's rows lie side by side within each group, so that the tile reads one stream.
+pub type FloatGroup = [Lanes; 2];
+
+/// Rows of activations, in a form for each [`Layout`] that reads them.
 pub struct Operand {
-    quantized: Buffer<QuantizedGroup>,
-    floats: Buffer<FloatGroup>,
-    groups: usize,
-    wants_quantized: bool,
-    wants_floats: bool,
+    floats: Tiled<FloatGroup>,
+    rotated_steps: Tiled<Steps>,
+    rotated_groups: Tiled<RotatedGroup>,
+    quantized: Tiled<QuantizedGroup>,
+    /// By layout.
+    wanted: [bool; 3],
+    /// Whether quantized groups get powers of two as scales.
+    coarse: bool,
 }
 
 impl Operand {
     pub fn new(rows: usize, width: usize, arena: &mut Arena) -> Result<Self> {
         let groups = width / GROUP;
-        let len = (rows + MOST_TILE_ROWS) * groups;
-        let (quantized, floats) = (arena.buffer(len, "activations")?, arena.buffer(len, "activations")?);
-        Ok(Self { quantized, floats, groups, wants_quantized: false, wants_floats: false })
+        Ok(Self {
+            floats: Tiled::new(rows, groups, arena)?,
+            rotated_steps: Tiled::new(rows, groups, arena)?,
+            rotated_groups: Tiled::new(rows, wide_groups(width).count(), arena)?,
+            quantized: Tiled::new(rows, groups, arena)?,
+            wanted: [false; 3],
+            coarse: false,
+        })
     }
 
     /// Makes later writes produce the forms that these matrices read.
     pub fn prepare_for(&mut self, matrices: &[&Matrix]) {
-        assert!(matrices.iter().all(|matrix| matrix.inputs == self.groups * GROUP), "a matrix has the wrong width");
-        self.wants_quantized = matrices.iter().any(|matrix| matrix.format.is_quantized());
-        self.wants_floats = matrices.iter().any(|matrix| !matrix.format.is_quantized());
+        self.wanted = [false; 3];
+        self.coarse = matrices.iter().any(|matrix| is_coarse(matrix.format));
+        for matrix in matrices {
+            assert_eq!(matrix.inputs, self.floats.columns * GROUP, "a matrix has the wrong width");
+            self.wanted[matrix.layout as usize] = true;
+        }
     }
 
-    pub fn row_bytes(&self) -> usize {
-        self.groups * if self.wants_floats { size_of::<FloatGroup>() } else { size_of::<QuantizedGroup>() }
+    fn wants(&self, layout: Layout) -> bool {
+        self.wanted[layout as usize]
     }
 
+    /// The bytes that a row of this many `inputs` takes in the largest wanted form.
+    pub fn row_bytes(&self, inputs: usize) -> usize {
+        let group_bytes = match (self.wants(Layout::Floats), self.wants(Layout::Grouped)) {
+            (true, _) => size_of::<FloatGroup>(),
+            (_, true) => size_of::<QuantizedGroup>(),
+            _ => size_of::<Steps>(),
+        };
+        inputs / GROUP * group_bytes
+    }
+
+    /// Writes some of a row's *sections*: [`WIDE_GROUP`] values each, or all that are left. `input` gives the group
+    /// at a place in the row.
+    ///
     /// # Safety
-    /// No other task may use this row's group.
+    /// No other task may use those sections of that row.
     #[inline(always)]
-    pub unsafe fn write<S: Simd>(&self, row: usize, group: usize, values: [S::Floats; 2]) {
-        let at = (row / S::MATMUL_ROWS * self.groups + group) * S::MATMUL_ROWS + row % S::MATMUL_ROWS;
+    pub unsafe fn write<S: Simd>(&self, row: usize, sections: Range<usize>, input: impl Fn(usize) -> Group<S>) {
+        let columns = sections.start * WIDE_GROUP / GROUP..self.floats.columns.min(sections.end * WIDE_GROUP / GROUP);
         // SAFETY: the caller's promise.
         unsafe {
-            if self.wants_quantized {
-                self.quantized.share(at, 1)[0] = quantize::<S>(values);
+            if self.wants(Layout::Floats) {
+                for column in columns.clone() {
+                    let [first, second] = input(column);
+                    self.floats.set(S::MATMUL_ROWS, row, column, [S::lanes(first), S::lanes(second)]);
+                }
             }
-            if self.wants_floats {
-                self.floats.share(at, 1)[0] = [S::lanes(values[0]), S::lanes(values[1])];
+            if self.wants(Layout::Grouped) {
+                for first in columns.clone().step_by(BATCH) {
+                    let (count, mut values) = (BATCH.min(columns.end - first), [[S::splat(0.0); 2]; BATCH]);
+                    for (at, values) in values.iter_mut().enumerate() {
+                        if at < count {
+                            *values = input(first + at);
+                        }
+                    }
+                    quantize::<S>(
+                        values,
+                        self.coarse,
+                        #[inline(always)]
+                        |at, group| {
+                            if at < count {
+                                self.quantized.set(S::MATMUL_ROWS, row, first + at, group);
+                            }
+                        },
+                    );
+                }
+            }
+            if self.wants(Layout::Rotated) {
+                for (index, group) in (sections.start..).zip(wide_groups(columns.len() * GROUP)) {
+                    let first = columns.start + group.start / GROUP;
+                    let Rounded { scale, sum } = rotate_and_round::<S, 32>(
+                        group.len() / LANES,
+                        #[inline(always)]
+                        |at| input(first + at),
+                        #[inline(always)]
+                        |at, steps| self.rotated_steps.set(S::ROTATED_ROWS, row, first + at, steps),
+                    );
+                    self.rotated_groups.set(
+                        S::ROTATED_ROWS,
+                        row,
+                        index,
+                        RotatedGroup { scale, correction: -128 * sum },
+                    );
+                }
             }
         }
     }
 
-    /// The tile that starts at `row`.
+    /// Writes a whole row.
+    ///
+    /// # Safety
+    /// No other task may use it.
     #[inline(always)]
-    pub fn quantized_tile<S: Simd>(&self, row: usize) -> &[QuantizedGroup] {
-        self.quantized.get(row * self.groups, S::MATMUL_ROWS * self.groups)
+    pub unsafe fn write_row<S: Simd>(&self, row: usize, input: impl Fn(usize) -> Group<S>) {
+        // SAFETY: the caller's promise.
+        unsafe { self.write::<S>(row, 0..self.rotated_groups.columns, input) };
+    }
+
+    /// What a group of a row stands for, once it is rounded for grouped weights.
+    #[inline(always)]
+    pub fn rounded<S: Simd>(&self, row: usize, column: usize) -> Group<S> {
+        let tile = self.quantized.tile(S::MATMUL_ROWS, row - row % S::MATMUL_ROWS, column..column + 1);
+        let QuantizedGroup { steps, scale, .. } = tile[row % S::MATMUL_ROWS];
+        let ([first, second], scale) = (bytemuck::cast::<_, [_; 2]>(steps), S::splat(scale));
+        [S::mul(S::to_floats(S::widen_bytes(&first)), scale), S::mul(S::to_floats(S::widen_bytes(&second)), scale)]
+    }
+
+    /// Some `inputs` of the tile that starts at `row`.
+    #[inline(always)]
+    pub fn quantized_tile<S: Simd>(&self, row: usize, inputs: &Range<usize>) -> &[QuantizedGroup] {
+        self.quantized.tile(S::MATMUL_ROWS, row, inputs.start / GROUP..inputs.end / GROUP)
     }
 
     #[inline(always)]
-    pub fn float_tile<S: Simd>(&self, row: usize) -> &[FloatGroup] {
-        self.floats.get(row * self.groups, S::MATMUL_ROWS * self.groups)
+    pub fn rotated_tile<S: Simd>(&self, row: usize, inputs: &Range<usize>) -> RotatedTile<'_> {
+        RotatedTile {
+            steps: self.rotated_steps.tile(S::ROTATED_ROWS, row, inputs.start / GROUP..inputs.end / GROUP),
+            groups: self.rotated_groups.tile(
+                S::ROTATED_ROWS,
+                row,
+                inputs.start / WIDE_GROUP..self.rotated_groups.columns,
+            ),
+        }
+    }
+
+    #[inline(always)]
+    pub fn float_tile<S: Simd>(&self, row: usize, inputs: &Range<usize>) -> &[FloatGroup] {
+        self.floats.tile(S::MATMUL_ROWS, row, inputs.start / GROUP..inputs.end / GROUP)
     }
 }
 
-/// What quantizing takes off a group's values.
-#[inline(always)]
-pub fn rounding_error<S: Simd>(values: [S::Floats; 2]) -> [S::Floats; 2] {
-    let group = quantize::<S>(values);
-    let ([first, second], scale) = (bytemuck::cast::<_, [[i8; LANES]; 2]>(group.steps), S::splat(-group.scale));
-    [
-        S::mul_add(S::to_floats(S::widen_bytes(&first)), scale, values[0]),
-        S::mul_add(S::to_floats(S::widen_bytes(&second)), scale, values[1]),
-    ]
+/// A table in which a tile's rows lie side by side within each column, so that the tile reads one stream.
+struct Tiled<T> {
+    items: Buffer<T>,
+    columns: usize,
 }
 
-#[inline(always)]
-fn quantize<S: Simd>([first, second]: [S::Floats; 2]) -> QuantizedGroup {
-    let largest = S::max_int_lane(S::max_ints(S::magnitude_bits(first), S::magnitude_bits(second)));
-    let largest = f32::from_bits((largest as u32).max(SMALLEST_MAGNITUDE.to_bits()));
-    let (scale, factor) = (largest * (1.0 / 127.0), 127.0 / largest);
-    let (first, second) = (S::round_product(first, factor), S::round_product(second, factor));
-    // Each half's sum fits 16 bits, so one reduction gives both. The rounder's bits add up to a known constant.
-    let rounders = S::sum_int_lanes(S::round_product(S::splat(0.0), 0.0));
-    let sums = S::sum_int_lanes(S::add_ints(first, S::shift_left(second, 16))).wrapping_sub(rounders);
-    let first_sum = i32::from(sums as i16);
-    let sum = first_sum + (sums.wrapping_sub(first_sum) >> 16);
-    QuantizedGroup {
-        steps: bytemuck::cast([S::low_bytes(first), S::low_bytes(second)]),
-        scale,
-        total: scale * sum as f32,
-        correction: -128 * sum,
-        half_correction: -128 * first_sum,
+impl<T: Pod> Tiled<T> {
+    fn new(rows: usize, columns: usize, arena: &mut Arena) -> Result<Self> {
+        Ok(Self { items: arena.buffer(rows.next_multiple_of(TILE_MULTIPLE) * columns, "activations")?, columns })
+    }
+
+    /// # Safety
+    /// No other task may use the item.
+    #[inline(always)]
+    unsafe fn set(&self, tile_rows: usize, row: usize, column: usize, item: T) {
+        let at = (row / tile_rows * self.columns + column) * tile_rows + row % tile_rows;
+        // SAFETY: the caller's promise.
+        unsafe { self.items.share(at, 1)[0] = item };
+    }
+
+    #[inline(always)]
+    fn tile(&self, tile_rows: usize, first_row: usize, columns: Range<usize>) -> &[T] {
+        self.items.get(first_row * self.columns + columns.start * tile_rows, tile_rows * columns.len())
     }
 }

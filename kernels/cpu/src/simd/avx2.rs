@@ -50,6 +50,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     // Integer sums take 8 registers, which leaves enough to unpack weights. Float sums stay in memory.
     const MATMUL_ROWS: usize = 4;
     const MATMUL_VECTORS: usize = 1;
+    const ROTATED_ROWS: usize = if VNNI { 6 } else { 4 };
     const ATTENTION_QUERIES: usize = if VNNI { 6 } else { 5 };
     const ATTENTION_VECTORS: usize = 1;
     const CENTERS_FULL_BYTES: bool = !VNNI;
@@ -86,6 +87,15 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             let lanes = Self::load_ints(&std::array::from_fn(|lane| lane as i32));
             let kept = Self::from_bits(both!(_mm256_cmpgt_epi32(Self::splat_int(count as i32), lanes)));
             both!(_mm256_blendv_ps(Self::splat(rest), values, kept))
+        }
+        fn swap_lanes(values: Floats, distance: usize) -> Floats {
+            let [low, high] = values;
+            match distance {
+                1 => [_mm256_permute_ps::<0b10_11_00_01>(low), _mm256_permute_ps::<0b10_11_00_01>(high)],
+                2 => [_mm256_permute_ps::<0b01_00_11_10>(low), _mm256_permute_ps::<0b01_00_11_10>(high)],
+                4 => [_mm256_permute2f128_ps::<1>(low, low), _mm256_permute2f128_ps::<1>(high, high)],
+                _ => [high, low],
+            }
         }
         fn sum_lanes(values: Floats) -> f32 { sum_eight(_mm256_add_ps(values[0], values[1])) }
         fn max_lane(values: Floats) -> f32 { fold_eight!(_mm256_max_ps(values[0], values[1]), _mm256_max_ps) }

@@ -1,6 +1,6 @@
 //! AVX-512 with VNNI: a vector is one of 32 registers.
 
-use std::arch::x86_64::*;
+use std::{arch::x86_64::*, sync::LazyLock};
 
 use half::f16;
 
@@ -25,6 +25,7 @@ impl Simd for Avx512Vnni {
     // 12 integer sums hide the dot product's latency, and with their 12 float sums leave 8 registers for operands.
     const MATMUL_ROWS: usize = 6;
     const MATMUL_VECTORS: usize = 2;
+    const ROTATED_ROWS: usize = 8;
     // 24 sums, 4 operands and a broadcast.
     const ATTENTION_QUERIES: usize = 6;
     const ATTENTION_VECTORS: usize = 4;
@@ -52,6 +53,16 @@ impl Simd for Avx512Vnni {
         fn keep_first(count: usize, values: __m512, rest: f32) -> __m512 {
             _mm512_mask_mov_ps(_mm512_set1_ps(rest), ((1_u32 << count) - 1) as u16, values)
         }
+        fn round(values: __m512) -> __m512 { _mm512_roundscale_ps::<_MM_FROUND_NO_EXC>(values) }
+        fn times_power_of_two(values: __m512, powers: __m512) -> __m512 { _mm512_scalef_ps(values, powers) }
+        fn swap_lanes(values: __m512, distance: usize) -> __m512 {
+            match distance {
+                1 => _mm512_permute_ps::<0b10_11_00_01>(values),
+                2 => _mm512_permute_ps::<0b01_00_11_10>(values),
+                4 => _mm512_shuffle_f32x4::<0b10_11_00_01>(values, values),
+                _ => _mm512_shuffle_f32x4::<0b01_00_11_10>(values, values),
+            }
+        }
         fn sum_lanes(values: __m512) -> f32 {
             avx2::sum_eight(_mm256_add_ps(_mm512_castps512_ps256(values), _mm512_extractf32x8_ps::<1>(values)))
         }
@@ -59,6 +70,7 @@ impl Simd for Avx512Vnni {
 
         fn splat_int(value: i32) -> __m512i { _mm512_set1_epi32(value) }
         fn add_ints(left: __m512i, right: __m512i) -> __m512i { _mm512_add_epi32(left, right) }
+        fn add_bytes(left: __m512i, right: __m512i) -> __m512i { _mm512_add_epi8(left, right) }
         fn max_ints(left: __m512i, right: __m512i) -> __m512i { _mm512_max_epi32(left, right) }
         fn and(left: __m512i, right: __m512i) -> __m512i { _mm512_and_si512(left, right) }
         fn or(left: __m512i, right: __m512i) -> __m512i { _mm512_or_si512(left, right) }
@@ -85,6 +97,12 @@ impl Simd for Avx512Vnni {
             _mm512_dpbusd_epi32(sums, weights, inputs)
         }
         fn dot_words(sums: __m512i, left: __m512i, right: __m512i) -> __m512i { _mm512_dpwssd_epi32(sums, left, right) }
+    }
+
+    /// AMD's cores have four integer units, of which two multiply. Intel's have two in all at this width.
+    fn pairs_products() -> bool {
+        static IS_AMD: LazyLock<bool> = LazyLock::new(|| __cpuid(0).ebx.to_le_bytes() == *b"Auth");
+        *IS_AMD
     }
 
     #[inline(always)]

@@ -17,7 +17,10 @@ pub const LANES: usize = 16;
 pub const WORD_ONES: i32 = 0x0001_0001;
 
 /// Adding this to a float below 2²² in size rounds it to an integer, which is left in the low bits.
-const ROUNDER: f32 = 12_582_912.0;
+pub const ROUNDER: f32 = 12_582_912.0;
+
+/// Keeps products with a power of two clear of the slow subnormal range.
+pub const LOWEST_POWER: f32 = -80.0;
 
 /// Only `with_simd!` names the implementations, and only for a set that the processor has. That is what makes the
 /// intrinsics behind these functions safe to call.
@@ -31,6 +34,8 @@ pub trait Simd: 'static {
     /// A matmul tile is this many rows by `MATMUL_VECTORS` vectors of outputs.
     const MATMUL_ROWS: usize;
     const MATMUL_VECTORS: usize;
+    /// The rows of a tile for rotated weights, whose float sums are touched too seldom to need registers.
+    const ROTATED_ROWS: usize;
     /// An attention tile is this many queries by `ATTENTION_VECTORS` vectors of keys or channels.
     const ATTENTION_QUERIES: usize;
     const ATTENTION_VECTORS: usize;
@@ -55,6 +60,8 @@ pub trait Simd: 'static {
     fn mul_add(left: Self::Floats, right: Self::Floats, addend: Self::Floats) -> Self::Floats;
     /// The first `count` lanes of `values`, and `rest` in the others.
     fn keep_first(count: usize, values: Self::Floats, rest: f32) -> Self::Floats;
+    /// Swaps each lane `i` with lane `i ^ distance`, for a distance of 1, 2, 4 or 8.
+    fn swap_lanes(values: Self::Floats, distance: usize) -> Self::Floats;
     /// Adds lane `i` to lane `i + 8`, then `i + 4`, `i + 2` and `i + 1`.
     fn sum_lanes(values: Self::Floats) -> f32;
     fn max_lane(values: Self::Floats) -> f32;
@@ -86,6 +93,18 @@ pub trait Simd: 'static {
     fn dot_small_bytes(sums: Self::Ints, weights: Self::Ints, inputs: Self::Ints) -> Self::Ints;
     /// Adds each lane's two products of 16-bit integers.
     fn dot_words(sums: Self::Ints, left: Self::Ints, right: Self::Ints) -> Self::Ints;
+
+    /// Whether integer additions run beside the dot products, so that trading one of those for two additions pays.
+    fn pairs_products() -> bool {
+        false
+    }
+
+    /// Adds each byte by itself, wrapping.
+    #[inline(always)]
+    fn add_bytes(left: Self::Ints, right: Self::Ints) -> Self::Ints {
+        let [left, right]: [[u8; 4 * LANES]; 2] = reinterpret([left, right]);
+        reinterpret::<[u8; 4 * LANES], _>(std::array::from_fn(|at| left[at].wrapping_add(right[at])))
+    }
 
     #[inline(always)]
     fn load(values: &[f32; LANES]) -> Self::Floats {
@@ -129,20 +148,32 @@ pub trait Simd: 'static {
         Self::and(Self::to_bits(values), Self::splat_int(i32::MAX))
     }
 
-    /// 2 to the power of each lane, within 3 parts in a million. Powers stop at -80, which keeps the result's
-    /// products clear of the slow subnormal range, and must not be over 80.
+    /// The nearest whole numbers, or the even one of two, for sizes below 2²².
+    #[inline(always)]
+    fn round(values: Self::Floats) -> Self::Floats {
+        Self::sub(Self::add(values, Self::splat(ROUNDER)), Self::splat(ROUNDER))
+    }
+
+    /// `values` times 2 to the whole `powers`, where all those products are normal numbers.
+    #[inline(always)]
+    fn times_power_of_two(values: Self::Floats, powers: Self::Floats) -> Self::Floats {
+        let powers = Self::to_bits(Self::add(powers, Self::splat(ROUNDER)));
+        Self::from_bits(Self::add_ints(Self::to_bits(values), Self::shift_left(powers, 23)))
+    }
+
+    /// 2 to the power of each lane, within 3 parts in a million. Powers stop at [`LOWEST_POWER`], and must not be
+    /// over 80.
     #[inline(always)]
     fn exp2(powers: Self::Floats) -> Self::Floats {
         /// The minimax polynomial for -0.5 to 0.5 that is exactly 1 at 0.
         const COEFFICIENTS: [f32; 5] = [0.009_582_853, 0.055_906_426, 0.240_240_99, 0.693_124_2, 1.0];
-        let powers = Self::max(powers, Self::splat(-80.0));
-        let rounded = Self::add(powers, Self::splat(ROUNDER));
-        let fraction = Self::sub(powers, Self::sub(rounded, Self::splat(ROUNDER)));
-        let mut result = Self::splat(COEFFICIENTS[0]);
+        let powers = Self::max(powers, Self::splat(LOWEST_POWER));
+        let whole = Self::round(powers);
+        let (fraction, mut result) = (Self::sub(powers, whole), Self::splat(COEFFICIENTS[0]));
         for &coefficient in &COEFFICIENTS[1..] {
             result = Self::mul_add(result, fraction, Self::splat(coefficient));
         }
-        Self::from_bits(Self::add_ints(Self::to_bits(result), Self::shift_left(Self::to_bits(rounded), 23)))
+        Self::times_power_of_two(result, whole)
     }
 }
 
@@ -184,11 +215,11 @@ pub fn prefetch(address: *const u8) {
     let _ = address;
 }
 
-/// Evaluates `$body` with `$constant` as a constant equal to `$count`, from 1 to `$most`, which is at most 6.
+/// Evaluates `$body` with `$constant` as a constant equal to `$count`, from 1 to `$most`, which is at most 8.
 /// Tiles keep their sums in registers, which takes a size that the compiler knows.
 macro_rules! with_tile_size {
     ($count:expr, $most:expr, $constant:ident => $body:expr) => {
-        with_tile_size!($count, $most, $constant => $body, 1 2 3 4 5 6)
+        with_tile_size!($count, $most, $constant => $body, 1 2 3 4 5 6 7 8)
     };
     ($count:expr, $most:expr, $constant:ident => $body:expr, $($size:literal)*) => {
         match $count {

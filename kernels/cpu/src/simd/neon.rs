@@ -51,6 +51,12 @@ fn dot_words(sums: int32x4_t, left: int32x4_t, right: int32x4_t) -> int32x4_t {
     vmlal_s16(vmlal_s16(sums, vmovn_s32(left), vmovn_s32(right)), vshrn_n_s32::<16>(left), vshrn_n_s32::<16>(right))
 }
 
+#[inline]
+#[target_feature(enable = "neon")]
+fn swap_halves(values: float32x4_t) -> float32x4_t {
+    vextq_f32::<2>(values, values)
+}
+
 impl Simd for Neon {
     type Floats = Floats;
     type Ints = Ints;
@@ -59,6 +65,7 @@ impl Simd for Neon {
     // Integer sums take 16 registers, and weights and inputs 8 more. Float sums stay in memory.
     const MATMUL_ROWS: usize = 4;
     const MATMUL_VECTORS: usize = 1;
+    const ROTATED_ROWS: usize = 4;
     const ATTENTION_QUERIES: usize = 4;
     const ATTENTION_VECTORS: usize = 1;
     const CENTERS_FULL_BYTES: bool = true;
@@ -87,6 +94,13 @@ impl Simd for Neon {
             let lanes = Self::load_ints(&std::array::from_fn(|lane| lane as i32));
             let kept = each!(vcltq_s32(lanes, Self::splat_int(count as i32)));
             each!(vbslq_f32(kept, values, Self::splat(rest)))
+        }
+        fn swap_lanes(values: Floats, distance: usize) -> Floats {
+            match distance {
+                1 => each!(vrev64q_f32(values)),
+                2 => each!(swap_halves(values)),
+                _ => std::array::from_fn(|quarter| values[quarter ^ (distance / 4)]),
+            }
         }
         fn sum_lanes(values: Floats) -> f32 {
             let four = vaddq_f32(vaddq_f32(values[0], values[2]), vaddq_f32(values[1], values[3]));

@@ -28,6 +28,7 @@ impl Simd for Portable {
 
     const MATMUL_ROWS: usize = 2;
     const MATMUL_VECTORS: usize = 1;
+    const ROTATED_ROWS: usize = 2;
     const ATTENTION_QUERIES: usize = 2;
     const ATTENTION_VECTORS: usize = 1;
 
@@ -45,6 +46,7 @@ impl Simd for Portable {
         fn min(left: Floats, right: Floats) -> Floats { if left[at] < right[at] { left[at] } else { right[at] } }
         fn mul_add(left: Floats, right: Floats, addend: Floats) -> Floats { left[at].mul_add(right[at], addend[at]) }
         fn keep_first(count: usize, values: Floats, rest: f32) -> Floats { if at < count { values[at] } else { rest } }
+        fn swap_lanes(values: Floats, distance: usize) -> Floats { values[at ^ distance] }
 
         fn add_ints(left: Ints, right: Ints) -> Ints { left[at].wrapping_add(right[at]) }
         fn max_ints(left: Ints, right: Ints) -> Ints { left[at].max(right[at]) }
@@ -71,6 +73,11 @@ impl Simd for Portable {
             let low = i32::from(left[at] as i16) * i32::from(right[at] as i16);
             sums[at].wrapping_add(low).wrapping_add((left[at] >> 16) * (right[at] >> 16))
         }
+    }
+
+    /// So that every machine tests them.
+    fn pairs_products() -> bool {
+        true
     }
 
     #[inline]

@@ -4,26 +4,22 @@
 
 use std::ops::Range;
 
-use half::f16;
 use skipfill_backend::WeightFormat;
 
 use super::{
-    GROUP, Lookahead, STRIP,
-    matrix::{LOW_NIBBLES, STEPS, group_bytes, group_offset, header_bytes, header_offset, high_bits},
-    operand::{FloatGroup, QuantizedGroup},
+    LOW_NIBBLES, group_bytes, group_offset, header_bytes, header_offset, high_bits, input::QuantizedGroup, is_coarse,
 };
 use crate::{
+    matmul::{Lookahead, STEPS, Sums, lanes_at},
     memory::CACHE_LINE,
-    simd::{LANES, Simd, WORD_ONES},
+    simd::{Simd, WORD_ONES},
 };
 
-/// For each row, the tile's one or two vectors of outputs.
-pub type Sums<S, const ROWS: usize> = [[<S as Simd>::Floats; 2]; ROWS];
 type Dots<S, const ROWS: usize> = [[<S as Simd>::Ints; 2]; ROWS];
 
 /// Adds `inputs` times the strip's vectors from `first_vector` on to `sums`.
 #[inline(always)]
-pub fn add_quantized<S: Simd, const FORMAT: usize, const ROWS: usize>(
+pub fn add<S: Simd, const FORMAT: usize, const ROWS: usize>(
     sums: &mut Sums<S, ROWS>,
     strip: &[u8],
     first_vector: usize,
@@ -33,12 +29,7 @@ pub fn add_quantized<S: Simd, const FORMAT: usize, const ROWS: usize>(
     let format = WeightFormat::ALL[FORMAT];
     for (group, inputs) in inputs.chunks_exact(S::MATMUL_ROWS).enumerate() {
         lookahead.advance();
-        let weights = Weights {
-            header: &strip[header_offset(format, group)..][..header_bytes(format)],
-            group: &strip[group_offset(format, group)..][..group_bytes(format)],
-            first_vector: first_vector % 2 * (2 - S::MATMUL_VECTORS),
-            format,
-        };
+        let weights = Weights::new(format, strip, group, first_vector % 2 * (2 - S::MATMUL_VECTORS));
         weights.add_scaled::<S, ROWS>(sums, inputs, 0);
         if format == WeightFormat::Q6_K {
             weights.add_scaled::<S, ROWS>(sums, inputs, 1);
@@ -63,18 +54,25 @@ fn correction<S: Simd>(format: WeightFormat, input: &QuantizedGroup, half: usize
         _ if format.has_minimums() || format.bits() == 8 && S::CENTERS_FULL_BYTES => 0,
         _ => input.correction,
     };
-    S::shift_right(S::splat_int(for_full_bytes), 8 - format.bits())
+    let correction = S::shift_right(S::splat_int(for_full_bytes), 8 - format.bits());
+    if is_coarse(format) { S::add_ints(correction, S::to_bits(S::splat(input.origin))) } else { correction }
 }
 
 /// One group of a strip, with vectors counted from `first_vector`.
-struct Weights<'a> {
+pub struct Weights<'a> {
     format: WeightFormat,
     header: &'a [u8],
     group: &'a [u8],
     first_vector: usize,
 }
 
-impl Weights<'_> {
+impl<'a> Weights<'a> {
+    #[inline(always)]
+    pub fn new(format: WeightFormat, strip: &'a [u8], group: usize, first_vector: usize) -> Self {
+        let header = &strip[header_offset(format, group)..][..header_bytes(format)];
+        Self { format, header, group: &strip[group_offset(format, group)..][..group_bytes(format)], first_vector }
+    }
+
     /// Adds the products that share a scale: the whole group's, or in Q6_K one half's.
     #[inline(always)]
     fn add_scaled<S: Simd, const ROWS: usize>(&self, sums: &mut Sums<S, ROWS>, inputs: &[QuantizedGroup], half: usize) {
@@ -101,8 +99,12 @@ impl Weights<'_> {
         let scales = [self.scales::<S>(0, half), self.scales::<S>(S::MATMUL_VECTORS - 1, half)];
         for row in 0..ROWS {
             for (vector, sum) in sums[row][..S::MATMUL_VECTORS].iter_mut().enumerate() {
-                let scaled = S::mul(S::to_floats(dots[row][vector]), scales[vector]);
-                *sum = S::mul_add(scaled, S::splat(inputs[row].scale), *sum);
+                let scaled = if is_coarse(format) {
+                    S::sub(S::from_bits(dots[row][vector]), S::splat(inputs[row].origin))
+                } else {
+                    S::mul(S::to_floats(dots[row][vector]), S::splat(inputs[row].scale))
+                };
+                *sum = S::mul_add(scaled, scales[vector], *sum);
             }
         }
     }
@@ -143,7 +145,7 @@ impl Weights<'_> {
 
     /// Four unsigned weights in each lane.
     #[inline(always)]
-    fn quants<S: Simd>(&self, vector: usize, step: usize) -> S::Ints {
+    pub fn quants<S: Simd>(&self, vector: usize, step: usize) -> S::Ints {
         if self.format.bits() == 8 {
             return self.line::<S>(vector, step);
         }
@@ -160,7 +162,7 @@ impl Weights<'_> {
 
     /// The scales. In the K formats, `part` 1 is the minimums or the second half's scales.
     #[inline(always)]
-    fn scales<S: Simd>(&self, vector: usize, part: usize) -> S::Floats {
+    pub fn scales<S: Simd>(&self, vector: usize, part: usize) -> S::Floats {
         let vector = self.first_vector + vector;
         if self.header.is_empty() {
             return S::widen_halves(lanes_at(self.group, vector));
@@ -169,41 +171,4 @@ impl Weights<'_> {
         let scales = S::widen_halves(lanes_at(self.header, 2 * header_line + vector));
         S::mul(scales, S::to_floats(S::widen_bytes(lanes_at(self.group, 2 * part + vector))))
     }
-}
-
-/// The same for weights that are floats.
-#[inline(always)]
-pub fn add_floats<S: Simd, const FORMAT: usize, const ROWS: usize>(
-    sums: &mut Sums<S, ROWS>,
-    strip: &[u8],
-    first_vector: usize,
-    inputs: &[FloatGroup],
-    lookahead: &mut Lookahead,
-) {
-    let format = WeightFormat::ALL[FORMAT];
-    for (inputs, group) in inputs.chunks_exact(S::MATMUL_ROWS).zip(strip.chunks_exact(group_bytes(format))) {
-        lookahead.advance();
-        for input in 0..GROUP {
-            for vector in 0..S::MATMUL_VECTORS {
-                let at = input * (STRIP / LANES) + (first_vector + vector) % 2;
-                let weights = match format {
-                    WeightFormat::F16 => S::widen_halves(lanes_at::<f16>(group, at)),
-                    WeightFormat::BF16 => S::from_bits(S::shift_left(S::widen_words(lanes_at(group, at)), 16)),
-                    _ => S::load(lanes_at(group, at)),
-                };
-                for (sums, inputs) in sums.iter_mut().zip(inputs) {
-                    sums[vector] = S::mul_add(weights, S::splat(inputs.as_flattened()[input]), sums[vector]);
-                }
-            }
-        }
-    }
-}
-
-/// Vector `index` of packed bytes, taken as vectors of `T`.
-#[inline(always)]
-fn lanes_at<T: bytemuck::Pod>(bytes: &[u8], index: usize) -> &[T; LANES] {
-    let bytes = &bytes[index * size_of::<[T; LANES]>()..][..size_of::<[T; LANES]>()];
-    // SAFETY: the length is right, and headers and groups start on cache lines. A checked cast would test the
-    // alignment again in the innermost loop.
-    unsafe { &*bytes.as_ptr().cast() }
 }

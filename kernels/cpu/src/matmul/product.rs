@@ -1,0 +1,160 @@
+//! Takes a strip through its rows tile by tile, and prefetches the next strip meanwhile.
+
+use std::{mem::MaybeUninit, ops::Range};
+
+use skipfill_backend::WeightFormat;
+
+use super::{
+    GROUP, Layout, Matrix, Operand, StripSums, Sums, TILE_MULTIPLE, floats,
+    grouped::{paired, tile},
+    rotated, with_format,
+};
+use crate::{
+    memory::CACHE_LINE,
+    simd::{Simd, prefetch, with_tile_size},
+};
+
+/// A strip that is read only once is prefetched this many bytes ahead, on into the strip that follows it in memory.
+/// A whole strip ahead would not stay in the nearest cache.
+const STREAM_DISTANCE: usize = 8 << 10;
+
+/// Some rows of an operand times one strip.
+pub struct Product<'a> {
+    pub matrix: &'a Matrix,
+    pub strip: usize,
+    pub input: &'a Operand,
+    /// Starts on a tile.
+    pub rows: Range<usize>,
+    /// The part of each row that is multiplied. It starts on a wide group.
+    pub inputs: Range<usize>,
+    /// The weights that this thread will probably read next.
+    pub upcoming: &'a [u8],
+    /// What the sums start from. Without it, they add to the output.
+    pub start: Option<&'a StripSums>,
+    /// The sums of the first row. Those of the next are `stride` further on.
+    pub output: *mut StripSums,
+    pub stride: usize,
+}
+
+impl Product<'_> {
+    /// # Safety
+    /// The output must be valid for all the rows, and no other task may use it.
+    pub unsafe fn compute<S: Simd>(&self) {
+        const { assert!(TILE_MULTIPLE.is_multiple_of(S::ROTATED_ROWS) && TILE_MULTIPLE.is_multiple_of(S::MATMUL_ROWS)) };
+        let Matrix { layout, format, .. } = *self.matrix;
+        let inputs = &self.inputs;
+        let (strip, input, groups) = (self.matrix.strip(self.strip, inputs), self.input, inputs.len() / GROUP);
+        let tile_rows = if layout == Layout::Rotated { S::ROTATED_ROWS } else { S::MATMUL_ROWS };
+        let passes = self.rows.len().div_ceil(tile_rows) * (2 / S::MATMUL_VECTORS);
+        let (bytes, distance) = if passes == 1 { (strip, STREAM_DISTANCE) } else { (self.upcoming, 0) };
+        let mut lookahead = Lookahead::new(bytes, distance, passes * groups);
+        // Calls a layout's `$add` for each tile.
+        macro_rules! tiles {
+            ($most_rows:expr, $start:expr, $add:path, $weights:expr, $row:ident => $inputs:expr) => {
+                for $row in self.rows.clone().step_by($most_rows) {
+                    for first_vector in (0..2).step_by(S::MATMUL_VECTORS) {
+                        with_tile_size!((self.rows.end - $row).min($most_rows), $most_rows, ROWS => {
+                            // SAFETY: the caller's promise.
+                            unsafe {
+                                self.compute_tile::<S, ROWS>(
+                                    $start,
+                                    $row,
+                                    first_vector,
+                                    &mut lookahead,
+                                    #[inline(always)]
+                                    |sums, ahead| $add(sums, $weights, first_vector, $inputs, ahead),
+                                )
+                            }
+                        })
+                    }
+                }
+            };
+        }
+        match layout {
+            Layout::Floats => with_format!(format, FORMAT => {
+                tiles!(S::MATMUL_ROWS, self.start, floats::add::<S, FORMAT, _>, strip, row => input.float_tile::<S>(row, inputs))
+            }, F32 F16 BF16),
+            Layout::Rotated => {
+                tiles!(S::ROTATED_ROWS, self.start, rotated::add::<S, _>, strip, row => input.rotated_tile::<S>(row, inputs))
+            }
+            Layout::Grouped if paired::suits::<S>(format, self.rows.len()) => with_format!(format, FORMAT => {
+                let mut room = [const { MaybeUninit::uninit() }; 2 * paired::MOST_GROUPS];
+                let parts = groups.div_ceil(paired::MOST_GROUPS);
+                for part in 0..parts {
+                    let (first, start) = (groups * part / parts, self.start.filter(|_| part == 0));
+                    let weights = paired::unpack::<S, FORMAT>(strip, first..groups * (part + 1) / parts, &mut room);
+                    tiles!(S::MATMUL_ROWS, start, paired::add::<S, FORMAT, _>, weights, row => {
+                        &input.quantized_tile::<S>(row, inputs)[first * S::MATMUL_ROWS..]
+                    })
+                }
+            }, Q4_0 Q5_0 Q4_K),
+            Layout::Grouped => with_format!(format, FORMAT => {
+                tiles!(S::MATMUL_ROWS, self.start, tile::add::<S, FORMAT, _>, strip, row => input.quantized_tile::<S>(row, inputs))
+            }),
+        }
+    }
+
+    /// Keeps a tile's sums in registers while `add` adds the products to them.
+    unsafe fn compute_tile<S: Simd, const ROWS: usize>(
+        &self,
+        start: Option<&StripSums>,
+        first_row: usize,
+        first_vector: usize,
+        lookahead: &mut Lookahead,
+        add: impl FnOnce(&mut Sums<S, ROWS>, &mut Lookahead),
+    ) {
+        S::compile(
+            #[inline(always)]
+            move || {
+                let output = self.output.wrapping_add((first_row - self.rows.start) * self.stride);
+                let mut sums = [[S::splat(0.0); 2]; ROWS];
+                for (row, sums) in sums.iter_mut().enumerate() {
+                    // SAFETY: the promise of `compute`'s caller.
+                    let start = start.unwrap_or_else(|| unsafe { &*output.add(row * self.stride) });
+                    for vector in 0..S::MATMUL_VECTORS {
+                        sums[vector] = S::load(&start[first_vector + vector]);
+                    }
+                }
+                // Rows of the output lie too far apart for the processor to see the next tile's coming.
+                for row in ROWS..2 * ROWS {
+                    let next = output.wrapping_add(row * self.stride).cast::<u8>();
+                    prefetch(next);
+                    prefetch(next.wrapping_add(CACHE_LINE));
+                }
+                let mut ahead = *lookahead;
+                add(&mut sums, &mut ahead);
+                *lookahead = ahead;
+                for (row, sums) in sums.iter().enumerate() {
+                    for (vector, &sum) in sums[..S::MATMUL_VECTORS].iter().enumerate() {
+                        // SAFETY: the promise of `compute`'s caller.
+                        unsafe { (*output.add(row * self.stride))[first_vector + vector] = S::lanes(sum) };
+                    }
+                }
+            },
+        );
+    }
+}
+
+/// Prefetches weights in even parts during the work on a strip, so that memory never stands idle.
+#[derive(Clone, Copy)]
+pub struct Lookahead {
+    next: *const u8,
+    end: *const u8,
+    lines_at_once: usize,
+}
+
+impl Lookahead {
+    fn new(bytes: &[u8], distance: usize, parts: usize) -> Self {
+        let next = bytes.as_ptr().wrapping_add(distance);
+        Self { next, end: next.wrapping_add(bytes.len()), lines_at_once: (bytes.len() / CACHE_LINE).div_ceil(parts) }
+    }
+
+    #[inline(always)]
+    pub fn advance(&mut self) {
+        let stop = self.next.wrapping_add(self.lines_at_once * CACHE_LINE).min(self.end);
+        while self.next < stop {
+            prefetch(self.next);
+            self.next = self.next.wrapping_add(CACHE_LINE);
+        }
+    }
+}
