@@ -49,7 +49,7 @@ impl Batch<'_> {
     pub fn run<'p>(&self, paths: &'p [PathBuf]) -> impl Iterator<Item = (&'p Path, Result<Answered, Error>)> {
         let (mut waiting, mut running) = (paths.iter(), VecDeque::new());
         std::iter::from_fn(move || {
-            let more = waiting.by_ref().take(IN_FLIGHT - running.len());
+            let more = waiting.by_ref().take(IN_FLIGHT.min(self.engine.queue_limit().max(1)) - running.len());
             running.extend(more.map(|path| (path.as_path(), self.start(path))));
             let (path, started) = running.pop_front()?;
             Some((path, started.and_then(|(generation, manifest)| self.finish(path, generation, manifest))))
