@@ -135,6 +135,8 @@ fn shell(command: &str) -> Command {
 
 #[cfg(windows)]
 fn kill(child: &mut Child) -> io::Result<()> {
+    // Unlike `kill`, this reaches all that the shell has started.
+    Command::new("taskkill").args(["/F", "/T", "/PID", &child.id().to_string()]).output()?;
     child.kill()
 }
 
