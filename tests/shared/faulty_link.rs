@@ -11,7 +11,7 @@ use object_store::memory::InMemory;
 
 use crate::team::{Team, lines};
 
-/// Far beyond any pause of a busy machine. Four of them are below the 10 s for which a closing engine waits for progress.
+/// Far beyond any pause of a busy machine. Four of them are below the 10 s that a closing engine gives a batch.
 const MAX_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Default, PartialEq)]

@@ -103,7 +103,7 @@ impl Behind {
 
     /// Serves the writer and the uploader until they have done all their jobs.
     pub fn close(&self, inbox: &mpsc::Receiver<Message>, memory: &Memory, device: &mut dyn Device) {
-        let has_writer = self.tiers.disk.as_ref().is_some_and(|disk| disk.jobs.send(Job::Close).is_ok());
+        let has_writer = self.tiers.disk.as_ref().is_some_and(|disk| disk.jobs.close());
         let has_uploader = self.tiers.shared.as_ref().is_some_and(Shared::close);
         let mut working = usize::from(has_writer) + usize::from(has_uploader);
         while working > 0 {

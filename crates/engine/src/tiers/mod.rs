@@ -8,6 +8,7 @@ mod answers;
 mod behind;
 mod fetch;
 mod fill;
+mod jobs;
 mod memory;
 mod miss;
 mod payload;
@@ -44,8 +45,6 @@ pub(crate) use writer::Export;
 const MAX_NAMESPACE_BYTES: usize = 64;
 /// The most bytes on their way from the disk, and as many again on their way to it.
 const BYTES_IN_FLIGHT: usize = 32 << 20;
-/// Beyond this many the disk or the shared store has stalled, and further work for it is dropped.
-const MAX_JOBS: usize = 1024;
 
 pub(crate) struct Settings {
     /// What the commands that list the cache call the model.
@@ -95,7 +94,7 @@ pub(crate) struct Tiers {
 
 struct Disk {
     store: Arc<Store>,
-    jobs: flume::Sender<writer::Job>,
+    jobs: jobs::Sender<writer::Job>,
 }
 
 impl Tiers {
@@ -112,7 +111,7 @@ impl Tiers {
         let store = opened.inspect_err(|error| tracing::warn!("the disk cache is off: {error}")).unwrap_or(None);
         let blocks_in_flight = BYTES_IN_FLIGHT.div_ceil(block_bytes);
         let disk = store.map(Arc::new).map(|store| {
-            let (jobs, queue) = flume::unbounded();
+            let (jobs, queue) = jobs::queue();
             writer::start(store.clone(), queue, scheduler.clone(), blocks_in_flight).map_err(Error::Thread)?;
             Ok::<_, Error>(Disk { store, jobs })
         });
@@ -150,8 +149,10 @@ impl Tiers {
 
     /// Gives the writer a job, without waiting.
     fn hand_over(&self, job: writer::Job) {
-        if let Some(disk) = self.disk.as_ref().filter(|disk| disk.jobs.len() < MAX_JOBS) {
-            _ = disk.jobs.send(job);
+        match (&self.disk, &job) {
+            (Some(disk), writer::Job::Blocks(..)) => disk.jobs.slow(job),
+            (Some(disk), _) => disk.jobs.quick(job),
+            (None, _) => {}
         }
     }
 }

@@ -12,7 +12,7 @@ use skipfill_cache::disk::{Metric, Store};
 
 use super::fetch::Hold;
 use super::payload::Trailer;
-use super::{Answer, Lookup, Miss, Ticket};
+use super::{Answer, Lookup, Miss, Ticket, jobs};
 use crate::CacheUse;
 use crate::scheduler::Message;
 
@@ -28,7 +28,6 @@ pub(super) enum Job {
     Answer(Arc<Ticket>, Key, Arc<Answer>),
     AnswerUsed(Arc<Ticket>, Key),
     Record(Arc<Ticket>, Record),
-    Close,
 }
 
 pub(super) struct Blocks {
@@ -72,17 +71,17 @@ struct Writer {
 
 pub(super) fn start(
     store: Arc<Store>,
-    jobs: flume::Receiver<Job>,
+    jobs: jobs::Receiver<Job>,
     scheduler: mpsc::Sender<Message>,
     batch: usize,
 ) -> io::Result<()> {
     let (metrics, metrics_due, typed_after) = Default::default();
     let writer = Writer { store, scheduler, batch, metrics, metrics_due, typed_after };
-    thread::Builder::new().name("skipfill-writer".to_owned()).spawn(move || writer.run(&jobs)).map(drop)
+    thread::Builder::new().name("skipfill-writer".to_owned()).spawn(move || writer.run(jobs)).map(drop)
 }
 
 impl Writer {
-    fn run(mut self, jobs: &flume::Receiver<Job>) {
+    fn run(mut self, mut jobs: jobs::Receiver<Job>) {
         let mut maintenance_due = Instant::now();
         loop {
             if Instant::now() >= maintenance_due {
@@ -92,12 +91,12 @@ impl Writer {
             if self.metrics_due.is_some_and(|due| Instant::now() >= due) {
                 self.write_metrics();
             }
-            match jobs.recv_deadline(self.metrics_due.unwrap_or(maintenance_due)) {
+            match jobs.next(self.metrics_due.or(Some(maintenance_due))) {
                 Ok(Job::Blocks(ticket, blocks)) => self.keep_blocks(&ticket, &blocks),
                 Ok(Job::Answer(ticket, key, answer)) => self.keep_answer(&ticket, key, &answer),
                 Ok(Job::AnswerUsed(ticket, key)) => self.store.touch_answer(&ticket.root, key),
                 Ok(Job::Record(ticket, record)) => self.record(&ticket, &record),
-                Ok(Job::Close) | Err(RecvTimeoutError::Disconnected) => break,
+                Err(RecvTimeoutError::Disconnected) => break,
                 Err(RecvTimeoutError::Timeout) => {}
             }
         }

@@ -17,7 +17,7 @@ pub(crate) use skipfill_cache::shared::Store;
 use super::fetch::Gone;
 use super::payload::Trailer;
 use super::writer::Blocks;
-use super::{Answer, MAX_JOBS, Ticket};
+use super::{Answer, Ticket, jobs};
 use crate::scheduler::Message;
 use uploader::Job;
 
@@ -26,12 +26,12 @@ const RESUMING_PARTS: u32 = 20;
 
 pub(super) struct Shared {
     store: Arc<Store>,
-    jobs: flume::Sender<Job>,
+    jobs: jobs::Sender<Job>,
 }
 
 impl Shared {
     pub fn start(store: Store, scheduler: &mpsc::Sender<Message>) -> io::Result<Self> {
-        let (store, (jobs, queue)) = (Arc::new(store), flume::unbounded());
+        let (store, (jobs, queue)) = (Arc::new(store), jobs::queue());
         uploader::start(store.clone(), queue, scheduler.clone())?;
         Ok(Self { store, jobs })
     }
@@ -75,33 +75,24 @@ impl Shared {
     }
 
     pub fn offer_blocks(&self, ticket: &Arc<Ticket>, blocks: &Blocks) {
-        let Blocks { computed, has_ended, trailer, .. } = *blocks;
-        self.hand_over(Job::Blocks {
-            ticket: ticket.clone(),
-            tokens: blocks.tokens.clone(),
-            computed,
-            has_ended,
-            trailer,
-        });
+        if self.store.is_writable() {
+            let Blocks { computed, has_ended, trailer, .. } = *blocks;
+            let (ticket, tokens) = (ticket.clone(), blocks.tokens.clone());
+            self.jobs.slow(Job::Blocks { ticket, tokens, computed, has_ended, trailer });
+        }
     }
 
     /// Only one that `is_new` replaces what the store has.
     pub fn offer_answer(&self, ticket: &Arc<Ticket>, key: Key, answer: &Arc<Answer>, is_new: bool) {
-        if is_new || !self.store.is_known_to_hold(&[key]) {
-            self.hand_over(Job::Answer { ticket: ticket.clone(), key, answer: answer.clone(), is_new });
+        if self.store.is_writable() && (is_new || !self.store.is_known_to_hold(&[key])) {
+            self.jobs.quick(Job::Answer { ticket: ticket.clone(), key, answer: answer.clone(), is_new });
         }
     }
 
     /// Whether the uploader will answer with [`Message::Written`].
     pub fn close(&self) -> bool {
         self.store.start_closing();
-        self.jobs.send(Job::Close).is_ok()
-    }
-
-    fn hand_over(&self, job: Job) {
-        if self.store.is_writable() && self.jobs.len() < MAX_JOBS {
-            _ = self.jobs.send(job);
-        }
+        self.jobs.close()
     }
 }
 

@@ -9,7 +9,7 @@ use skipfill_cache::disk::MAX_ANSWER_BYTES;
 use super::{Store, block_keys};
 use crate::scheduler::Message;
 use crate::tiers::payload::Trailer;
-use crate::tiers::{Answer, Export, Ticket};
+use crate::tiers::{Answer, Export, Ticket, jobs};
 
 /// What is uploaded side by side. Each such batch is a sign of progress to an engine that is closing.
 const BATCH_BYTES: usize = 8 << 20;
@@ -18,7 +18,6 @@ const MAX_BATCH_BLOCKS: usize = 32;
 pub(super) enum Job {
     Blocks { ticket: Arc<Ticket>, tokens: Vec<u32>, computed: usize, has_ended: bool, trailer: Trailer },
     Answer { ticket: Arc<Ticket>, key: Key, answer: Arc<Answer>, is_new: bool },
-    Close,
 }
 
 struct Uploader {
@@ -26,14 +25,14 @@ struct Uploader {
     scheduler: mpsc::Sender<Message>,
 }
 
-pub(super) fn start(store: Arc<Store>, jobs: flume::Receiver<Job>, scheduler: mpsc::Sender<Message>) -> io::Result<()> {
+pub(super) fn start(store: Arc<Store>, jobs: jobs::Receiver<Job>, scheduler: mpsc::Sender<Message>) -> io::Result<()> {
     let uploader = Uploader { store, scheduler };
-    thread::Builder::new().name("skipfill-uploader".to_owned()).spawn(move || uploader.run(&jobs)).map(drop)
+    thread::Builder::new().name("skipfill-uploader".to_owned()).spawn(move || uploader.run(jobs)).map(drop)
 }
 
 impl Uploader {
-    fn run(&self, jobs: &flume::Receiver<Job>) {
-        for job in jobs {
+    fn run(&self, mut jobs: jobs::Receiver<Job>) {
+        while let Ok(job) = jobs.next(None) {
             match job {
                 Job::Blocks { ticket, tokens, computed, has_ended, trailer } => {
                     let mut keys: Vec<Key> = block_keys(&ticket, ticket.before_volatile(computed)).collect();
@@ -44,7 +43,6 @@ impl Uploader {
                     }
                 }
                 Job::Answer { ticket, key, answer, is_new } => _ = self.upload_answer(&ticket, key, &answer, is_new),
-                Job::Close => break,
             }
             _ = self.scheduler.send(Message::Wake);
         }
