@@ -8,16 +8,18 @@ use crate::{checkpoint::Loader, error::Result};
 pub trait Model: Send {
     /// Runs a step: stores its tokens' K and V in their blocks, and leaves the wanted logits on the device.
     fn forward(&mut self, step: &Step) -> skipfill_backend::Result<()> {
-        self.forward_while(step, &mut |_| true).map(drop)
+        self.forward_while(step, &mut |_, _| true).map(drop)
     }
 
-    /// As [`forward`](Self::forward), but asks `may_go_on` between layers, giving it the number that are done, and
-    /// returns whether the step was finished. If not, it has no logits and its slots must be written again.
+    /// As [`forward`](Self::forward), but asks `may_go_on` between layers, and returns whether the step was finished.
+    /// If not, it has no logits and its slots must be written again.
+    ///
+    /// `may_go_on` gets the number of layers done, and the device, from which it may export slots outside the step.
     /// A backend that [records](Backend::RECORDS) always finishes.
     fn forward_while(
         &mut self,
         step: &Step,
-        may_go_on: &mut dyn FnMut(usize) -> bool,
+        may_go_on: &mut dyn FnMut(usize, &mut dyn Device) -> bool,
     ) -> skipfill_backend::Result<bool>;
 
     /// The number of layers.
@@ -56,13 +58,13 @@ impl<B: Backend> Model for Decoder<B> {
     fn forward_while(
         &mut self,
         step: &Step,
-        may_go_on: &mut dyn FnMut(usize) -> bool,
+        may_go_on: &mut dyn FnMut(usize, &mut dyn Device) -> bool,
     ) -> skipfill_backend::Result<bool> {
         let mut is_finished = false;
         self.backend.run(step, |backend| {
             backend.embed(&self.embedding);
             for (index, layer) in self.layers.iter().enumerate() {
-                if index > 0 && !B::RECORDS && !may_go_on(index) {
+                if index > 0 && !B::RECORDS && !may_go_on(index, backend) {
                     return;
                 }
                 backend.project_qkv(&layer.attention_norm, &layer.qkv);

@@ -37,6 +37,12 @@ impl Inbox {
         })
     }
 
+    /// Takes the exports out of what [`has_urgent`](Self::has_urgent) has seen.
+    pub fn take_exports(&mut self) -> impl Iterator<Item = Export> {
+        let exports = self.held.extract_if(.., |message| matches!(message, Message::Export(_)));
+        exports.filter_map(|message| if let Message::Export(export) = message { Some(export) } else { None })
+    }
+
     /// All that has come, or comes within `patience`. It takes no more than that, since exports keep coming while the
     /// disk is fast, and must not hold up the next step.
     pub fn take(&mut self, patience: Duration) -> Vec<Message> {

@@ -191,18 +191,20 @@ impl Scheduler {
     /// interrupted, unless finishing keeps that request waiting for no more than `short` rows.
     fn forward(&mut self, short: Option<usize>, inbox: &mut Inbox) -> skipfill_backend::Result<bool> {
         let (rows, layers) = (self.step.tokens().len(), self.model.layers());
-        self.model.forward_while(&self.step, &mut |layers_done| {
+        self.model.forward_while(&self.step, &mut |layers_done, device| {
             // The request may have been waiting since the start of the layer just done.
             if short.is_none_or(|short| rows * (layers - layers_done + 1) <= short * layers) {
                 return true;
             }
             self.batch.dismiss_waiting(Sequence::interruption, &mut self.behind);
-            let gives_way = inbox.has_urgent()
-                || self.batch.running.iter().any(|running| running.sequence.interruption().is_some());
-            if gives_way {
+            if inbox.has_urgent() || self.batch.running.iter().any(|running| running.sequence.interruption().is_some())
+            {
                 self.stake.lose((rows * layers_done) as f64 / layers as f64);
+                return false;
             }
-            !gives_way
+            // A long step computes more blocks than one export holds, so the lower tiers would fall ever further behind.
+            inbox.take_exports().for_each(|export| self.behind.export(export, &self.memory, device));
+            true
         })
     }
 

@@ -1,6 +1,7 @@
 //! Long steps, and what makes them give way. Time is counted in rows: a layer of a step costs its share of them.
 
 use super::*;
+use crate::tiers::Export;
 
 const LAYERS: usize = 24;
 const SHORT: usize = 48;
@@ -82,6 +83,25 @@ fn warm_ups_and_mere_messages_wait_for_the_end_of_a_long_step() {
         assert_eq!(rig.drain_at(pace), expected);
     }
     assert_eq!(abandoned(&rig), []);
+}
+
+#[test]
+fn a_long_step_serves_an_export_between_layers_and_leaves_its_own_slots_out() {
+    let (mut rig, tokens) = (rig(), prompt(0, 400));
+    let root = rig.prepare(request(&tokens, 1)).ticket.root_key().unwrap();
+    // The first step ends within a block, which the long one goes on filling.
+    rig.submit(request(&tokens, 1));
+    rig.step_at(fixed(21));
+    let ask = |rig: &Rig| Export::ask(&rig.sender, root, &tokens[..21], 0, Default::default());
+    let during = ask(&rig);
+    rig.scheduler.pace = pace();
+    rig.scheduler.step(&mut rig.inbox);
+    let during = during.try_recv().expect("it has not waited for the end of the step");
+    assert_eq!(rig.drain_at(pace), [[21], [379]]);
+
+    let after = ask(&rig);
+    rig.step();
+    assert!(during.len() == 2 && during == after.try_recv().unwrap());
 }
 
 #[test]

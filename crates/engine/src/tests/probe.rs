@@ -105,7 +105,11 @@ impl Probe {
 }
 
 impl Model for Probe {
-    fn forward_while(&mut self, step: &Step, may_go_on: &mut dyn FnMut(usize) -> bool) -> Result<bool> {
+    fn forward_while(
+        &mut self,
+        step: &Step,
+        may_go_on: &mut dyn FnMut(usize, &mut dyn Device) -> bool,
+    ) -> Result<bool> {
         let size = self.capacity.block_size;
         for run in step.runs() {
             for (index, &block) in step.tables()[run.table.clone()].iter().enumerate().skip(run.position / size) {
@@ -119,10 +123,10 @@ impl Model for Probe {
             _ => {}
         }
         let step = self.distort(step, fault)?;
-        let is_finished = self.model.forward_while(&step, &mut |layers_done| {
+        let is_finished = self.model.forward_while(&step, &mut |layers_done, device| {
             let (mut record, rows) = (self.record.lock().unwrap(), step.tokens().len());
             record.between_layers.iter_mut().for_each(|play| play(rows, layers_done));
-            let goes_on = may_go_on(layers_done);
+            let goes_on = may_go_on(layers_done, device);
             record.abandoned.extend((!goes_on).then_some((rows, layers_done)));
             goes_on
         })?;

@@ -16,7 +16,7 @@ use crate::{CacheUse, Finish, Piece, Provenance, Sampling};
 
 const MAX_BYTES: usize = 32 << 20;
 /// Only a long list of log probabilities is larger.
-const MAX_ANSWER_BYTES: usize = 1 << 20;
+const MAX_BYTES_EACH: usize = 1 << 20;
 /// A prompt with fewer tokens, its template's aside, is too trivial to keep an answer to on disk.
 const MIN_PROMPT_TOKENS: usize = 16;
 
@@ -123,7 +123,7 @@ impl Ticket {
     /// Stores this request's answer, in place of any that it has.
     pub fn keep_answer(self: &Arc<Self>, answer: Answer) {
         let answer = Arc::new(answer);
-        if let Some(key) = self.answer_key().filter(|_| answer.bytes() <= MAX_ANSWER_BYTES) {
+        if let Some(key) = self.answer_key().filter(|_| answer.bytes() <= MAX_BYTES_EACH) {
             self.tiers.answers.put(key, answer.clone());
             if self.may_write_answer() {
                 self.tiers.shared.as_ref().inspect(|shared| shared.offer_answer(self, key, &answer, true));

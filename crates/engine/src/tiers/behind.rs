@@ -8,8 +8,8 @@ use skipfill_backend::Device;
 
 use super::fetch::Hold;
 use super::payload::Trailer;
-use super::writer::{Blocks, Export, Job, Record};
-use super::{Lookup, Memory, Shared, Ticket, Tiers};
+use super::writer::{Blocks, Job, Record};
+use super::{Export, Lookup, Memory, Shared, Ticket, Tiers};
 use crate::CacheUse;
 use crate::scheduler::Message;
 

@@ -6,6 +6,7 @@
 
 mod answers;
 mod behind;
+mod export;
 mod fetch;
 mod fill;
 mod jobs;
@@ -32,6 +33,7 @@ use crate::Error;
 use crate::scheduler::Message;
 pub(crate) use answers::{Answer, Answers};
 pub(crate) use behind::{Behind, Trail};
+pub(crate) use export::Export;
 pub(crate) use fetch::Fetch;
 pub use fill::Tier;
 pub(crate) use memory::{Memory, Restore};
@@ -40,7 +42,6 @@ pub use miss::Miss;
 pub use provenance::Provenance;
 use shared::Shared;
 pub(crate) use ticket::Ticket;
-pub(crate) use writer::Export;
 
 const MAX_NAMESPACE_BYTES: usize = 64;
 /// The most bytes on their way from the disk, and as many again on their way to it.

@@ -4,8 +4,8 @@
 const MAX_TOKEN_SECONDS: f32 = 60.0;
 
 /// Little-endian, in this order. A change to it needs a new number in the context of `Key::root`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Trailer {
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Trailer {
     /// Tokens in the prompt of the request that wrote the block. Later ones were generated.
     pub prompt_length: u32,
     /// What a token of prefill cost that request's engine, or 0 if that is unknown.

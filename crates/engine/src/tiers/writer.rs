@@ -12,7 +12,7 @@ use skipfill_cache::disk::{Metric, Store};
 
 use super::fetch::Hold;
 use super::payload::Trailer;
-use super::{Answer, Lookup, Miss, Ticket, jobs};
+use super::{Answer, Export, Lookup, Miss, Ticket, jobs};
 use crate::CacheUse;
 use crate::scheduler::Message;
 
@@ -46,15 +46,6 @@ pub(super) struct Record {
     pub lookup: Lookup,
     /// What computing the reused part would have taken.
     pub spared: Duration,
-}
-
-/// Asks the scheduler for the payloads of the blocks of `tokens`, from `first_block` on.
-pub(crate) struct Export {
-    pub(super) root: Key,
-    pub(super) tokens: Vec<u32>,
-    pub(super) first_block: usize,
-    pub(super) trailer: Trailer,
-    pub(super) reply: mpsc::Sender<Vec<Vec<u8>>>,
 }
 
 struct Writer {
@@ -137,10 +128,8 @@ impl Writer {
         while stored < tokens.len() {
             let first_block = stored / block_size;
             let up_to = |blocks: usize| &tokens[..tokens.len().min((first_block + blocks) * block_size)];
-            let (reply, replies) = mpsc::channel();
-            let export = Export { root: root.key, tokens: up_to(self.batch).to_vec(), first_block, trailer, reply };
-            self.scheduler.send(Message::Export(export)).ok()?;
-            let payloads = replies.recv().ok()?;
+            let payloads =
+                Export::ask(&self.scheduler, root.key, up_to(self.batch), first_block, trailer).recv().ok()?;
             // They have left RAM. Should the request run on, it will compute and offer them again.
             if payloads.is_empty() {
                 break;

@@ -56,9 +56,9 @@ impl Uploader {
         let missing: Vec<usize> = (0..keys.len()).filter(|&block| lacks[block]).collect();
         let batch_blocks = BATCH_BYTES.div_ceil(tiers.block_bytes).min(MAX_BATCH_BLOCKS);
         for batch in missing.chunk_by(|block, next| block + 1 == *next).flat_map(|run| run.chunks(batch_blocks)) {
-            let (first_block, (reply, replies)) = (batch[0], mpsc::channel());
-            let tokens = ticket.prompt.tokens[..(first_block + batch.len()) * tiers.block_size].to_vec();
-            self.scheduler.send(Message::Export(Export { root, tokens, first_block, trailer, reply })).ok()?;
+            let first_block = batch[0];
+            let tokens = &ticket.prompt.tokens[..(first_block + batch.len()) * tiers.block_size];
+            let replies = Export::ask(&self.scheduler, root, tokens, first_block, trailer);
             // If they have left RAM, the next request that uses them offers them again.
             let payloads = replies.recv().ok().filter(|payloads| !payloads.is_empty())?;
             self.store.write(keys[first_block..].iter().copied().zip(payloads), tiers.settings.max_wait)?;
