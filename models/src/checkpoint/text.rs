@@ -115,16 +115,20 @@ pub(super) fn from_folder(folder: &Path) -> Result<ModelText> {
         Some(Templates::Named(all)) => all.into_iter().find(|one| one.name == "default").map(|one| one.template),
         None => None,
     };
-    let chat_template = source.map(|source| compile_template(source, bos, eos));
+    let chat_template = source.map(|source| compile_template(source, bos, eos)).transpose().in_file(folder)?;
     Ok(ModelText::new(tokenizer, chat_template, end_tokens))
 }
 
 /// Completion needs no template, so one that does not compile gives way to one that refuses each chat with the reason.
-fn compile_template(source: String, bos: Option<String>, eos: Option<String>) -> ChatTemplate {
-    ChatTemplate::new(source, bos, eos).unwrap_or_else(|error| {
+/// Even that fails where the system has no memory or thread to spare.
+fn compile_template(
+    source: String,
+    bos: Option<String>,
+    eos: Option<String>,
+) -> std::result::Result<ChatTemplate, skipfill_text::Error> {
+    ChatTemplate::new(source, bos, eos).or_else(|error| {
         let reason = Value::from(error.to_string());
         ChatTemplate::new(format!("{{{{ raise_exception({reason}) }}}}"), None, None)
-            .expect("a JSON string is a Jinja string")
     })
 }
 
@@ -153,6 +157,6 @@ fn from_metadata(mut metadata: Metadata) -> std::result::Result<ModelText, Box<d
     let [bos, eos] = [vocabulary.bos, ends[0]].map(|id| vocabulary.tokens.get(id? as usize).cloned());
     let source = metadata.optional("tokenizer.chat_template")?;
     drop(metadata);
-    let chat_template = source.map(|source| compile_template(source, bos, eos));
+    let chat_template = source.map(|source| compile_template(source, bos, eos)).transpose()?;
     Ok(ModelText::new(Tokenizer::from_vocabulary(vocabulary)?, chat_template, ends.into_iter().flatten().collect()))
 }
