@@ -119,13 +119,16 @@ impl Driver {
             return Err(Unavailable::new("CUDA is supported on Linux only", "use the CPU, or WSL on Windows"));
         }
         let install = "install NVIDIA's driver, 525 or later (in a container, pass the card in with `--gpus all`)";
-        let no_driver = || Unavailable::new("no NVIDIA driver was found", install);
         // SAFETY: this loads NVIDIA's library by its usual names.
         if !unsafe { sys::is_culib_present() } {
-            return Err(no_driver());
+            return Err(Unavailable::new("no NVIDIA driver was found", install));
         }
         let explain = |error: DriverError| match error.0 {
-            sys::CUresult::CUDA_ERROR_STUB_LIBRARY => no_driver(),
+            // cudarc tries `libcuda.so` first, so a stub by that name hides an installed driver's `libcuda.so.1`.
+            sys::CUresult::CUDA_ERROR_STUB_LIBRARY => Unavailable::new(
+                "a CUDA toolkit's stub was loaded in place of the NVIDIA driver",
+                format!("take its `stubs` folder out of LD_LIBRARY_PATH, or {install}"),
+            ),
             sys::CUresult::CUDA_ERROR_NO_DEVICE => no_card(),
             _ => Unavailable::new(
                 format!("the NVIDIA driver did not start: {}", describe(error)),

@@ -15,7 +15,7 @@ fn a_refusal_is_one_line_with_a_reason_and_a_remedy() {
     assert_eq!(refusal(Some(TOO_OLD)), "Emulated Volta has compute capability 7.0: use a card with 7.5 or later");
     assert_eq!(refusal(Some(5)), "there is no CUDA card 5: choose one from 0 to 4");
     let drivers = [
-        (0, "no NVIDIA driver was found: install NVIDIA's driver"),
+        (0, "stub was loaded in place of the NVIDIA driver: take its `stubs` folder out of LD_LIBRARY_PATH"),
         (11080, "the NVIDIA driver supports only CUDA 11.8: install NVIDIA's driver, 525 or later"),
         (12040, "too new for a driver that supports CUDA 12.4: run `pip install --upgrade nvidia-cuda-nvrtc-cu12`"),
     ];
