@@ -33,7 +33,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use self::folder::MAX_FILES;
 use self::identify::Evidence;
-pub use self::private::{holds_private_key, is_private};
+pub(crate) use self::private::{holds_private_key, is_private};
 pub use self::request::{Budget, ChosenFile, Current, Editor, Relation, Selection};
 use self::session::{Session, Visit};
 pub use self::skip::{SkipReason, Skipped};

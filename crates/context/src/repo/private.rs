@@ -37,7 +37,7 @@ const PREFIXES: &[&str] = &[".env", "client_secret", "id_dsa", "id_ecdsa", "id_e
 ///
 /// Only the name counts, in any letter case and with either kind of slash, so this also judges a path that an editor
 /// sent from another machine.
-pub fn is_private(path: impl AsRef<Path>) -> bool {
+pub(crate) fn is_private(path: impl AsRef<Path>) -> bool {
     let path = path.as_ref().to_string_lossy().to_lowercase();
     let mut components = path.rsplit(['/', '\\']).filter(|component| !matches!(*component, "" | "."));
     // Editors name their backups `NAME~` and `#NAME#`.
@@ -56,7 +56,7 @@ pub fn is_private(path: impl AsRef<Path>) -> bool {
 }
 
 /// Whether `text` holds a private key in PEM or OpenPGP armour, whatever its file is called.
-pub fn holds_private_key(text: &str) -> bool {
+pub(crate) fn holds_private_key(text: &str) -> bool {
     text.match_indices("PRIVATE KEY").any(|(at, found)| {
         let after = &text[at + found.len()..];
         let Some(body) = after.strip_prefix("-----").or_else(|| after.strip_prefix(" BLOCK-----")) else {
@@ -69,4 +69,46 @@ pub fn holds_private_key(text: &str) -> bool {
             run >= 48
         })
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn private_files_are_known_by_name() {
+        let private = [
+            ".env",
+            "app/.ENV.local",
+            ".env.js",
+            "prod.env",
+            ".env~",
+            "#.env#",
+            ".env-old",
+            r"C:\me\.ssh\config",
+            "id_rsa",
+            "tls/server.key.bak",
+            "a.pem",
+            ".npmrc",
+            "secrets.yaml",
+            "/home/me/.aws/config",
+            "client_secret_1.json",
+        ];
+        for path in private {
+            assert!(is_private(path), "{path}");
+        }
+        for path in
+            ["env.rs", "src/key.rs", "secrets.py", "vite.env.ts", "environment.md", "keys/mod.rs", "id_rsa.go", ""]
+        {
+            assert!(!is_private(path), "{path}");
+        }
+    }
+
+    #[test]
+    fn a_key_is_known_by_its_text_but_code_about_keys_is_not() {
+        let key = format!("-----BEGIN {}-----\n{}", "RSA PRIVATE KEY", "Ab0+".repeat(16));
+        assert!(holds_private_key(&key));
+        assert!(holds_private_key(&serde_json::json!({ "private_key": key }).to_string()));
+        assert!(!holds_private_key("if line == \"-----BEGIN PRIVATE KEY-----\" { start() }"));
+    }
 }

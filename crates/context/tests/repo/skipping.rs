@@ -1,6 +1,6 @@
 //! What stays out, also when an import or the editor names it.
 
-use skipfill_context::repo::{Repo, SkipReason, holds_private_key, is_private};
+use skipfill_context::repo::{Repo, SkipReason};
 
 use crate::project::{Project, ROOMY, ask, at, budget, functions, open, paths};
 
@@ -10,41 +10,6 @@ fn made_up_key() -> String {
 
 fn reasons(repo: &Repo) -> Vec<(String, SkipReason)> {
     repo.skipped().into_iter().map(|skipped| (skipped.path, skipped.reason)).collect()
-}
-
-#[test]
-fn private_files_are_known_by_name() {
-    let private = [
-        ".env",
-        "app/.ENV.local",
-        ".env.js",
-        "prod.env",
-        ".env~",
-        "#.env#",
-        ".env-old",
-        r"C:\me\.ssh\config",
-        "id_rsa",
-        "tls/server.key.bak",
-        "a.pem",
-        ".npmrc",
-        "secrets.yaml",
-        "/home/me/.aws/config",
-        "client_secret_1.json",
-    ];
-    for path in private {
-        assert!(is_private(path), "{path}");
-    }
-    for path in ["env.rs", "src/key.rs", "secrets.py", "vite.env.ts", "environment.md", "keys/mod.rs", "id_rsa.go", ""]
-    {
-        assert!(!is_private(path), "{path}");
-    }
-}
-
-#[test]
-fn a_key_is_known_by_its_text_but_code_about_keys_is_not() {
-    assert!(holds_private_key(&made_up_key()));
-    assert!(holds_private_key(&serde_json::json!({ "private_key": made_up_key() }).to_string()));
-    assert!(!holds_private_key("if line == \"-----BEGIN PRIVATE KEY-----\" { start() }"));
 }
 
 #[test]
