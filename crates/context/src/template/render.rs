@@ -45,7 +45,7 @@ impl Body {
         let variables = context! {
             files => files.iter().map(File::fenced).collect::<Vec<_>>().join("\n\n"),
             path => files.first().map(|file| single_line(file.path)),
-            text => files.first().map(|file| clean(file.text)),
+            text => files.first().map(|file| clean(file.text).trim_end_matches('\n').to_owned()),
             prompt => clean(prompt),
         };
         let text = environment().render_str(&self.source, variables).map_err(|error| explain("user", &error))?;

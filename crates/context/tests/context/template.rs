@@ -28,7 +28,8 @@ fn the_stable_part_comes_first_and_input_stays_text() {
     let template = parse(FULL);
     let messages = template.render(&[FILE], "{% if").unwrap();
     let stable = [Message::system("Be\nbrief."), Message::user("Q"), Message::assistant("A")];
-    assert_eq!(messages, [&stable[..], &[Message::user("a.rs <{{ x }}\n```\n> {% if")]].concat());
+    assert_eq!(messages, [&stable[..], &[Message::user("a.rs <{{ x }}\n```> {% if")]].concat());
+    assert_eq!(template.render(&[File { text: FILE.text.trim_end(), ..FILE }], "{% if").unwrap(), messages);
     assert_eq!((template.version, template.stale_after), (3, Some(Duration::from_hours(48))));
     let sampling = template.sampling;
     assert_eq!((sampling.temperature, sampling.seed, sampling.top_k), (Some(0.5), Some(7), None));
