@@ -202,7 +202,7 @@ impl Scheduler {
                 self.stake.lose((rows * layers_done) as f64 / layers as f64);
                 return false;
             }
-            // A long step computes more blocks than one export holds, so the lower tiers would fall ever further behind.
+            // With one export a step, the lower tiers would fall ever further behind a long prefill.
             inbox.take_exports().for_each(|export| self.behind.export(export, &self.memory, device));
             true
         })
