@@ -29,7 +29,7 @@ use crate::{
 };
 
 /// Changes with any change to the arithmetic or the block layout. A test pins a digest of the output to it.
-const NUMERICS_ID: &str = "cpu-2";
+const NUMERICS_ID: &str = "cpu-3";
 
 /// How to use the processor.
 #[derive(Clone, Copy, Debug, Default)]
@@ -107,6 +107,8 @@ impl Device for Cpu {
     fn reserve(&mut self, capacity: Capacity) -> Result<()> {
         capacity.check()?;
         self.pass = Some(Pass::new(&self.shape, capacity, self.pool.threads())?);
+        let reserve = self.blocks().reserve.clone();
+        self.pool.set_chore(move || reserve.grow());
         Ok(())
     }
 

@@ -16,6 +16,7 @@ use crate::{
 };
 
 type Line = [i32; LANES];
+type Read = fn(&[Line], usize) -> usize;
 
 /// No processor's caches hold enough of this to matter.
 const MOST_BYTES: usize = 2 << 30;
@@ -43,6 +44,8 @@ pub struct Probe {
     memory: Buffer<Line>,
     lines_per_task: usize,
     best: Limits,
+    /// The way to read that gave the best rate, and its prefetch distance.
+    best_read: (Read, usize),
 }
 
 impl Probe {
@@ -55,7 +58,8 @@ impl Probe {
         let memory = Arena::default().buffer::<Line>(tasks * lines_per_task, "measuring the memory's speed")?;
         // Untouched pages would all be one page of zeros. SAFETY: each task writes its own lines.
         pool.for_each(tasks, |task, _| unsafe { memory.share(task * lines_per_task, lines_per_task) }.fill([1; LANES]));
-        Ok(Self { kernels, pool, memory, lines_per_task, best: Limits::default() })
+        let best_read = (with_simd!(kernels, S => read::<S, 1> as Read), 0);
+        Ok(Self { kernels, pool, memory, lines_per_task, best: Limits::default(), best_read })
     }
 
     /// Tries again, for about a second at most. Returns the best rates so far.
@@ -64,18 +68,30 @@ impl Probe {
         self.best
     }
 
+    /// Bytes read in a second at this moment, in the way that was fastest so far. A virtual machine's bandwidth
+    /// changes with where the host puts its cores.
+    pub fn bandwidth_now(&mut self) -> f64 {
+        (0..TRIES).map(|_| self.read_rate(self.best_read)).fold(0.0, f64::max)
+    }
+
     fn try_each_way<S: Simd>(&mut self) {
-        let Self { pool, memory, lines_per_task, best, .. } = self;
         // Enough sums to hide a dot product's latency and no more than the registers hold, however wide they are.
         for multiply in [multiply::<S, 6>, multiply::<S, 7>, multiply::<S, 14>] {
-            best.operations_per_second = best.operations_per_second.max(rate(pool, |_| multiply()));
+            self.best.operations_per_second = self.best.operations_per_second.max(rate(&mut self.pool, |_| multiply()));
         }
         for read in [read::<S, 1>, read::<S, 2>, read::<S, 4>, read::<S, 8>] {
             for distance in PREFETCH_DISTANCES {
-                let task = |task| read(memory.get(task * *lines_per_task, *lines_per_task), distance);
-                best.bytes_per_second = best.bytes_per_second.max(rate(pool, task));
+                let rate = self.read_rate((read, distance));
+                if rate > self.best.bytes_per_second {
+                    (self.best.bytes_per_second, self.best_read) = (rate, (read, distance));
+                }
             }
         }
+    }
+
+    fn read_rate(&mut self, (read, distance): (Read, usize)) -> f64 {
+        let Self { pool, memory, lines_per_task, .. } = self;
+        rate(pool, |task| read(memory.get(task * *lines_per_task, *lines_per_task), distance))
     }
 }
 

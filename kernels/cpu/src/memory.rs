@@ -1,6 +1,13 @@
 //! Zeroed memory on huge pages, committed as it is touched, that threads write side by side.
 
-use std::{marker::PhantomData, ops::Range, sync::Arc};
+use std::{
+    marker::PhantomData,
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
 use bytemuck::Pod;
 use memmap2::{MmapOptions, MmapRaw};
@@ -11,6 +18,9 @@ const HUGE_PAGE: usize = 2 << 20;
 
 /// Small buffers share mappings of this size, so that they get huge pages without each wasting most of one.
 const SHARED_MAPPING: usize = 64 << 20;
+
+/// How far past its use a buffer is committed: 5,000 tokens of the smallest Qwen's blocks.
+const RESERVE_BYTES: usize = 64 << 20;
 
 /// Hands out buffers end to end.
 #[derive(Default)]
@@ -82,5 +92,64 @@ impl<T: Pod> Buffer<T> {
     pub unsafe fn share(&self, start: usize, len: usize) -> &mut [T] {
         // SAFETY: the range is inside, and the caller vouches for the rest.
         unsafe { std::slice::from_raw_parts_mut(self.pointer(start..start + len), len) }
+    }
+}
+
+/// Commits the memory that a buffer will grow into. In a virtual machine, a huge page's first touch can take
+/// milliseconds, during which a step's other threads wait too.
+pub struct Reserve {
+    mapping: Arc<MmapRaw>,
+    bytes: Range<usize>,
+    /// Places in the mapping.
+    used: AtomicUsize,
+    committed: AtomicUsize,
+}
+
+impl Reserve {
+    pub fn new<T>(buffer: &Buffer<T>) -> Self {
+        let bytes = buffer.offset..buffer.offset + buffer.len * size_of::<T>();
+        Self { mapping: buffer.mapping.clone(), used: bytes.start.into(), committed: bytes.start.into(), bytes }
+    }
+
+    /// Notes that the buffer's first `bytes` are in use.
+    pub fn note_use(&self, bytes: usize) {
+        self.used.fetch_max(self.bytes.start + bytes, Relaxed);
+    }
+
+    /// Commits one more huge page, whose contents stay as they are. Returns `false` if none is due.
+    pub fn grow(&self) -> bool {
+        let used = self.used.load(Relaxed);
+        let start = self.committed.load(Relaxed).max(used);
+        let end = (start + HUGE_PAGE).min(used + RESERVE_BYTES).min(self.bytes.end);
+        self.committed.store(end, Relaxed);
+        start < end && commit(&self.mapping, start..end)
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn commit(mapping: &MmapRaw, bytes: Range<usize>) -> bool {
+    mapping.advise_range(memmap2::Advice::PopulateWrite, bytes.start, bytes.len()).is_ok()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn commit(_: &MmapRaw, _: Range<usize>) -> bool {
+    false
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reserve_stays_a_fixed_way_ahead_and_changes_no_byte() {
+        let mut buffer = Arena::default().buffer::<u8>(RESERVE_BYTES + 5 * HUGE_PAGE, "a test").unwrap();
+        buffer.get_mut(HUGE_PAGE + 9, 1)[0] = 7;
+        let reserve = Reserve::new(&buffer);
+        let pages_after = |used| {
+            reserve.note_use(used * HUGE_PAGE);
+            std::iter::repeat_with(|| reserve.grow()).take_while(|&grew| grew).count()
+        };
+        assert_eq!([0, 2, 1, 9].map(pages_after), [RESERVE_BYTES / HUGE_PAGE, 2, 0, 3]);
+        assert_eq!(buffer.get(HUGE_PAGE + 8, 2), [0, 7]);
     }
 }

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Rows in one task of an operation that goes row by row. Fewer are not worth waking a thread for.
-const ROWS_IN_TASK: usize = 12;
+const ROWS_IN_TASK: usize = 4;
 
 pub struct Pass {
     shape: Shape,
@@ -72,6 +72,7 @@ impl Pass {
         self.runs.extend(step.runs().iter().enumerate().flat_map(|(index, run)| run.rows.clone().map(move |_| index)));
         self.finite.clear();
         self.finite.resize_with(self.rows, || AtomicBool::new(true));
+        self.attention.blocks.note_use(step.tables());
         self.attention.plan(step.runs().iter().cloned());
     }
 

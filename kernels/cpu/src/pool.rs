@@ -6,7 +6,7 @@ use std::{
     io,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering::SeqCst},
     },
     thread::{self, JoinHandle},
@@ -35,6 +35,7 @@ struct Shared {
     job: AtomicPtr<Job<'static>>,
     panicked: AtomicBool,
     closing: AtomicBool,
+    chore: OnceLock<Box<dyn Fn() -> bool + Send + Sync>>,
 }
 
 /// Aligned so that two threads' counters never share a cache line.
@@ -58,6 +59,11 @@ impl Pool {
 
     pub fn threads(&self) -> usize {
         self.claimed.len()
+    }
+
+    /// Has a worker call `chore` before it sleeps, until that returns `false` or a job comes. No job waits for it.
+    pub fn set_chore(&mut self, chore: impl Fn() -> bool + Send + Sync + 'static) {
+        assert!(self.shared.chore.set(Box::new(chore)).is_ok(), "a pool has one chore");
     }
 
     /// Calls `task(index, thread)` once for each index below `count`.
@@ -118,7 +124,7 @@ impl Shared {
                 idle_since = Instant::now();
             } else if idle_since.elapsed() < SPIN_BEFORE_SLEEP {
                 thread::yield_now();
-            } else {
+            } else if !(thread == 1 && self.chore.get().is_some_and(|chore| chore())) {
                 thread::park();
             }
         }
@@ -162,6 +168,18 @@ mod tests {
         let leaders = AtomicUsize::new(0);
         pool.for_each(2, |_, _| _ = leaders.fetch_add(both.wait().is_leader().into(), SeqCst));
         assert_eq!(leaders.into_inner(), 1);
+    }
+
+    #[test]
+    fn an_idle_worker_does_the_chore_until_it_is_done() {
+        let mut pool = Pool::new(3).unwrap();
+        let ((sender, calls), count) = (std::sync::mpsc::channel(), AtomicUsize::new(0));
+        pool.set_chore(move || {
+            let call = count.fetch_add(1, SeqCst);
+            sender.send(call).is_ok() && call < 2
+        });
+        pool.for_each(3, |_, _| ());
+        assert_eq!(calls.iter().take(3).collect::<Vec<_>>(), [0, 1, 2]);
     }
 
     #[test]

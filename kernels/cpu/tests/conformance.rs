@@ -45,7 +45,7 @@ fn every_set_and_thread_count_gives_the_output_pinned_to_the_numerics_id() {
     for (set, threads) in KernelSet::available().into_iter().flat_map(|set| [(set, 1), (set, 3)]) {
         let digest = blake3::hash(&conformance::output_sample(cpu(set, threads)).unwrap()).to_hex();
         let id = cpu(set, threads)(shape.clone()).unwrap().numerics_id();
-        assert_eq!((id.as_str(), &digest[..16]), ("cpu-2", "c03eef45be57d6b4"), "{set}, {threads} threads");
+        assert_eq!((id.as_str(), &digest[..16]), ("cpu-3", "53254eb5c655a2d4"), "{set}, {threads} threads");
     }
 }
 
@@ -77,6 +77,20 @@ fn a_long_step_of_a_wide_model_gives_the_bits_of_short_ones() {
                 conformance::bits(&logits(cpu(set, 2), &case, &tokens, tokens.len())) == conformance::bits(&short),
                 "{set}, {formats:?}"
             );
+        }
+    }
+}
+
+/// Many queries that see a whole span take paired products, and one at a time does not.
+#[test]
+fn attention_over_whole_spans_gives_the_bits_of_single_rows() {
+    let tokens: Vec<u32> = (0..560).map(|position| position * 7 % 77).collect();
+    for head_width in [64, 96, 128] {
+        let case = Case::new(&[WeightFormat::Q8_0], 3, 1, head_width, true);
+        let single = conformance::bits(&logits(cpu(KernelSet::available()[0], 1), &case, &tokens, 1));
+        for set in KernelSet::available() {
+            // The second step has so few queries that threads share out its spans.
+            assert!(conformance::bits(&logits(cpu(set, 2), &case, &tokens, 540)) == single, "{set}, {head_width}");
         }
     }
 }

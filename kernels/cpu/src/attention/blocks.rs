@@ -8,11 +8,13 @@
 //! | `head_width / 2` | 16 channels of V for two neighbouring tokens, with a lane for each channel |
 //! | 2 | the f32 scales of K, and those of V as powers of two, with a lane for each token |
 
+use std::sync::Arc;
+
 use bytemuck::{cast_slice, cast_slice_mut};
 use skipfill_backend::{BLOCK_SIZE_MULTIPLE, Capacity, Result, Shape};
 
 use crate::{
-    memory::{Arena, Buffer},
+    memory::{Arena, Buffer, Reserve},
     simd::LANES,
 };
 
@@ -30,6 +32,7 @@ pub struct Head<'a> {
 
 pub struct Blocks {
     lines: Buffer<Line>,
+    pub reserve: Arc<Reserve>,
     head_width: usize,
     kv_heads: usize,
     pages_in_block: usize,
@@ -55,13 +58,21 @@ impl Blocks {
 
     pub fn new(shape: &Shape, capacity: &Capacity) -> Result<Self> {
         let block_lines = block_lines(shape, capacity.block_size);
+        let lines = Arena::default().buffer(block_lines.saturating_mul(capacity.blocks), "the cache")?;
         Ok(Self {
-            lines: Arena::default().buffer(block_lines.saturating_mul(capacity.blocks), "the cache")?,
+            reserve: Arc::new(Reserve::new(&lines)),
+            lines,
             head_width: shape.head_width,
             kv_heads: shape.kv_heads,
             pages_in_block: capacity.block_size / PAGE,
             block_lines,
         })
+    }
+
+    /// Blocks are first handed out in order, so those past the highest of a step's `tables` come next.
+    pub fn note_use(&self, tables: &[u32]) {
+        let count = tables.iter().max().map_or(0, |&highest| highest as usize + 1);
+        self.reserve.note_use(count * self.block_lines * size_of::<Line>());
     }
 
     #[inline(always)]

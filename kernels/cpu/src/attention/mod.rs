@@ -1,6 +1,7 @@
 //! Paged attention: shares queries and spans out among the threads, and folds each query's spans left to right.
 
 mod blocks;
+mod products;
 mod span;
 mod store;
 
@@ -21,6 +22,9 @@ use crate::{
 
 /// Queries that go through a span together, while it is in the nearest caches.
 const BUNDLE_QUERIES: usize = 192;
+
+/// With fewer, working out the terms of paired [`products`] takes longer than they save.
+const FEWEST_PAIRED_QUERIES: usize = 24;
 
 /// Room for the results of single spans, in bytes. A step that would need more has enough bundles to share out.
 const PARKED_BYTES: usize = 4 << 20;
@@ -215,16 +219,18 @@ impl Attention {
         let queries = self.queries.get(self.query_index(row, head), bundle.queries.len());
         let first = self.first_to_see(bundle, span);
         let count = bundle.queries.len() - first;
+        let seen_whole = queries[0].position as usize + 1 >= (span + 1) * SPAN;
+        let paired = seen_whole && count >= FEWEST_PAIRED_QUERIES && S::pairs_products();
+        if paired {
+            tile.find_terms::<S>(pages);
+        }
         // Tiles of equal size: a last one of a single query would wait on its own sums.
         let tiles = count.div_ceil(S::ATTENTION_QUERIES);
         for part in 0..tiles {
-            let share = |total: usize| total * part / tiles..total * (part + 1) / tiles;
-            let members = first + share(count).start..first + share(count).end;
-            tile.attend::<S>(
-                &queries[members.clone()],
-                Span { start: span * SPAN, pages },
-                &upcoming[share(upcoming.len())],
-            );
+            let members = first + count * part / tiles..first + count * (part + 1) / tiles;
+            // The first tile prefetches the next span.
+            let span = Span { start: span * SPAN, pages, paired: paired && part > 0 };
+            tile.attend::<S>(&queries[members.clone()], span, if part == 0 { upcoming } else { &[] });
             for (at, member) in members.enumerate() {
                 result(member, &tile.summaries[at], &tile.sums[at][..self.shape.head_width / LANES]);
             }

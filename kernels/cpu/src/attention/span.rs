@@ -9,7 +9,10 @@
 use bytemuck::{Pod, Zeroable, cast_ref};
 use skipfill_backend::Shape;
 
-use super::blocks::{Line, PAGE};
+use super::{
+    blocks::{Line, PAGE},
+    products,
+};
 use crate::{
     rowwise::Lanes,
     simd::{LANES, LOWEST_POWER, Simd, prefetch, with_tile_size},
@@ -24,7 +27,7 @@ const LARGEST_WEIGHT: f32 = 4096.0;
 const _: () = assert!(SPAN as f32 * LARGEST_VALUE * LARGEST_WEIGHT < i32::MAX as f32);
 
 /// The most queries in a tile of any kernel set.
-pub const MOST_QUERIES: usize = 6;
+pub const MOST_QUERIES: usize = 8;
 const MOST_HEAD_VECTORS: usize = Shape::MAX_HEAD_WIDTH / LANES;
 
 /// Its size does not depend on the model, so that one register points at all the queries of a tile.
@@ -34,6 +37,8 @@ pub struct Query {
     /// Turns a product with a key into a power of two.
     pub scale: f32,
     pub position: u32,
+    /// For paired [`products`].
+    pub term: i32,
     /// Two channels in each.
     pub pairs: [i32; Shape::MAX_HEAD_WIDTH / 2],
 }
@@ -79,6 +84,8 @@ pub struct Span<'a> {
     /// Its first position.
     pub start: usize,
     pub pages: &'a [&'a [Line]],
+    /// Whether all its slots are seen, and the tile [has its terms](Tile::find_terms).
+    pub paired: bool,
 }
 
 /// One tile's intermediate values and results.
@@ -87,6 +94,8 @@ pub struct Span<'a> {
 pub struct Tile {
     scores: [[Lanes; MOST_QUERIES]; SPAN_PAGES],
     weights: [[[i32; PAGE / 2]; MOST_QUERIES]; SPAN_PAGES],
+    key_terms: [Line; SPAN_PAGES],
+    value_terms: [Line; MOST_HEAD_VECTORS],
     pub sums: [[Line; MOST_HEAD_VECTORS]; MOST_QUERIES],
     pub summaries: [Summary; 8],
 }
@@ -98,13 +107,38 @@ impl Tile {
         let span = Span { pages: &span.pages[..seen], ..span };
         with_tile_size!(queries.len(), S::ATTENTION_QUERIES, QUERIES => {
             let queries = queries.first_chunk::<QUERIES>().expect("that is their number");
-            self.score::<S, QUERIES>(queries, span, upcoming);
-            self.weigh::<S, QUERIES>(queries, span);
-            self.multiply_values::<S, QUERIES>(span.pages, upcoming);
+            if span.paired {
+                self.score::<S, QUERIES, true>(queries, span, upcoming);
+                self.weigh::<S, QUERIES>(queries, span);
+                self.multiply_values::<S, QUERIES, true>(span.pages, upcoming);
+            } else {
+                self.score::<S, QUERIES, false>(queries, span, upcoming);
+                self.weigh::<S, QUERIES>(queries, span);
+                self.multiply_values::<S, QUERIES, false>(span.pages, upcoming);
+            }
         });
     }
 
-    fn score<S: Simd, const QUERIES: usize>(
+    /// Works out what paired products need of a whole span's K and V.
+    pub fn find_terms<S: Simd>(&mut self, pages: &[&[Line]]) {
+        S::compile(
+            #[inline(always)]
+            move || {
+                let (width, zero) = (pages[0].len() - 2, S::splat_int(0));
+                let vectors = width / LANES;
+                self.value_terms[..vectors].fill([0; LANES]);
+                for (page, key_term) in pages.iter().zip(&mut self.key_terms) {
+                    *key_term = S::int_lanes(products::add_term::<S>(zero, width / 8, |step| &page[step]));
+                    for (vector, term) in self.value_terms[..vectors].iter_mut().enumerate() {
+                        let line = |step| &page[width / 2 + step * vectors + vector];
+                        *term = S::int_lanes(products::add_term::<S>(S::load_ints(term), PAGE / 8, line));
+                    }
+                }
+            },
+        );
+    }
+
+    fn score<S: Simd, const QUERIES: usize, const PAIRED: bool>(
         &mut self,
         queries: &[Query; QUERIES],
         span: Span<'_>,
@@ -114,22 +148,25 @@ impl Tile {
             #[inline(always)]
             move || {
                 let (pages, mut tops) = (span.pages, [S::splat(f32::MIN); QUERIES]);
-                let steps = (pages[0].len() / 2 - 1).min(Shape::MAX_HEAD_WIDTH / 2);
-                let mut ahead = Lookahead::new(upcoming, 0, steps, pages.len());
+                let quarter = (pages[0].len() / 8).min(Shape::MAX_HEAD_WIDTH / 8);
                 for first in (0..pages.len()).step_by(S::ATTENTION_VECTORS) {
-                    ahead.advance(S::ATTENTION_VECTORS);
                     // Past the last page, the tile repeats it. No query sees those slots.
-                    let pages: [_; 4] =
-                        std::array::from_fn(|at| &pages[(first + at).min(pages.len() - 1)][..2 * steps + 2]);
-                    let mut sums = [[S::splat_int(0); 4]; QUERIES];
-                    for step in 0..steps {
-                        for query in 0..QUERIES {
-                            let pair = S::splat_int(queries[query].pairs[step]);
-                            for (sum, page) in sums[query][..S::ATTENTION_VECTORS].iter_mut().zip(pages) {
-                                *sum = S::dot_words(*sum, S::load_ints(&page[step]), pair);
+                    let pages = [first, (first + 1).min(pages.len() - 1)].map(|at| &pages[at][..8 * quarter + 2]);
+                    let mut sums = [[S::splat_int(0); 2]; QUERIES];
+                    if PAIRED {
+                        for (sums, query) in sums.iter_mut().zip(queries) {
+                            for (sum, term) in sums.iter_mut().zip(&self.key_terms[first..][..S::ATTENTION_VECTORS]) {
+                                *sum = products::start::<S>(query.term, term);
                             }
                         }
                     }
+                    let ahead = [0, 1].map(|at| upcoming.get(first + at).unwrap_or(&pages[at]).as_ptr());
+                    (0..2 * S::ATTENTION_VECTORS)
+                        .for_each(|at| _ = line_at::<PAIRED>(pages[at / 2], ahead[at / 2], 8 * quarter + at % 2));
+                    let input = |query: usize, step: usize| queries[query].pairs[step];
+                    products::add::<S, QUERIES, PAIRED>(&mut sums, quarter, input, |at, step| {
+                        line_at::<PAIRED>(pages[at], ahead[at], step)
+                    });
                     let scores = &mut self.scores[first..first + S::ATTENTION_VECTORS];
                     for at in 0..S::ATTENTION_VECTORS {
                         let [key_scales, value_powers] = scales::<S>(pages[at]);
@@ -187,31 +224,38 @@ impl Tile {
         );
     }
 
-    fn multiply_values<S: Simd, const QUERIES: usize>(&mut self, pages: &[&[Line]], upcoming: &[&[Line]]) {
+    fn multiply_values<S: Simd, const QUERIES: usize, const PAIRED: bool>(
+        &mut self,
+        pages: &[&[Line]],
+        upcoming: &[&[Line]],
+    ) {
         S::compile(
             #[inline(always)]
             move || {
                 let width = pages[0].len() - 2;
                 let vectors = width / LANES;
-                let passes = vectors.div_ceil(S::ATTENTION_VECTORS);
-                let mut ahead = Lookahead::new(upcoming, width / 2, width / 2 + 2, passes * pages.len());
+                let terms = if PAIRED { self.weight_terms::<S>() } else { [0; _] };
+                // A head is an even number of vectors, so no tile overhangs it.
                 for first in (0..vectors).step_by(S::ATTENTION_VECTORS) {
-                    let mut sums = [[S::splat_int(0); 4]; QUERIES];
-                    for (page, weights) in pages.iter().zip(&self.weights) {
-                        ahead.advance(1);
-                        // A head is an even number of vectors, so a tile overhangs it by two at most. The scales
-                        // follow V in the page, and nothing reads the sums that they go into.
-                        let mut values = &page[width / 2 + first..];
-                        for pair in 0..PAGE / 2 {
-                            let lines = &values[..S::ATTENTION_VECTORS];
-                            for (sums, weights) in sums.iter_mut().zip(weights) {
-                                let weights = S::splat_int(weights[pair]);
-                                for (sum, line) in sums.iter_mut().zip(lines) {
-                                    *sum = S::dot_words(*sum, S::load_ints(line), weights);
-                                }
+                    let mut sums = [[S::splat_int(0); 2]; QUERIES];
+                    if PAIRED {
+                        for (sums, weight_term) in sums.iter_mut().zip(terms) {
+                            for (sum, term) in sums.iter_mut().zip(&self.value_terms[first..][..S::ATTENTION_VECTORS]) {
+                                *sum = products::start::<S>(weight_term, term);
                             }
-                            values = values.get(vectors..).unwrap_or_default();
                         }
+                    }
+                    for (at, (page, weights)) in pages.iter().zip(&self.weights).enumerate() {
+                        let ahead = upcoming.get(at).unwrap_or(page).as_ptr();
+                        let line = |at: usize, step: usize| {
+                            line_at::<PAIRED>(page, ahead, width / 2 + first + step * vectors + at)
+                        };
+                        products::add::<S, QUERIES, PAIRED>(
+                            &mut sums,
+                            PAGE / 8,
+                            |query, step| weights[query][step],
+                            line,
+                        );
                     }
                     for (sums, output) in sums.iter().zip(&mut self.sums) {
                         for (sum, line) in sums.iter().zip(&mut output[first..first + S::ATTENTION_VECTORS]) {
@@ -221,6 +265,19 @@ impl Tile {
                 }
             },
         );
+    }
+
+    /// Each query's term for paired products with V. A line of weights holds two queries' eight steps.
+    #[inline(always)]
+    fn weight_terms<S: Simd>(&self) -> [i32; MOST_QUERIES] {
+        let mut terms = [[0; LANES]; MOST_QUERIES / 2];
+        for weights in &self.weights {
+            for (term, line) in terms.iter_mut().zip(cast_ref::<_, [Line; MOST_QUERIES / 2]>(weights)) {
+                let partners = S::to_bits(S::swap_lanes(S::load(cast_ref(line)), 4));
+                *term = S::int_lanes(S::dot_words(S::load_ints(term), S::load_ints(line), partners));
+            }
+        }
+        bytemuck::cast::<_, [[i32; 8]; MOST_QUERIES]>(terms).map(|steps| steps[0].wrapping_add(steps[1]))
     }
 }
 
@@ -240,29 +297,12 @@ fn scales<S: Simd>(page: &[Line]) -> [S::Floats; 2] {
     [S::load(cast_ref(&page[page.len() - 2])), S::load(cast_ref(&page[page.len() - 1]))]
 }
 
-/// Prefetches the same lines of each upcoming page, spread over the work on the present ones.
-struct Lookahead<'a> {
-    pages: std::slice::Iter<'a, &'a [Line]>,
-    lines: std::ops::Range<usize>,
-    /// Pages fall due at `count` for every `parts` advances.
-    count: usize,
-    parts: usize,
-    due: usize,
-}
-
-impl<'a> Lookahead<'a> {
-    #[inline(always)]
-    fn new(pages: &'a [&'a [Line]], first_line: usize, lines: usize, parts: usize) -> Self {
-        Self { pages: pages.iter(), lines: first_line..first_line + lines, count: pages.len(), parts, due: 0 }
+/// Line `index` of `lines`. Unless `PAIRED`, which has no loads to spare, this prefetches the same line from `ahead`:
+/// the processor drops prefetches that come many at once.
+#[inline(always)]
+fn line_at<const PAIRED: bool>(lines: &[Line], ahead: *const Line, index: usize) -> &Line {
+    if !PAIRED {
+        prefetch(ahead.wrapping_add(index).cast());
     }
-
-    #[inline(always)]
-    fn advance(&mut self, parts: usize) {
-        self.due += parts * self.count;
-        while self.due >= self.parts {
-            self.due -= self.parts;
-            let Some(page) = self.pages.next() else { return };
-            self.lines.clone().for_each(|line| prefetch(page.as_ptr().wrapping_add(line).cast()));
-        }
-    }
+    &lines[index]
 }

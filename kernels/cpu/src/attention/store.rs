@@ -40,31 +40,60 @@ impl Attention {
     /// # Safety
     /// Nothing may be attending, and no other task may have the same row or slot.
     pub unsafe fn store<S: Simd>(&self, token: Token<'_>, layer: usize, norms: Option<[&[Lanes]; 2]>) -> bool {
+        // Loops of a few rounds are slow unless the compiler knows their length, so the usual widths have their own code.
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.shape.head_width {
+                64 => self.store_heads::<S>(|| 64, token, layer, norms),
+                128 => self.store_heads::<S>(|| 128, token, layer, norms),
+                width => self.store_heads::<S>(move || width, token, layer, norms),
+            }
+        }
+    }
+
+    unsafe fn store_heads<S: Simd>(
+        &self,
+        width: impl Fn() -> usize,
+        token: Token<'_>,
+        layer: usize,
+        norms: Option<[&[Lanes]; 2]>,
+    ) -> bool {
         S::compile(
             #[inline(always)]
             move || {
-                let shape = &self.shape;
-                let vectors = shape.head_width / LANES;
+                let (shape, width) = (&self.shape, width());
+                let vectors = width / LANES;
                 let (queries, rest) = token.projections.split_at_mut(shape.heads * vectors);
                 let (keys, values) = rest.split_at_mut(shape.kv_heads * vectors);
                 let mut finite = true;
+                // SAFETY: the row is this task's, and no two of the results are in use at once.
+                let query_of = |head| unsafe { &mut self.queries.share(self.query_index(token.row, head), 1)[0] };
+                // Short loops, since the processor overlaps more rounds of each than it would of one long one.
                 for (head, values) in queries.chunks_exact_mut(vectors).enumerate() {
-                    // SAFETY: the row is this task's.
-                    let query = unsafe { &mut self.queries.share(self.query_index(token.row, head), 1)[0] };
-                    let length = rotate::<S>(values, norms.map(|norms| norms[0]), token.turns, shape);
-                    round::<S>(values, FULL_LENGTH / length, cast_slice_mut(&mut query.pairs));
-                    query.scale = length * (LOG2_E / FULL_LENGTH / (shape.head_width as f32).sqrt());
+                    query_of(head).scale = rotate::<S>(values, norms.map(|norms| norms[0]), token.turns, shape);
+                }
+                for (head, values) in queries.chunks_exact(vectors).enumerate() {
+                    let query = query_of(head);
+                    round::<S>(values, FULL_LENGTH / query.scale, cast_slice_mut(&mut query.pairs));
+                }
+                for query in (0..shape.heads).map(query_of) {
+                    finite &= query.scale.is_finite();
+                    query.scale *= LOG2_E / FULL_LENGTH / (width as f32).sqrt();
+                    query.term = query_term::<S>(&query.pairs, width / 8);
                     query.position = token.position as u32;
-                    finite &= length.is_finite();
                 }
                 let mut integers = [[0; Shape::MAX_HEAD_WIDTH]; 2];
-                for (kv_head, (key, value)) in keys.chunks_exact_mut(vectors).zip(values.chunks(vectors)).enumerate() {
-                    let [key_integers, value_integers] = integers.each_mut().map(|all| &mut all[..shape.head_width]);
+                for (kv_head, (key, value)) in
+                    keys.chunks_exact_mut(vectors).zip(values.chunks_exact(vectors)).enumerate()
+                {
+                    let [key_integers, value_integers] = integers.each_mut().map(|all| &mut all[..width]);
                     let length = rotate::<S>(key, norms.map(|norms| norms[1]), token.turns, shape);
                     round::<S>(key, FULL_LENGTH / length, key_integers);
                     let key = Head { scale: length * (1.0 / FULL_LENGTH), integers: key_integers };
                     let largest = largest_magnitude::<S>(value);
-                    let exponent = (largest * (1.0 / LARGEST_VALUE)).to_bits().div_ceil(1 << 23);
+                    let exponent = (largest.clamp(SMALLEST_MAGNITUDE, LARGEST_MAGNITUDE) * (1.0 / LARGEST_VALUE))
+                        .to_bits()
+                        .div_ceil(1 << 23);
                     round::<S>(value, 1.0 / f32::from_bits(exponent << 23), value_integers);
                     let value = Head { scale: exponent as f32 - 127.0, integers: value_integers };
                     finite &= length.is_finite() && largest <= LARGEST_MAGNITUDE;
@@ -78,7 +107,7 @@ impl Attention {
     }
 }
 
-/// Normalizes a head if the model does, rotates it, and returns its length.
+/// Normalizes a head if the model does, rotates it, and returns the length that counts as full.
 #[inline(always)]
 fn rotate<S: Simd>(head: &mut [Lanes], norm: Option<&[Lanes]>, turns: &[Lanes], shape: &Shape) -> f32 {
     if let Some(weights) = norm {
@@ -95,12 +124,28 @@ fn rotate<S: Simd>(head: &mut [Lanes], norm: Option<&[Lanes]>, turns: &[Lanes], 
         head[half + at] = S::lanes(S::add(S::mul(second, cosine), S::mul(first, sine)));
     }
     // Squares below this vanish, which would make the length too short for the values.
-    (sum_of_squares::<S>(head) + 1e-36).sqrt()
+    let length = (sum_of_squares::<S>(head) + 1e-36).sqrt();
+    // Paired channels must stay under half of it. They turn fastest, and a model's huge channels are its slowest.
+    let paired = half.div_ceil(2);
+    let largest = largest_magnitude::<S>(head[..paired].iter().chain(&head[half..][..paired]));
+    if 2.001 * largest > length { 2.001 * largest } else { length }
+}
+
+/// The sum of the products of the steps that are paired.
+#[inline(always)]
+fn query_term<S: Simd>(steps: &[i32], quarter: usize) -> i32 {
+    let mut term = S::splat_int(0);
+    for step in (0..quarter).step_by(LANES) {
+        let [first, second] = [step, step + 2 * quarter].map(|at| steps[at..].first_chunk().expect("a query has room"));
+        let first = S::keep_first((quarter - step).min(LANES), S::from_bits(S::load_ints(first)), 0.0);
+        term = S::dot_words(term, S::to_bits(first), S::load_ints(second));
+    }
+    S::sum_int_lanes(term)
 }
 
 #[inline(always)]
-fn largest_magnitude<S: Simd>(head: &[Lanes]) -> f32 {
-    let mut largest = S::to_bits(S::splat(SMALLEST_MAGNITUDE));
+fn largest_magnitude<'a, S: Simd>(head: impl IntoIterator<Item = &'a Lanes>) -> f32 {
+    let mut largest = S::splat_int(0);
     for values in head {
         largest = S::max_ints(largest, S::magnitude_bits(S::load(values)));
     }
@@ -111,5 +156,27 @@ fn largest_magnitude<S: Simd>(head: &[Lanes]) -> f32 {
 fn round<S: Simd>(head: &[Lanes], factor: f32, integers: &mut [i16]) {
     for (integers, values) in integers.as_chunks_mut().0.iter_mut().zip(head) {
         *integers = S::low_words(S::round_product(S::load(values), factor));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use skipfill_backend::{WeightFormat, conformance::Case};
+
+    use super::*;
+    use crate::simd::portable::Portable;
+
+    #[test]
+    fn a_huge_channel_leaves_room_for_another_where_it_is_paired() {
+        let shape = Case::new(&[WeightFormat::F32], 1, 1, 64, true).shape;
+        let no_turn = [1.0, 1.0, 0.0, 0.0].map(|value| [value; LANES]);
+        for channel in 0..64 {
+            let (mut head, mut integers) = ([[0.0; LANES]; 4], [0; 64]);
+            head.as_flattened_mut()[channel] = 300.0;
+            let length = rotate::<Portable>(&mut head, None, &no_turn, &shape);
+            round::<Portable>(&head, FULL_LENGTH / length, &mut integers);
+            let expected = if channel % 32 < 16 { 16_000..=i16::MAX / 2 } else { i16::MAX..=i16::MAX };
+            assert!(expected.contains(&integers[channel]), "channel {channel} is {}", integers[channel]);
+        }
     }
 }

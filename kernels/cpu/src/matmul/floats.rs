@@ -41,7 +41,7 @@ pub fn add<S: Simd, const FORMAT: usize, const ROWS: usize>(
         lookahead.advance();
         for input in 0..GROUP {
             for vector in 0..S::MATMUL_VECTORS {
-                let at = input * (STRIP / LANES) + (first_vector + vector) % 2;
+                let at = input * (STRIP / LANES) + first_vector + vector;
                 let weights = match format {
                     WeightFormat::F16 => S::widen_halves(lanes_at::<f16>(group, at)),
                     WeightFormat::BF16 => S::from_bits(S::shift_left(S::widen_words(lanes_at(group, at)), 16)),

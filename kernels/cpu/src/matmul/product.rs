@@ -45,9 +45,9 @@ impl Product<'_> {
         let inputs = &self.inputs;
         let (strip, input, groups) = (self.matrix.strip(self.strip, inputs), self.input, inputs.len() / GROUP);
         let tile_rows = if layout == Layout::Rotated { S::ROTATED_ROWS } else { S::MATMUL_ROWS };
-        let passes = self.rows.len().div_ceil(tile_rows) * (2 / S::MATMUL_VECTORS);
-        let (bytes, distance) = if passes == 1 { (strip, STREAM_DISTANCE) } else { (self.upcoming, 0) };
-        let mut lookahead = Lookahead::new(bytes, distance, passes * groups);
+        let is_one_pass = self.rows.len() <= tile_rows && S::MATMUL_VECTORS == 2;
+        let (bytes, distance) = if is_one_pass { (strip, STREAM_DISTANCE) } else { (self.upcoming, 0) };
+        let mut lookahead = Lookahead::new(bytes, distance, self.rows.len() * groups * (2 / S::MATMUL_VECTORS));
         // Calls a layout's `$add` for each tile.
         macro_rules! tiles {
             ($most_rows:expr, $start:expr, $add:path, $weights:expr, $row:ident => $inputs:expr) => {
@@ -62,7 +62,7 @@ impl Product<'_> {
                                     first_vector,
                                     &mut lookahead,
                                     #[inline(always)]
-                                    |sums, ahead| $add(sums, $weights, first_vector, $inputs, ahead),
+                                    |sums, first_vector, ahead| $add(sums, $weights, first_vector, $inputs, ahead),
                                 )
                             }
                         })
@@ -101,11 +101,13 @@ impl Product<'_> {
         first_row: usize,
         first_vector: usize,
         lookahead: &mut Lookahead,
-        add: impl FnOnce(&mut Sums<S, ROWS>, &mut Lookahead),
+        add: impl FnOnce(&mut Sums<S, ROWS>, usize, &mut Lookahead),
     ) {
         S::compile(
             #[inline(always)]
             move || {
+                // The same number, in a form that shows the compiler its range.
+                let first_vector = first_vector % 2 * (2 - S::MATMUL_VECTORS);
                 let output = self.output.wrapping_add((first_row - self.rows.start) * self.stride);
                 let mut sums = [[S::splat(0.0); 2]; ROWS];
                 for (row, sums) in sums.iter_mut().enumerate() {
@@ -121,8 +123,8 @@ impl Product<'_> {
                     prefetch(next);
                     prefetch(next.wrapping_add(CACHE_LINE));
                 }
-                let mut ahead = *lookahead;
-                add(&mut sums, &mut ahead);
+                let mut ahead = lookahead.for_tile(ROWS);
+                add(&mut sums, first_vector, &mut ahead);
                 *lookahead = ahead;
                 for (row, sums) in sums.iter().enumerate() {
                     for (vector, &sum) in sums[..S::MATMUL_VECTORS].iter().enumerate() {
@@ -135,18 +137,26 @@ impl Product<'_> {
     }
 }
 
-/// Prefetches weights in even parts during the work on a strip, so that memory never stands idle.
+/// Prefetches weights in step with the work on a strip, so that memory never stands idle.
 #[derive(Clone, Copy)]
 pub struct Lookahead {
     next: *const u8,
     end: *const u8,
+    /// For each row and group.
+    lines_per_part: f32,
     lines_at_once: usize,
 }
 
 impl Lookahead {
     fn new(bytes: &[u8], distance: usize, parts: usize) -> Self {
         let next = bytes.as_ptr().wrapping_add(distance);
-        Self { next, end: next.wrapping_add(bytes.len()), lines_at_once: (bytes.len() / CACHE_LINE).div_ceil(parts) }
+        let lines_per_part = (bytes.len() / CACHE_LINE) as f32 / parts as f32;
+        Self { next, end: next.wrapping_add(bytes.len()), lines_per_part, lines_at_once: 0 }
+    }
+
+    #[inline(always)]
+    fn for_tile(self, rows: usize) -> Self {
+        Self { lines_at_once: (self.lines_per_part * rows as f32).ceil() as usize, ..self }
     }
 
     #[inline(always)]

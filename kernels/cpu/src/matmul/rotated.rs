@@ -73,7 +73,7 @@ pub fn add<S: Simd, const ROWS: usize>(
     inputs: RotatedTile<'_>,
     lookahead: &mut Lookahead,
 ) {
-    let vectors = [first_vector % 2, (first_vector + S::MATMUL_VECTORS - 1) % 2];
+    let vectors = [first_vector, first_vector + S::MATMUL_VECTORS - 1];
     let mut steps = inputs.steps;
     for (group, inputs) in wide_groups(steps.len() / S::ROTATED_ROWS * GROUP).zip(inputs.groups.chunks(S::ROTATED_ROWS))
     {

@@ -1,10 +1,10 @@
 //! AVX2, with or without AVX-VNNI's dot products: a vector is two of 16 registers.
 
-use std::arch::x86_64::*;
+use std::arch::{asm, x86_64::*};
 
 use half::f16;
 
-use super::{LANES, Simd, WORD_ONES, intrinsics, reinterpret};
+use super::{LANES, Simd, WORD_ONES, align_stack, intrinsics, reinterpret};
 
 pub struct Avx2<const VNNI: bool>;
 
@@ -41,6 +41,15 @@ pub fn sum_eight(values: __m256) -> f32 {
     unsafe { fold_eight!(values, _mm256_add_ps) }
 }
 
+/// Makes the compiler finish a sum here. It would regroup a tile's additions until they no longer fit the registers.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn settled(mut sums: __m256i) -> __m256i {
+    // SAFETY: there is no instruction.
+    unsafe { asm!("/* {} */", inout(ymm_reg) sums, options(nomem, nostack, preserves_flags)) };
+    sums
+}
+
 impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type Floats = Floats;
     type Ints = Ints;
@@ -61,11 +70,13 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         #[inline(never)]
         #[target_feature(enable = "avx2,fma,f16c")]
         fn plain<T>(kernel: impl FnOnce() -> T) -> T {
+            align_stack();
             kernel()
         }
         #[inline(never)]
         #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
         fn with_vnni<T>(kernel: impl FnOnce() -> T) -> T {
+            align_stack();
             kernel()
         }
         // SAFETY: see `Simd`.
@@ -102,6 +113,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
 
         fn splat_int(value: i32) -> Ints { [_mm256_set1_epi32(value); 2] }
         fn add_ints(left: Ints, right: Ints) -> Ints { both!(_mm256_add_epi32(left, right)) }
+        fn sub_ints(left: Ints, right: Ints) -> Ints { both!(_mm256_sub_epi32(left, right)) }
         fn max_ints(left: Ints, right: Ints) -> Ints { both!(_mm256_max_epi32(left, right)) }
         fn and(left: Ints, right: Ints) -> Ints { both!(_mm256_and_si256(left, right)) }
         fn or(left: Ints, right: Ints) -> Ints { both!(_mm256_or_si256(left, right)) }
@@ -155,14 +167,14 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             if VNNI {
                 both!(_mm256_dpbusd_avx_epi32(sums, weights, inputs))
             } else {
-                both!(_mm256_add_epi16(sums, both!(_mm256_maddubs_epi16(weights, inputs))))
+                both!(settled(both!(_mm256_add_epi16(sums, both!(_mm256_maddubs_epi16(weights, inputs))))))
             }
         }
         fn dot_words(sums: Ints, left: Ints, right: Ints) -> Ints {
             if VNNI {
                 both!(_mm256_dpwssd_avx_epi32(sums, left, right))
             } else {
-                Self::add_ints(sums, both!(_mm256_madd_epi16(left, right)))
+                both!(settled(Self::add_ints(sums, both!(_mm256_madd_epi16(left, right)))))
             }
         }
     }

@@ -1,10 +1,13 @@
 //! AVX-512 with VNNI: a vector is one of 32 registers.
 
-use std::{arch::x86_64::*, sync::LazyLock};
+use std::{
+    arch::{asm, x86_64::*},
+    sync::LazyLock,
+};
 
 use half::f16;
 
-use super::{LANES, Simd, avx2, intrinsics, reinterpret};
+use super::{LANES, Simd, align_stack, avx2, intrinsics, reinterpret};
 
 pub struct Avx512Vnni;
 
@@ -17,6 +20,21 @@ impl Avx512Vnni {
     }
 }
 
+/// `vpdpwssd`. The compiler splits its intrinsic into a multiplication and an addition, for a shorter latency.
+#[inline]
+#[target_feature(enable = "avx512vnni")]
+fn dot_words(mut sums: __m512i, left: __m512i, right: __m512i) -> __m512i {
+    // SAFETY: it touches only its operands.
+    unsafe {
+        asm!(
+            "vpdpwssd {}, {}, {}",
+            inout(zmm_reg) sums, in(zmm_reg) left, in(zmm_reg) right,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sums
+}
+
 impl Simd for Avx512Vnni {
     type Floats = __m512;
     type Ints = __m512i;
@@ -26,15 +44,16 @@ impl Simd for Avx512Vnni {
     const MATMUL_ROWS: usize = 6;
     const MATMUL_VECTORS: usize = 2;
     const ROTATED_ROWS: usize = 8;
-    // 24 sums, 4 operands and a broadcast.
-    const ATTENTION_QUERIES: usize = 6;
-    const ATTENTION_VECTORS: usize = 4;
+    // 16 sums leave room for the operands of paired products, and Qwen decodes up to 8 queries for each key.
+    const ATTENTION_QUERIES: usize = 8;
+    const ATTENTION_VECTORS: usize = 2;
 
     #[inline(always)]
     fn compile<T>(kernel: impl FnOnce() -> T) -> T {
         #[inline(never)]
         #[target_feature(enable = "avx512bw,avx512dq,avx512vl,avx512vnni")]
         fn run<T>(kernel: impl FnOnce() -> T) -> T {
+            align_stack();
             kernel()
         }
         // SAFETY: see `Simd`.
@@ -70,7 +89,9 @@ impl Simd for Avx512Vnni {
 
         fn splat_int(value: i32) -> __m512i { _mm512_set1_epi32(value) }
         fn add_ints(left: __m512i, right: __m512i) -> __m512i { _mm512_add_epi32(left, right) }
+        fn sub_ints(left: __m512i, right: __m512i) -> __m512i { _mm512_sub_epi32(left, right) }
         fn add_bytes(left: __m512i, right: __m512i) -> __m512i { _mm512_add_epi8(left, right) }
+        fn add_words(left: __m512i, right: __m512i) -> __m512i { _mm512_add_epi16(left, right) }
         fn max_ints(left: __m512i, right: __m512i) -> __m512i { _mm512_max_epi32(left, right) }
         fn and(left: __m512i, right: __m512i) -> __m512i { _mm512_and_si512(left, right) }
         fn or(left: __m512i, right: __m512i) -> __m512i { _mm512_or_si512(left, right) }
@@ -96,7 +117,7 @@ impl Simd for Avx512Vnni {
         fn dot_small_bytes(sums: __m512i, weights: __m512i, inputs: __m512i) -> __m512i {
             _mm512_dpbusd_epi32(sums, weights, inputs)
         }
-        fn dot_words(sums: __m512i, left: __m512i, right: __m512i) -> __m512i { _mm512_dpwssd_epi32(sums, left, right) }
+        fn dot_words(sums: __m512i, left: __m512i, right: __m512i) -> __m512i { dot_words(sums, left, right) }
     }
 
     /// AMD's cores have four integer units, of which two multiply. Intel's have two in all at this width.

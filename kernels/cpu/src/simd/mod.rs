@@ -68,6 +68,7 @@ pub trait Simd: 'static {
 
     fn splat_int(value: i32) -> Self::Ints;
     fn add_ints(left: Self::Ints, right: Self::Ints) -> Self::Ints;
+    fn sub_ints(left: Self::Ints, right: Self::Ints) -> Self::Ints;
     fn max_ints(left: Self::Ints, right: Self::Ints) -> Self::Ints;
     fn and(left: Self::Ints, right: Self::Ints) -> Self::Ints;
     fn or(left: Self::Ints, right: Self::Ints) -> Self::Ints;
@@ -104,6 +105,13 @@ pub trait Simd: 'static {
     fn add_bytes(left: Self::Ints, right: Self::Ints) -> Self::Ints {
         let [left, right]: [[u8; 4 * LANES]; 2] = reinterpret([left, right]);
         reinterpret::<[u8; 4 * LANES], _>(std::array::from_fn(|at| left[at].wrapping_add(right[at])))
+    }
+
+    /// Adds each 16-bit word by itself, wrapping.
+    #[inline(always)]
+    fn add_words(left: Self::Ints, right: Self::Ints) -> Self::Ints {
+        let [left, right]: [[u16; 2 * LANES]; 2] = reinterpret([left, right]);
+        reinterpret::<[u16; 2 * LANES], _>(std::array::from_fn(|at| left[at].wrapping_add(right[at])))
     }
 
     #[inline(always)]
@@ -197,6 +205,15 @@ macro_rules! intrinsics {
 }
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use intrinsics;
+
+/// Puts the caller's frame on a cache line. The compiler otherwise spills registers across two lines.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn align_stack() {
+    #[repr(align(64))]
+    struct Aligned(std::mem::MaybeUninit<u8>);
+    std::hint::black_box(&Aligned(std::mem::MaybeUninit::uninit()).0);
+}
 
 /// Asks for a cache line that will be read soon. Any address will do.
 #[inline(always)]

@@ -112,6 +112,7 @@ impl Simd for Neon {
 
         fn splat_int(value: i32) -> Ints { [vdupq_n_s32(value); 4] }
         fn add_ints(left: Ints, right: Ints) -> Ints { each!(vaddq_s32(left, right)) }
+        fn sub_ints(left: Ints, right: Ints) -> Ints { each!(vsubq_s32(left, right)) }
         fn max_ints(left: Ints, right: Ints) -> Ints { each!(vmaxq_s32(left, right)) }
         fn and(left: Ints, right: Ints) -> Ints { each!(vandq_s32(left, right)) }
         fn or(left: Ints, right: Ints) -> Ints { each!(vorrq_s32(left, right)) }

@@ -49,6 +49,7 @@ impl Simd for Portable {
         fn swap_lanes(values: Floats, distance: usize) -> Floats { values[at ^ distance] }
 
         fn add_ints(left: Ints, right: Ints) -> Ints { left[at].wrapping_add(right[at]) }
+        fn sub_ints(left: Ints, right: Ints) -> Ints { left[at].wrapping_sub(right[at]) }
         fn max_ints(left: Ints, right: Ints) -> Ints { left[at].max(right[at]) }
         fn and(left: Ints, right: Ints) -> Ints { left[at] & right[at] }
         fn or(left: Ints, right: Ints) -> Ints { left[at] | right[at] }

@@ -88,7 +88,7 @@ pub fn unpack<'a, S: Simd, const FORMAT: usize>(
                 }
                 let minimums = if format.has_minimums() { weights.scales::<S>(0, 1) } else { S::splat(0.0) };
                 room.write(Unpacked {
-                    start: S::load_ints(&S::int_lanes(term).map(i32::wrapping_neg)),
+                    start: S::sub_ints(S::splat_int(0), term),
                     steps,
                     scales: weights.scales::<S>(0, 0),
                     negative_minimums: S::sub(S::splat(0.0), minimums),
@@ -111,7 +111,7 @@ pub fn add<S: Simd, const FORMAT: usize, const ROWS: usize>(
 ) {
     for (group, inputs) in groups.iter().zip(inputs.chunks_exact(S::MATMUL_ROWS)) {
         lookahead.advance();
-        let vectors = &group[first_vector % 2 * (2 - S::MATMUL_VECTORS)..][..S::MATMUL_VECTORS];
+        let vectors = &group[first_vector..][..S::MATMUL_VECTORS];
         let mut dots = [[S::splat_int(0); 2]; ROWS];
         for row in 0..ROWS {
             for (dot, weights) in dots[row].iter_mut().zip(vectors) {

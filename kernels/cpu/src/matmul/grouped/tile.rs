@@ -29,7 +29,7 @@ pub fn add<S: Simd, const FORMAT: usize, const ROWS: usize>(
     let format = WeightFormat::ALL[FORMAT];
     for (group, inputs) in inputs.chunks_exact(S::MATMUL_ROWS).enumerate() {
         lookahead.advance();
-        let weights = Weights::new(format, strip, group, first_vector % 2 * (2 - S::MATMUL_VECTORS));
+        let weights = Weights::new(format, strip, group, first_vector);
         weights.add_scaled::<S, ROWS>(sums, inputs, 0);
         if format == WeightFormat::Q6_K {
             weights.add_scaled::<S, ROWS>(sums, inputs, 1);
