@@ -27,4 +27,12 @@ impl Gauge {
             }
         }
     }
+
+    /// The memory's rate at this moment, in bytes a second.
+    pub fn bandwidth_now(&mut self) -> f64 {
+        match self {
+            Self::Processor(probe) => probe.bandwidth_now(),
+            Self::Card(bandwidth) => *bandwidth as f64,
+        }
+    }
 }

@@ -51,6 +51,8 @@ impl Default for Settings {
 #[derive(Clone, Default)]
 struct Timings {
     seconds: Vec<f64>,
+    /// The memory's rate right after each of our own timings, in bytes a second.
+    bandwidths: Vec<f64>,
     /// The fewest tokens that the server said it reused.
     reused: Option<u64>,
 }
@@ -94,6 +96,9 @@ pub fn run(subject: &Subject, peers: &[Client], settings: &Settings, progress: P
                     servers[index].complete(&Ask::Tokens(cached.to_vec()), 1)?;
                 }
                 timings[index].add(servers[index], &asks, row.generated)?;
+                if index == 0 {
+                    timings[index].bandwidths.push(gauge.bandwidth_now());
+                }
             }
         }
     }

@@ -18,6 +18,8 @@ struct Measured {
     #[serde(flatten)]
     row: Row,
     limit: f64,
+    /// The memory's rate that the limit is worked out from.
+    read_gb_s: f64,
     servers: Vec<Speed>,
 }
 
@@ -41,11 +43,13 @@ pub(super) fn make(
     rows: impl Iterator<Item = (Row, Vec<Timings>)>,
 ) -> Report {
     let names: Vec<&str> = [NAME].into_iter().chain(setup.against.iter().map(|peer| &*peer.name)).collect();
-    let measure = |(row, timings): (Row, _)| Measured::new(row.least_seconds(model, limits), row, &names, timings);
+    let measure = |(row, timings)| Measured::new(row, model, limits, &names, timings);
     let rows: Vec<Measured> = rows.map(measure).collect();
     let (gop_s, gb_s) = (limits.operations_per_second / 1e9, limits.bytes_per_second / 1e9);
     let rates = if gop_s.is_finite() {
-        format!("{} GOP/s of 8-bit arithmetic, {} GB/s from memory", figure(gop_s), figure(gb_s))
+        let by_row: Vec<String> = rows.iter().map(|row| figure(row.read_gb_s)).collect();
+        let (gop_s, gb_s, by_row) = (figure(gop_s), figure(gb_s), by_row.join(", "));
+        format!("{gop_s} GOP/s of 8-bit arithmetic, each row's own GB/s from memory ({by_row}; {gb_s} at best)")
     } else {
         format!("the card's rated {} GB/s and no time for arithmetic", figure(gb_s))
     };
@@ -72,9 +76,11 @@ pub(super) fn make(
 }
 
 impl Measured {
-    fn new(least_seconds: f64, row: Row, names: &[&str], timings: Vec<Timings>) -> Self {
+    fn new(row: Row, model: &Model, best: Limits, names: &[&str], timings: Vec<Timings>) -> Self {
+        let bytes_per_second = quantile(&timings[0].bandwidths, 0.5);
+        let least_seconds = row.least_seconds(model, Limits { bytes_per_second, ..best });
         let ours = quantile(&timings[0].seconds, 0.5);
-        let speed = |(&name, Timings { seconds, reused }): (&&str, Timings)| {
+        let speed = |(&name, Timings { seconds, reused, .. }): (&&str, Timings)| {
             let (median, figures) = (quantile(&seconds, 0.5), Vec::from_iter(seconds.iter().map(|&s| row.figure(s))));
             Speed {
                 server: name.to_owned(),
@@ -87,7 +93,12 @@ impl Measured {
                 seconds,
             }
         };
-        Self { limit: row.figure(least_seconds), servers: names.iter().zip(timings).map(speed).collect(), row }
+        Self {
+            limit: row.figure(least_seconds),
+            read_gb_s: bytes_per_second / 1e9,
+            servers: names.iter().zip(timings).map(speed).collect(),
+            row,
+        }
     }
 
     fn cells(&self) -> impl Iterator<Item = [String; 8]> {
