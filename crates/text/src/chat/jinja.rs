@@ -7,7 +7,8 @@ use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind, Output, State, Value, context, escape_formatter, filters};
 use minijinja_contrib::pycompat;
 
-use super::fuel::{Budget, pay_for_widths, pay_for_writing};
+use super::fuel::{Budget, check_assigned, pay_for_widths, pay_for_writing};
+use super::rewrite::{ON_ASSIGNMENT, rewrite};
 use super::tojson::tojson;
 use super::{Chat, Message};
 use crate::{Error, one_line};
@@ -17,7 +18,8 @@ const NAME: &str = "chat_template";
 /// Qwen3's has 4,000, and the longest in use about 50,000.
 const MAX_SOURCE_BYTES: usize = 100_000;
 /// minijinja's compiler recurses once for each link of a chain such as `a + a + …`, however long.
-const COMPILER_STACK_BYTES: usize = 2_500 * MAX_SOURCE_BYTES;
+const STACK_BYTES_PER_SOURCE_BYTE: usize = 2_500;
+const BASE_STACK_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Debug)]
 pub(super) struct Jinja {
@@ -40,9 +42,10 @@ impl Jinja {
         if source.trim().is_empty() {
             return Err(invalid("it is empty"));
         }
-        let source = replace_generation_tags(&source);
+        let stack_bytes = BASE_STACK_BYTES + STACK_BYTES_PER_SOURCE_BYTE * source.len();
+        let source = rewrite(&source);
         let compile = move || environment.add_template_owned(NAME, source).map(|()| Self { environment });
-        let compiler = thread::Builder::new().stack_size(COMPILER_STACK_BYTES).spawn(compile).map_err(invalid)?;
+        let compiler = thread::Builder::new().stack_size(stack_bytes).spawn(compile).map_err(invalid)?;
         compiler.join().unwrap_or_else(|payload| panic::resume_unwind(payload)).map_err(invalid)
     }
 
@@ -78,6 +81,7 @@ fn dialect() -> Result<Environment<'static>, minijinja::Error> {
     // Templates ask `tools is iterable`, and minijinja alone would say so of none.
     environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
     environment.add_function("raise_exception", raise_exception);
+    environment.add_function(ON_ASSIGNMENT, check_assigned);
     Ok(environment)
 }
 
@@ -118,16 +122,4 @@ fn explain(error: minijinja::Error) -> Error {
         (ErrorKind::InvalidOperation, Some(detail)) => one_line(detail),
         _ => one_line(error),
     })
-}
-
-/// `{% generation %}` marks the assistant's text for training, and renders as a plain scope.
-fn replace_generation_tags(source: &str) -> String {
-    let pieces = source.split_inclusive("%}").map(|piece| {
-        let Some((before, tag)) = piece.rsplit_once("{%") else { return piece.to_owned() };
-        match tag.trim_matches(|character: char| character.is_whitespace() || "-+%}".contains(character)) {
-            "generation" | "endgeneration" => format!("{before}{{%{}", tag.replace("generation", "with")),
-            _ => piece.to_owned(),
-        }
-    });
-    pieces.collect()
 }

@@ -5,6 +5,7 @@ mod guard;
 mod jinja;
 mod message;
 mod reply;
+mod rewrite;
 mod spans;
 mod tojson;
 mod tools;

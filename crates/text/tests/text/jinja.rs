@@ -21,6 +21,12 @@ fn templates_render_as_in_transformers() {
         ("{{ messages[0].content.strip().split(' ')[1] }}", "<"),
         ("{% for n in [1, 2] %}{{ n }}{% break %}{% endfor %}", "1"),
         ("a {%- generation %}\ngeneration {%endgeneration-%} b", "ageneration b"),
+        ("a {%- set x = '%} {% set y = 1 %}' -%} {{ x }}", "a%} {% set y = 1 %}"),
+        ("{# it's #}{% raw %}{% set x = 1 %}{% endraw %}{{ '{% generation %}' }}", "{% set x = 1 %}{% generation %}"),
+        ("{% set x | indent(width=1) %}\na{% endset %}\n{% set y = 1 %}\n{{ x }}", "a"),
+        ("{% macro f(a, b=', not, ', c=[1, 2]) %}\n{{ a ~ b }}{% endmacro %}{{ f(1) }}", "1, not, "),
+        ("{% for a in 'xy' %}{% set outer = loop %}{{ a ~ outer.index }}{% endfor %}", "x1y2"),
+        ("{% set a = [1, 2] | select | reverse %}{% set b = {'k': 1}.items() %}{{ a | join }}{{ b | length }}", "211"),
         ("{{ strftime_now('%Y') if strftime_now is defined else 'no clock' }}", "no clock"),
     ];
     for (source, expected) in cases {
@@ -67,12 +73,14 @@ fn what_would_fill_the_memory_is_refused() {
         let doubling = format!("{{% for _ in range(60) %}}{{% set n.x = {twice} %}}{{% endfor %}}");
         format!("{{% set n = namespace(x={start}) %}}{doubling}{{{{ {written} }}}}")
     };
-    let lists = ["n.x", "n.x | string", "n.x | tojson", "raise_exception(n.x)"];
+    let lists = ["n.x", "n.x | string", "n.x | tojson", "raise_exception(n.x)", "n.x ~ ''", "n.x | join", "{n.x: 1}"];
     let lists = lists.map(|written| doubled("[1]", "[n.x, {'key': n.x}]", written));
     let others = [
         doubled("'x'", "n.x + n.x", "n.x"),
         "{{ (['x' * 999999] * 99999) | tojson }}".to_owned(),
         "{{ range(99999) | list | tojson(separators=('x' * 999999, ':')) }}".to_owned(),
+        "{% macro f(x, n=60) %}{{ f([x, x], n - 1) if n else x in 'text' }}{% endmacro %}{{ f(1) }}".to_owned(),
+        format!("{}{{{{ x == y }}}}", "{% set x, y = [x, x], [y, y] %}".repeat(60)),
         "{{ '{:>999999999999}'.format('x') }}".to_owned(),
     ];
     for source in lists.iter().chain(&others) {
@@ -85,8 +93,19 @@ fn what_would_overflow_the_stack_is_rendered_or_refused() {
     assert_eq!(render(&format!("{{{{ bos_token{} }}}}", "|trim".repeat(10_000))).unwrap(), "<|begin|>");
     for (source, cause) in [
         ("{% set n = namespace() %}{% set n.itself = n %}{{ n | tojson }}", "too deeply"),
+        ("{% set n = namespace() %}{% set n.itself = [n] %}{{ n ~ '' }}", "too deeply"),
+        ("{% set n = namespace() %}{% for _ in range(99999) %}{% set n.x = [n.x] %}{% endfor %}", "too deeply"),
         (&format!("{{{{ a{} }}}}", ".a".repeat(50_000)), "over the limit"),
     ] {
         assert!(render(source).unwrap_err().to_string().contains(cause), "{cause}");
     }
+}
+
+#[test]
+fn a_template_may_gather_a_long_conversation_in_a_list() {
+    let source = "{% set n = namespace(all=[]) %}{% for message in messages %}{% set n.all = n.all + [message] %}\
+                  {% endfor %}{{ n.all | length }}";
+    let (tokenizer, template) = (tokenizer("smollm"), ChatTemplate::new(source.to_owned(), None, None).unwrap());
+    let prompt = template.render(&tokenizer, &vec![Message::user("word ".repeat(2000)); 400]).unwrap();
+    assert_eq!(spell(&tokenizer, &prompt.tokens), "400");
 }
