@@ -1,5 +1,6 @@
 //! The memory and processor time that the program takes, as Linux counts them.
 
+use std::process::Command;
 use std::thread;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use serde_json::json;
 use skipfill_models::Checkpoint;
 use skipfill_models::synthetic::Spec;
 
-use crate::harness::{Home, Serving, wait_until};
+use crate::harness::{Home, Outcome, Serving, wait_until};
 
 const PROMPT_TOKENS: u64 = 4096;
 
@@ -51,4 +52,16 @@ fn an_idle_server_uses_no_processor_time() {
         thread::sleep(Duration::from_secs(2));
         processor_ticks(&server) == before
     });
+}
+
+#[test]
+fn a_small_chat_template_and_grammar_reserve_little_memory() {
+    let home = Home::new();
+    home.write("schema.json", r#"{"const": 7}"#);
+    let script = "ulimit -d 350000; exec \"$0\" batch -m tiny -t 1 --device cpu --cache-ram 10MB --no-disk-cache \
+                  --template explain --schema schema.json schema.json";
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", script, env!("CARGO_BIN_EXE_skipfill")]).current_dir(home.path(""));
+    let outcome = Outcome::from(shell.env_clear().env("HOME", home.path("")).output().unwrap());
+    assert!(outcome.succeeds().contains(r#""verified":true"#), "{outcome:?}");
 }

@@ -52,7 +52,7 @@ fn stored(home: &Home, template: &str) -> Vec<(String, bool)> {
 fn run_takes_a_templates_messages_and_settings_unless_a_flag_says_otherwise() {
     let home = home();
     let run = |flags: &str| home.run(&format!("run {TINY} --template name.toml -f src/a.py {flags} Briefly."), &[]);
-    let answer = printed(&expected(&home, "src/a.py: def first_function(): pass\nBriefly."));
+    let answer = printed(&expected(&home, "src/a.py: def first_function(): passBriefly."));
     assert_eq!(run("").succeeds(), answer);
     assert!(run("-n 2").stderr.contains("; 2 generated"));
     assert_ne!(run("--temperature 9 --seed 1").succeeds(), answer);
@@ -181,13 +181,25 @@ fn validators_check_fresh_and_stored_answers_and_only_those_that_pass_are_stored
     assert_tally(&batch(&home, "src --validate", &[&format!("! {only_a}")]), [0, 1, 1]);
     assert_eq!(stored(&home, "name"), [(a, false), (b, true)]);
 
-    home.write("schema.json", r#"{"type": "object"}"#);
-    let outcome = batch(&home, "src --schema schema.json", &[]);
-    assert_tally(&outcome, [0, 0, 2]);
-    assert!(json_lines(&outcome)[0]["error"].as_str().unwrap().contains("it is not JSON"));
     assert!(
         batch(&home, "src/a.py --validate-timeout 0.05 --validate", &["sleep 1000"]).stderr.contains("past its limit")
     );
+}
+
+#[test]
+fn a_schema_steers_the_answer_and_what_it_cannot_enforce_is_still_checked() {
+    let home = home();
+    let answer = |schema: Value| {
+        home.write("schema.json", schema.to_string());
+        json_lines(&batch(&home, "src/a.py -n 400 --schema schema.json", &[])).remove(0)
+    };
+    let sevens = |count| json!({ "type": "array", "items": { "const": 7 }, "minItems": count, "maxItems": count, "uniqueItems": true });
+    assert_eq!(serde_json::from_str::<Value>(answer(sevens(1))["answer"].as_str().unwrap()).unwrap(), json!([7]));
+    assert!(answer(sevens(2))["error"].as_str().unwrap().contains("are equal"));
+
+    home.write("nothing.json", "false");
+    let error = answer(json!({ "$ref": "nothing.json" }))["error"].to_string();
+    assert!(error.contains("rejected") && !error.contains("grammar"), "{error}");
 }
 
 #[test]

@@ -8,6 +8,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use boon::{Compiler, SchemaIndex, Schemas};
+use serde_json::{Value, json};
+use skipfill_engine::Grammar;
 use url::Url;
 
 use crate::Error;
@@ -23,7 +25,7 @@ const OUTPUT_PATIENCE: Duration = Duration::from_secs(5);
 pub struct Validator(Check);
 
 enum Check {
-    Schema(Schemas, SchemaIndex),
+    Schema(Schemas, SchemaIndex, Grammar),
     Command(String, Duration),
 }
 
@@ -32,13 +34,14 @@ impl Validator {
     pub fn json_schema(path: &Path) -> Result<Self, Error> {
         let invalid = |problem: String| Error::Validator(format!("{} is no JSON Schema: {problem}", path.display()));
         let schema = serde_json::from_str(&read_text(path)?).map_err(|error| invalid(error.to_string()))?;
+        let grammar = as_far_as_enforceable(&schema);
         let location = path::absolute(path).ok().and_then(|path| Url::from_file_path(path).ok());
         let location = location.ok_or_else(|| Error::file("read", path, "it has no absolute path"))?.to_string();
         let (mut schemas, mut compiler) = (Schemas::new(), Compiler::new());
         let explain = |error| invalid(one_line(&format!("{error:#}")));
         compiler.add_resource(&location, schema).map_err(explain)?;
         let index = compiler.compile(&location, &mut schemas).map_err(explain)?;
-        Ok(Self(Check::Schema(schemas, index)))
+        Ok(Self(Check::Schema(schemas, index, grammar)))
     }
 
     /// Accepts an answer if this shell command, with the answer on stdin, exits with 0 within `time_limit`. The
@@ -47,15 +50,29 @@ impl Validator {
         Self(Check::Command(command.into(), time_limit))
     }
 
+    /// What steers a model to an answer that passes.
+    pub(crate) fn grammar(&self) -> Option<&Grammar> {
+        if let Check::Schema(.., grammar) = &self.0 { Some(grammar) } else { None }
+    }
+
     /// Fails with [`Error::Rejected`], and the reason, unless `answer` passes.
     pub fn check(&self, answer: &str, source: &Path) -> Result<(), Error> {
         let verdict = match &self.0 {
-            Check::Schema(schemas, index) => check_json(schemas, *index, answer),
+            Check::Schema(schemas, index, _) => check_json(schemas, *index, answer),
             Check::Command(command, time_limit) => run(command, *time_limit, answer, source)
                 .map_err(|error| Error::Validator(format!("cannot run the validator: {error}")))?,
         };
         verdict.map_err(|reason| Error::Rejected(one_line(&reason)))
     }
+}
+
+/// A keyword such as `uniqueItems` is passed over here, and still checked in the answer.
+fn as_far_as_enforceable(schema: &Value) -> Grammar {
+    let mut schema = schema.clone();
+    if let Some(keywords) = schema.as_object_mut() {
+        keywords.insert("x-guidance".to_owned(), json!({ "lenient": true, "coerce_one_of": true }));
+    }
+    Grammar::json_schema(schema)
 }
 
 fn check_json(schemas: &Schemas, index: SchemaIndex, answer: &str) -> Result<(), String> {

@@ -43,13 +43,18 @@ impl Grammar {
         Self(Arc::new(Source::Lark(text.into())))
     }
 
-    /// Refuses one that is too large, without copying it.
+    /// Refuses one that is too large, without reading it to its end.
     pub(crate) fn check_size(&self) -> Result<(), Error> {
-        let fits = match &*self.0 {
-            Source::Lark(text) => text.len() <= MAX_BYTES,
-            Source::JsonSchema(schema) => serde_json::to_writer(&mut vec![0; MAX_BYTES][..], schema).is_ok(),
-        };
+        let fits = self.size() <= MAX_BYTES;
         if fits { Ok(()) } else { Err(refusal(format!("it is too long, as the limit is {MAX_BYTES} bytes"))) }
+    }
+
+    /// Its length as text, or any length past the limit.
+    pub(super) fn size(&self) -> usize {
+        match &*self.0 {
+            Source::Lark(text) => text.len(),
+            Source::JsonSchema(schema) => json_size(schema),
+        }
     }
 
     fn to_llguidance(&self) -> Result<TopLevelGrammar, Error> {
@@ -57,13 +62,28 @@ impl Grammar {
             Source::Lark(text) => TopLevelGrammar::from_lark(numbers::in_lark(text)?),
             Source::JsonSchema(schema) => {
                 let mut schema = if schema == true { json!({}) } else { numbers::in_schema(schema)? };
-                if let Some(keywords) = schema.as_object_mut() {
-                    keywords.entry("x-guidance").or_insert(json!({ "whitespace_pattern": JSON_WHITE_SPACE }));
+                let options = schema.as_object_mut().map(|keywords| keywords.entry("x-guidance").or_insert(json!({})));
+                if let Some(Value::Object(options)) = options
+                    && !options.contains_key("whitespace_flexible")
+                {
+                    options.entry("whitespace_pattern").or_insert(JSON_WHITE_SPACE.into());
                 }
                 TopLevelGrammar::from_json_schema(schema)
             }
         })
     }
+}
+
+/// Escapes do not count, since finding them would take a pass over a string of any length.
+fn json_size(value: &Value) -> usize {
+    let add = |sum: usize, size: usize| Some(sum + size + 1).filter(|&sum| sum <= MAX_BYTES);
+    let size = match value {
+        Value::Array(items) => items.iter().map(json_size).try_fold(1, add),
+        Value::Object(entries) => entries.iter().map(|(key, item)| key.len() + 3 + json_size(item)).try_fold(1, add),
+        Value::String(text) => Some(text.len() + 2),
+        scalar => Some(scalar.to_string().len()),
+    };
+    size.unwrap_or(MAX_BYTES + 1)
 }
 
 /// A vocabulary as llguidance needs it.
@@ -116,5 +136,17 @@ impl TokenizerEnv for Vocabulary {
         let usual = str::from_utf8(bytes).ok().and_then(|text| self.tokenizer.encode_raw(text).ok());
         let is_faithful = |ids: &Vec<u32>| ids.iter().flat_map(|&id| self.trie.token(id)).eq(bytes);
         usual.filter(is_faithful).unwrap_or_else(|| self.trie.greedy_tokenize(bytes))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_schema_is_measured_as_its_text_up_to_the_limit() {
+        let schema = json!({ "enum": ["é", -1.5, null, { "key": [true] }], "type": "string" });
+        assert_eq!(json_size(&schema), schema.to_string().len());
+        assert_eq!(json_size(&json!({ "enum": vec![0; MAX_BYTES] })), MAX_BYTES + 1);
     }
 }

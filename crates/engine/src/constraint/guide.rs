@@ -16,8 +16,10 @@ use crate::scheduler::Message;
 const PATIENCE: Duration = Duration::from_millis(1);
 /// A few bytes of grammar can force terabytes of text, which llguidance would spell out in memory. Only a clock can stop it.
 const TIME_LIMIT: Duration = Duration::from_secs(2);
-/// The compiler recurses along a chain of rules, and an overflow would end the process. Untouched pages cost nothing.
-const STACK_BYTES: usize = 256 << 20;
+/// The compiler recurses along a chain of rules, and an overflow would end the process. So the stack grows with the
+/// grammar. Untouched pages take no memory, but count against `ulimit -v`.
+const BASE_STACK_BYTES: usize = 16 << 20;
+const STACK_BYTES_PER_BYTE: usize = 1000;
 
 /// What the grammar says of the next token.
 #[derive(Default)]
@@ -45,6 +47,7 @@ impl Guide {
     ) -> Result<Self, Error> {
         let ((tokens, chosen), (sender, results)) = (flume::unbounded(), flume::unbounded());
         let (compiled, compilation) = flume::bounded(1);
+        let stack_bytes = BASE_STACK_BYTES + STACK_BYTES_PER_BYTE * grammar.size();
         let follow = move || {
             let mut matcher = match compile(&grammar, &prompts) {
                 Ok(matcher) => matcher,
@@ -57,7 +60,7 @@ impl Guide {
                 _ = scheduler.send(Message::Wake);
             }
         };
-        let thread = thread::Builder::new().name("skipfill-grammar".to_owned()).stack_size(STACK_BYTES);
+        let thread = thread::Builder::new().name("skipfill-grammar".to_owned()).stack_size(stack_bytes);
         thread.spawn(follow).map_err(Error::Thread)?;
         let cancellation = compilation.recv().unwrap_or_else(|_| Err(crashed()))?;
         let mut guide = Self { next: Next::default(), tokens, results, asked: Some(Instant::now()), cancellation };

@@ -35,7 +35,7 @@ pub struct Batch {
     /// Write each answer to DIR/PATH.TEMPLATE.md, or .json with --schema [default: JSON Lines on stdout]
     #[arg(long, value_name = "DIR")]
     out_dir: Option<PathBuf>,
-    /// Accept only answers that this JSON Schema allows
+    /// Hold each answer to this JSON Schema
     #[arg(long, value_name = "FILE")]
     schema: Option<PathBuf>,
     /// Accept only answers for which this shell command succeeds. It gets the answer on stdin, and the file's path in

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
 use skipfill_context::{Manifest, Template};
-use skipfill_engine::{Engine, Finish, Generation, Reply, Sampling};
+use skipfill_engine::{Engine, Finish, Generation, Grammar, Reply, Request, Sampling};
 
 pub use self::output::OutputFolder;
 pub(crate) use self::sources::read_text;
@@ -28,6 +28,7 @@ pub struct Batch<'a> {
     /// What the manifests name as the commit.
     pub commit: Option<&'a str>,
     /// Fresh and stored answers alike must pass all of these. With any, only those that do are stored, as verified.
+    /// The first schema among them also constrains what the model writes.
     pub validators: &'a [Validator],
     /// Takes the place of the template's `max_tokens`.
     pub max_tokens: Option<usize>,
@@ -62,7 +63,20 @@ impl Batch<'_> {
         let sampling = template_sampling(self.template);
         let request = question.request().sampling(Sampling { seed: sampling.seed.or(Some(0)), ..sampling });
         let request = self.max_tokens.into_iter().fold(request, |request, tokens| request.max_tokens(tokens));
-        Ok((self.engine.generate(request.refresh(self.refresh))?, question.manifest))
+        Ok((self.generate(request.refresh(self.refresh))?, question.manifest))
+    }
+
+    fn generate(&self, request: Request) -> Result<Generation, skipfill_engine::Error> {
+        let Some(grammar) = self.validators.iter().find_map(Validator::grammar) else {
+            return self.engine.generate(request);
+        };
+        match self.engine.generate(request.clone().grammar(grammar.clone())) {
+            // A sound schema may still be no grammar, as when it refers to another file.
+            Err(skipfill_engine::Error::Grammar(_)) => {
+                self.engine.generate(request.grammar(Grammar::json_schema(true.into())))
+            }
+            started => started,
+        }
     }
 
     fn finish(&self, path: &Path, generation: Generation, manifest: Manifest) -> Result<Answered, Error> {
