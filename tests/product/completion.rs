@@ -222,3 +222,13 @@ fn response_fields_become_flat_keys() {
     let body = with(&request("Hello"), json!({ "response_fields": ["stop_type", "timings/prompt_n", "absent"] }));
     assert_eq!(home.serve("").client.post(&body).body, r#"{"stop_type":"limit","timings/prompt_n":5}"#);
 }
+
+#[test]
+fn timings_count_drafts_if_there_were_any() {
+    let home = Home::new();
+    let body = json!({ "prompt": "Hello", "json_schema": { "const": "text that the grammar forces" } });
+    let timings = |flags| home.serve(flags).client.complete(&body)["timings"].take();
+    let (drafted, plain) = (timings(""), timings("--no-speculation"));
+    assert!((1..=drafted["draft_n"].as_u64().unwrap()).contains(&drafted["draft_n_accepted"].as_u64().unwrap()));
+    assert_eq!(plain.get("draft_n"), None);
+}

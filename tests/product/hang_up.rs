@@ -1,5 +1,6 @@
 //! A client that goes away. The server runs in this process, where the engine's state can be watched.
 
+use std::io::{BufRead, BufReader};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -70,4 +71,16 @@ fn a_hang_up_leaves_the_queue_and_a_keystroke_passes_a_long_prefill() {
     wait_until(&engine, |stats| stats.waiting > 0);
     drop(queued);
     wait_until(&engine, |stats| (stats.running, stats.waiting) == (1, 0));
+}
+
+#[test]
+fn a_stream_pings_while_its_prompt_is_computed() {
+    let (engine, client) = serve();
+    let socket = client.open(&json!({ "prompt": vec![7; CONTEXT - 1], "stream": true, "sse_ping_interval": 0.001 }));
+    let mut lines = BufReader::new(&socket).lines().map(Result::unwrap);
+    assert_eq!(lines.next().unwrap(), "HTTP/1.1 200 OK");
+    let events = lines.filter(|line| line.starts_with(':') || line.starts_with("data:"));
+    assert_eq!(events.take(3).collect::<Vec<_>>(), [":"; 3]);
+    drop(socket);
+    wait_until(&engine, |stats| stats.running + stats.waiting == 0);
 }

@@ -53,7 +53,7 @@ pub(crate) fn timings(reply: &Reply) -> Value {
     let (prompt_ms, predicted_ms) = (milliseconds(reply.timings.first_token), milliseconds(reply.timings.generation));
     // The first token's time is the prompt's.
     let decode_steps = reply.tokens.len().saturating_sub(1) as f64;
-    json!({
+    let mut timings = json!({
         "cache_n": reply.cache.reused,
         "prompt_n": computed,
         "prompt_ms": prompt_ms,
@@ -63,5 +63,10 @@ pub(crate) fn timings(reply: &Reply) -> Value {
         "predicted_ms": predicted_ms,
         "predicted_per_token_ms": ratio(predicted_ms, decode_steps),
         "predicted_per_second": ratio(1000.0 * decode_steps, predicted_ms),
-    })
+    });
+    if reply.drafts.proposed > 0 {
+        timings["draft_n"] = reply.drafts.proposed.into();
+        timings["draft_n_accepted"] = reply.drafts.accepted.into();
+    }
+    timings
 }

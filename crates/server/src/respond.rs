@@ -1,12 +1,13 @@
 //! Runs a request's choices to their ends, as one body or as a stream of events.
 
 use axum::Json;
-use axum::response::sse::{Event, Sse};
+use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use futures_util::future::{ready, try_join_all};
 use futures_util::stream::{self, StreamExt};
 use serde::Serialize;
 use skipfill_engine::Reply;
+use tokio::time::{Instant, timeout_at};
 
 use crate::choice::{Choice, Update};
 use crate::failure::{Dialect, Failure};
@@ -45,14 +46,17 @@ async fn whole(choices: Vec<Choice>, wording: impl Wording) -> Result<Response, 
 async fn streamed<W: Wording>(choices: Vec<Choice>, mut wording: W) -> Result<Response, Failure> {
     let number = |(index, choice): (usize, Choice)| choice.updates().map(move |update| (index, update)).boxed();
     let mut updates: Vec<_> = choices.into_iter().enumerate().map(number).collect();
-    // Waiting for them lets the headers tell of the cache, and an early failure have its status.
-    let mut starts = Vec::new();
-    for updates in &mut updates[..wording.options().choices] {
-        starts.push(updates.next().await.expect("a choice starts or fails").1?);
+    // Waiting for them lets the headers tell of the cache, and an early failure have its status. But a proxy takes a
+    // long silence for a dead server.
+    let &Options { choices, ping_interval, .. } = wording.options();
+    let (mut starts, deadline) = (Vec::new(), Instant::now() + ping_interval);
+    for updates in &mut updates[..choices] {
+        let Ok(start) = timeout_at(deadline, updates.next()).await else { break };
+        starts.push(start.expect("a choice starts or fails").1?);
     }
     let caches =
         starts.iter().filter_map(|start| if let Update::Start { cache, .. } = start { cache.as_ref() } else { None });
-    let headers = coldest(caches).map(headers);
+    let headers = coldest(caches).filter(|_| starts.len() == choices).map(headers);
 
     let updates = stream::iter(starts.into_iter().map(Ok).enumerate()).chain(stream::select_all(updates));
     // An error is the last event.
@@ -65,5 +69,6 @@ async fn streamed<W: Wording>(choices: Vec<Choice>, mut wording: W) -> Result<Re
             }
         }))
     });
-    Ok((headers, Sse::new(events.flat_map(stream::iter))).into_response())
+    let pings = KeepAlive::new().interval(ping_interval);
+    Ok((headers, Sse::new(events.flat_map(stream::iter)).keep_alive(pings)).into_response())
 }

@@ -5,6 +5,8 @@ mod bias;
 mod sampling;
 mod unsupported;
 
+use std::time::Duration;
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 use skipfill_engine::{Engine, Request, Sampling};
@@ -20,6 +22,10 @@ const CHAT_TOKENS: usize = 4096;
 pub(crate) const MAX_REPLIES: usize = 128;
 /// For all streamed replies to a request. Each keeps its own until it ends, at 8 bytes apiece.
 const MAX_STREAMED_LOGPROBS: usize = 1 << 24;
+/// nginx and most load balancers give up on a connection that is silent for a minute.
+const PING_SECONDS: f32 = 30.0;
+/// Any longer is as good as never, and a timer cannot count to all that a request may name.
+const LONGEST_PING_SECONDS: f32 = 1e6;
 
 pub(crate) struct Options {
     pub max_tokens: usize,
@@ -33,6 +39,8 @@ pub(crate) struct Options {
     pub logprobs: Option<usize>,
     pub cache_prompt: bool,
     pub stream: bool,
+    /// The longest that a stream stays silent.
+    pub ping_interval: Duration,
 }
 
 #[derive(Deserialize)]
@@ -77,6 +85,7 @@ impl Options {
             logprobs: None,
             cache_prompt: fields.get("cache_prompt")?.unwrap_or(true),
             stream: fields.flag("stream")?,
+            ping_interval: ping_interval(fields)?,
         })
     }
 
@@ -108,6 +117,12 @@ impl Options {
         }
         Ok(())
     }
+}
+
+fn ping_interval(fields: &Fields) -> Result<Duration, Failure> {
+    let seconds = fields.get("sse_ping_interval")?.unwrap_or(PING_SECONDS);
+    let seconds = if seconds > 0.0 { seconds } else { f32::INFINITY };
+    Ok(Duration::from_secs_f32(seconds.clamp(0.001, LONGEST_PING_SECONDS)))
 }
 
 fn schema(fields: &Fields) -> Result<Option<Value>, Failure> {
