@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// A thread keeps this much of the input in its L2 cache while the weights pass by.
-const ROW_BLOCK_BYTES: usize = 448 << 10;
+const ROW_BLOCK_BYTES: usize = 480 << 10;
 
 /// Each stretch reads and writes the output again.
 const SHORTEST_STRETCH: usize = 1024;

@@ -16,6 +16,9 @@ use std::{
 /// Longer than the sampling between two decode steps.
 const SPIN_BEFORE_SLEEP: Duration = Duration::from_millis(1);
 
+/// Longer than the gap between two requests of a client that waits for each.
+const REST_BEFORE_CHORE: Duration = Duration::from_millis(20);
+
 // `Shared::state` is the job's number, whether it may still be joined, and how many workers are in it.
 const WORKERS_INSIDE: u64 = OPEN - 1;
 const OPEN: u64 = 1 << 16;
@@ -124,6 +127,8 @@ impl Shared {
                 idle_since = Instant::now();
             } else if idle_since.elapsed() < SPIN_BEFORE_SLEEP {
                 thread::yield_now();
+            } else if idle_since.elapsed() < REST_BEFORE_CHORE {
+                thread::park_timeout(REST_BEFORE_CHORE);
             } else if !(thread == 1 && self.chore.get().is_some_and(|chore| chore())) {
                 thread::park();
             }
@@ -163,7 +168,7 @@ mod tests {
     #[test]
     fn a_sleeping_worker_wakes() {
         let mut pool = Pool::new(2).unwrap();
-        thread::sleep(20 * SPIN_BEFORE_SLEEP);
+        thread::sleep(3 * REST_BEFORE_CHORE);
         let both = std::sync::Barrier::new(2);
         let leaders = AtomicUsize::new(0);
         pool.for_each(2, |_, _| _ = leaders.fetch_add(both.wait().is_leader().into(), SeqCst));

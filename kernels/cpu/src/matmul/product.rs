@@ -50,25 +50,24 @@ impl Product<'_> {
         let mut lookahead = Lookahead::new(bytes, distance, self.rows.len() * groups * (2 / S::MATMUL_VECTORS));
         // Calls a layout's `$add` for each tile.
         macro_rules! tiles {
-            ($most_rows:expr, $start:expr, $add:path, $weights:expr, $row:ident => $inputs:expr) => {
-                for $row in self.rows.clone().step_by($most_rows) {
-                    for first_vector in (0..2).step_by(S::MATMUL_VECTORS) {
-                        with_tile_size!((self.rows.end - $row).min($most_rows), $most_rows, ROWS => {
-                            // SAFETY: the caller's promise.
-                            unsafe {
-                                self.compute_tile::<S, ROWS>(
-                                    $start,
-                                    $row,
-                                    first_vector,
-                                    &mut lookahead,
-                                    #[inline(always)]
-                                    |sums, first_vector, ahead| $add(sums, $weights, first_vector, $inputs, ahead),
-                                )
-                            }
-                        })
-                    }
+            ($most_rows:expr, $start:expr, $add:path, $weights:expr, $row:ident => $inputs:expr) => {{
+                // Whole tiles, then what is left.
+                let edge = self.rows.end - self.rows.len() % $most_rows;
+                for rows in [self.rows.start..edge, edge..self.rows.end].into_iter().filter(|rows| !rows.is_empty()) {
+                    with_tile_size!(rows.len().min($most_rows), $most_rows, ROWS => {
+                        // SAFETY: the caller's promise.
+                        unsafe {
+                            self.compute_tiles::<S, ROWS>(
+                                $start,
+                                rows,
+                                &mut lookahead,
+                                #[inline(always)]
+                                move |sums, $row, first_vector, ahead| $add(sums, $weights, first_vector, $inputs, ahead),
+                            )
+                        }
+                    })
                 }
-            };
+            }};
         }
         match layout {
             Layout::Floats => with_format!(format, FORMAT => {
@@ -94,44 +93,47 @@ impl Product<'_> {
         }
     }
 
-    /// Keeps a tile's sums in registers while `add` adds the products to them.
-    unsafe fn compute_tile<S: Simd, const ROWS: usize>(
+    /// Keeps each tile's sums in registers while `add` adds the products for its first row and vector to them.
+    unsafe fn compute_tiles<S: Simd, const ROWS: usize>(
         &self,
         start: Option<&StripSums>,
-        first_row: usize,
-        first_vector: usize,
+        rows: Range<usize>,
         lookahead: &mut Lookahead,
-        add: impl FnOnce(&mut Sums<S, ROWS>, usize, &mut Lookahead),
+        add: impl Fn(&mut Sums<S, ROWS>, usize, usize, &mut Lookahead),
     ) {
+        let (first_output, stride) =
+            (self.output.wrapping_add((rows.start - self.rows.start) * self.stride), self.stride);
         S::compile(
             #[inline(always)]
             move || {
-                // The same number, in a form that shows the compiler its range.
-                let first_vector = first_vector % 2 * (2 - S::MATMUL_VECTORS);
-                let output = self.output.wrapping_add((first_row - self.rows.start) * self.stride);
-                let mut sums = [[S::splat(0.0); 2]; ROWS];
-                for (row, sums) in sums.iter_mut().enumerate() {
-                    // SAFETY: the promise of `compute`'s caller.
-                    let start = start.unwrap_or_else(|| unsafe { &*output.add(row * self.stride) });
-                    for vector in 0..S::MATMUL_VECTORS {
-                        sums[vector] = S::load(&start[first_vector + vector]);
-                    }
-                }
-                // Rows of the output lie too far apart for the processor to see the next tile's coming.
-                for row in ROWS..2 * ROWS {
-                    let next = output.wrapping_add(row * self.stride).cast::<u8>();
-                    prefetch(next);
-                    prefetch(next.wrapping_add(CACHE_LINE));
-                }
                 let mut ahead = lookahead.for_tile(ROWS);
-                add(&mut sums, first_vector, &mut ahead);
-                *lookahead = ahead;
-                for (row, sums) in sums.iter().enumerate() {
-                    for (vector, &sum) in sums[..S::MATMUL_VECTORS].iter().enumerate() {
-                        // SAFETY: the promise of `compute`'s caller.
-                        unsafe { (*output.add(row * self.stride))[first_vector + vector] = S::lanes(sum) };
+                for tile in 0..rows.len() / ROWS {
+                    let output = first_output.wrapping_add(tile * ROWS * stride);
+                    // Rows of the output lie too far apart for the processor to see the next tile's coming.
+                    for row in ROWS..2 * ROWS {
+                        let next = output.wrapping_add(row * stride).cast::<u8>();
+                        prefetch(next);
+                        prefetch(next.wrapping_add(CACHE_LINE));
+                    }
+                    for first_vector in (0..2).step_by(S::MATMUL_VECTORS) {
+                        let mut sums = [[S::splat(0.0); 2]; ROWS];
+                        for (row, sums) in sums.iter_mut().enumerate() {
+                            // SAFETY: the promise of `compute`'s caller.
+                            let start = start.unwrap_or_else(|| unsafe { &*output.add(row * stride) });
+                            for vector in 0..S::MATMUL_VECTORS {
+                                sums[vector] = S::load(&start[first_vector + vector]);
+                            }
+                        }
+                        add(&mut sums, rows.start + tile * ROWS, first_vector, &mut ahead);
+                        for (row, sums) in sums.iter().enumerate() {
+                            for (vector, &sum) in sums[..S::MATMUL_VECTORS].iter().enumerate() {
+                                // SAFETY: the promise of `compute`'s caller.
+                                unsafe { (*output.add(row * stride))[first_vector + vector] = S::lanes(sum) };
+                            }
+                        }
                     }
                 }
+                *lookahead = ahead;
             },
         );
     }
