@@ -1,12 +1,13 @@
 //! minijinja, set up as transformers sets up jinja2.
 
-use std::{panic, thread};
+use std::time::Duration;
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind, Output, State, Value, context, escape_formatter, filters};
 use minijinja_contrib::pycompat;
 
+use super::deadline::Deadline;
 use super::fuel::{Budget, check_assigned, pay_for_widths, pay_for_writing};
 use super::rewrite::{ON_ASSIGNMENT, rewrite};
 use super::tojson::tojson;
@@ -20,9 +21,12 @@ const MAX_SOURCE_BYTES: usize = 100_000;
 /// minijinja's compiler recurses once for each link of a chain such as `a + a + …`, however long.
 const STACK_BYTES_PER_SOURCE_BYTE: usize = 2_500;
 const BASE_STACK_BYTES: usize = 8 << 20;
+/// A real template compiles in milliseconds, and renders 5,000 messages in under a tenth of a second.
+const TIME_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
 pub(super) struct Jinja {
+    deadline: Deadline,
     pub environment: Environment<'static>,
 }
 
@@ -44,9 +48,10 @@ impl Jinja {
         }
         let stack_bytes = BASE_STACK_BYTES + STACK_BYTES_PER_SOURCE_BYTE * source.len();
         let source = rewrite(&source);
-        let compile = move || environment.add_template_owned(NAME, source).map(|()| Self { environment });
-        let compiler = thread::Builder::new().stack_size(stack_bytes).spawn(compile).map_err(invalid)?;
-        compiler.join().unwrap_or_else(|payload| panic::resume_unwind(payload)).map_err(invalid)
+        let compile = move || environment.add_template_owned(NAME, source).map(|()| environment);
+        let deadline = Deadline::default();
+        let environment = deadline.run(TIME_LIMIT, stack_bytes, compile).map_err(invalid)?.map_err(invalid)?;
+        Ok(Self { deadline, environment })
     }
 
     pub fn render(&self, chat: Chat) -> Result<String, Error> {
@@ -60,7 +65,9 @@ impl Jinja {
             documents => (),
             enable_thinking => chat.thinking.map_or(Value::UNDEFINED, Value::from),
         };
-        let text = environment.get_template(NAME).and_then(|template| template.render(variables)).map_err(explain)?;
+        let render = move || environment.get_template(NAME).and_then(|template| template.render(variables));
+        let text = self.deadline.run(TIME_LIMIT, BASE_STACK_BYTES, render);
+        let text = text.map_err(|error| Error::Render(error.to_string()))?.map_err(explain)?;
         if text.len() > output_bytes {
             return Err(Error::Render(format!("it writes {} bytes, and the limit is {output_bytes}", text.len())));
         }

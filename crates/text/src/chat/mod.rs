@@ -1,5 +1,6 @@
 //! Messages to a prompt, through the model's own template.
 
+mod deadline;
 mod fuel;
 mod guard;
 mod jinja;
