@@ -78,6 +78,12 @@ impl Batch {
         }
     }
 
+    /// As if the youngest had got past the disk first.
+    #[cfg(test)]
+    pub fn reverse_running(&mut self) {
+        self.running.reverse();
+    }
+
     fn next_in_line(&mut self) -> Option<Sequence> {
         let request = self.waiting.iter().position(|sequence| !sequence.is_background());
         self.waiting.remove(request.or(self.running.is_empty().then_some(0))?)

@@ -93,7 +93,8 @@ pub(super) fn add_drafts(running: &mut [Running], pace: &Pace) {
 /// who waits for whom, so if the other is cancelled this one simply carries on.
 fn leaders(running: &[Running]) -> Vec<usize> {
     let mut prefilling: Vec<usize> = (0..running.len()).filter(|&index| running[index].remaining() > 1).collect();
-    prefilling.sort_by_key(|&index| running[index].remaining());
+    // Of equals, the one that began carries on. If two took turns, both would report a cold prompt as partly reused.
+    prefilling.sort_by_key(|&index| (running[index].remaining(), running[index].sequence.reused()));
     let mut leaders: Vec<usize> = Vec::new();
     for index in prefilling {
         if !leaders.iter().any(|&leader| can_wait_for(&running[leader], &running[index])) {

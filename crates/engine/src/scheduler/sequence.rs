@@ -190,7 +190,7 @@ impl Sequence {
         self.lookup.reused_token_seconds = cost.token_seconds(self.reused());
     }
 
-    fn reused(&self) -> usize {
+    pub fn reused(&self) -> usize {
         self.reached.min(self.ticket.prompt.tokens.len()) - self.computed
     }
 

@@ -37,6 +37,16 @@ fn identical_prompts_together_are_computed_once() {
 }
 
 #[test]
+fn whoever_begins_a_shared_prompt_computes_all_of_it() {
+    let mut rig = Rig::with_blocks(200);
+    let callers = [(); 2].map(|()| rig.submit(request(&prompt(0, 300), 1)));
+    rig.step_at(fixed(100));
+    rig.scheduler.batch.reverse_running();
+    rig.drain();
+    assert_eq!(callers.map(|caller| rig.reused(caller)), [0, 299]);
+}
+
+#[test]
 fn prompts_that_part_within_a_block_compute_their_shared_start_once() {
     let mut rig = Rig::with_blocks(100);
     for ending in [[1, 9], [1, 7], [2, 2], [3, 30]] {
