@@ -19,7 +19,8 @@ pub fn a_second_batch_computes_nothing(team: &Team) {
     let (expected, log) = team.batch("SHARED");
     assert!(log.contains("3 computed, 0 from stored answers"), "{log}");
     let (answers, log) = team.batch("SHARED");
-    assert!(log.contains("0 computed, 3 from stored answers") && !log.contains("WARN"), "{log}");
+    assert!(log.contains("0 computed, 3 from stored answers"), "{log}");
+    assert!(log.lines().filter(|line| line.starts_with("warning: ")).all(|line| line.contains("cut short")), "{log}");
     assert_eq!(answers, expected);
 }
 

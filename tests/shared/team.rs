@@ -142,7 +142,7 @@ impl Machine {
     pub fn end(mut self) -> Vec<String> {
         signal(&self.child, "TERM");
         self.stderr.read_to_string(&mut self.log).unwrap();
-        self.log.lines().filter(|line| line.contains("WARN")).map(str::to_owned).collect()
+        self.log.lines().filter(|line| line.contains("warning: ")).map(str::to_owned).collect()
     }
 }
 

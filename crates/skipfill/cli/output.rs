@@ -5,9 +5,12 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
-use tracing::Level;
+use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
+use tracing_subscriber::registry::LookupSpan;
 
 /// Nobody reads stdout any more.
 #[derive(Debug)]
@@ -50,6 +53,17 @@ pub fn error(error: impl Display) {
 
 /// Sends the warnings of skipfill's own crates to stderr.
 pub fn show_warnings() {
-    let format = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(false).with_target(false);
+    let format = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(false).event_format(Labelled);
     tracing_subscriber::registry().with(format).with(Targets::new().with_target("skipfill", Level::WARN)).init();
+}
+
+/// Writes an event as the program's other warnings and errors are written.
+struct Labelled;
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for Labelled {
+    fn format_event(&self, context: &FmtContext<'_, S, N>, mut writer: Writer<'_>, event: &Event<'_>) -> fmt::Result {
+        writer.write_str(if *event.metadata().level() == Level::ERROR { "error: " } else { "warning: " })?;
+        context.format_fields(writer.by_ref(), event)?;
+        writeln!(writer)
+    }
 }
