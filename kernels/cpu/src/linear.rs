@@ -37,7 +37,7 @@ pub struct GateScratch {
     gates: Buffer<StripSums>,
     /// By block, then strip, then row.
     hidden: Buffer<StripSums>,
-    /// The strips that are done, by a block's first row, then section.
+    /// The strips that are done, by block, then section.
     finished: Vec<AtomicUsize>,
 }
 
@@ -72,7 +72,7 @@ impl Linear<'_> {
         let strips: usize = self.matrices.iter().map(|matrix| matrix.strips()).sum();
         let output = &*output;
         for inputs in self.stretches() {
-            self.for_each_strip(strips, inputs.len(), pool, |rows, column, _| {
+            self.for_each_strip::<S>(strips, inputs.len(), pool, |(_, rows), column, _| {
                 let (matrix, strip) = self.locate(column);
                 let (next_matrix, next_strip) = self.locate((column + 1) % strips);
                 let start = match write {
@@ -114,7 +114,7 @@ impl Linear<'_> {
         assert!(gate.outputs == up.outputs && gate.outputs.is_multiple_of(STRIP));
         let (output, scratch, strips) = (&*output, &*scratch, gate.strips());
         let inputs = &(0..gate.inputs);
-        self.for_each_strip(strips, inputs.len(), pool, |rows, strip, thread| {
+        self.for_each_strip::<S>(strips, inputs.len(), pool, |(block, rows), strip, thread| {
             let hidden_at = |strip: usize| rows.start * strips + strip * rows.len();
             // SAFETY: the first is this thread's, and only this task has this strip of these rows.
             let (gates, ups) = unsafe {
@@ -143,7 +143,7 @@ impl Linear<'_> {
             // A section spans several tasks. The one that finishes last writes it, while it is still in the caches.
             let section = strip / SECTION_STRIPS;
             let members = section * SECTION_STRIPS..strips.min((section + 1) * SECTION_STRIPS);
-            let finished = &scratch.finished[rows.start / TILE_MULTIPLE * strips.div_ceil(SECTION_STRIPS) + section];
+            let finished = &scratch.finished[block * strips.div_ceil(SECTION_STRIPS) + section];
             if finished.fetch_add(1, AcqRel) + 1 < members.len() {
                 return;
             }
@@ -183,19 +183,21 @@ impl Linear<'_> {
         (part, column)
     }
 
-    fn for_each_strip(
+    /// Calls `task` with a block's index and rows, a strip and the thread.
+    fn for_each_strip<S: Simd>(
         &self,
         strips: usize,
         inputs: usize,
         pool: &mut Pool,
-        task: impl Fn(Range<usize>, usize, usize) + Sync,
+        task: impl Fn((usize, Range<usize>), usize, usize) + Sync,
     ) {
-        let tiles = self.rows.div_ceil(TILE_MULTIPLE);
+        let tile_rows = self.input.tile_rows::<S>();
+        let tiles = self.rows.div_ceil(tile_rows);
         let most_rows = (ROW_BLOCK_BYTES / self.input.row_bytes(inputs)).clamp(TILE_MULTIPLE, MOST_BLOCK_ROWS);
-        let blocks = tiles.div_ceil(most_rows / TILE_MULTIPLE);
+        let blocks = tiles.div_ceil(most_rows / tile_rows);
         pool.for_each(blocks * strips, |index, thread| {
-            let edge = |block: usize| (tiles * block / blocks * TILE_MULTIPLE).min(self.rows);
-            task(edge(index / strips)..edge(index / strips + 1), index % strips, thread);
+            let (block, edge) = (index / strips, |block: usize| (tiles * block / blocks * tile_rows).min(self.rows));
+            task((block, edge(block)..edge(block + 1)), index % strips, thread);
         });
     }
 }

@@ -219,8 +219,7 @@ impl Attention {
         let queries = self.queries.get(self.query_index(row, head), bundle.queries.len());
         let first = self.first_to_see(bundle, span);
         let count = bundle.queries.len() - first;
-        let seen_whole = queries[0].position as usize + 1 >= (span + 1) * SPAN;
-        let paired = seen_whole && count >= FEWEST_PAIRED_QUERIES && S::pairs_products();
+        let paired = count >= FEWEST_PAIRED_QUERIES && S::pairs_products();
         if paired {
             tile.find_terms::<S>(pages);
         }

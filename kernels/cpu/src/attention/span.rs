@@ -84,7 +84,7 @@ pub struct Span<'a> {
     /// Its first position.
     pub start: usize,
     pub pages: &'a [&'a [Line]],
-    /// Whether all its slots are seen, and the tile [has its terms](Tile::find_terms).
+    /// Whether the tile [has its terms](Tile::find_terms).
     pub paired: bool,
 }
 
@@ -109,17 +109,20 @@ impl Tile {
             let queries = queries.first_chunk::<QUERIES>().expect("that is their number");
             if span.paired {
                 self.score::<S, QUERIES, true>(queries, span, upcoming);
-                self.weigh::<S, QUERIES>(queries, span);
-                self.multiply_values::<S, QUERIES, true>(span.pages, upcoming);
             } else {
                 self.score::<S, QUERIES, false>(queries, span, upcoming);
-                self.weigh::<S, QUERIES>(queries, span);
+            }
+            self.weigh::<S, QUERIES>(queries, span);
+            // What an unseen slot holds may overflow a pair. In K that spoils only its own score, which is masked.
+            if span.paired && queries[0].visible(span.start) >= SPAN {
+                self.multiply_values::<S, QUERIES, true>(span.pages, upcoming);
+            } else {
                 self.multiply_values::<S, QUERIES, false>(span.pages, upcoming);
             }
         });
     }
 
-    /// Works out what paired products need of a whole span's K and V.
+    /// Works out what paired products need of a span's K and V.
     pub fn find_terms<S: Simd>(&mut self, pages: &[&[Line]]) {
         S::compile(
             #[inline(always)]

@@ -74,13 +74,13 @@ macro_rules! with_format {
 }
 use with_format;
 
-/// The scale that makes `integer` of the largest size, given as its bits. It is rounded up to its top `bits`.
+/// The scales that make `integer` of the `largest` sizes, given as their bits. They are rounded up to their top `bits`.
 #[inline(always)]
-fn scale_for(largest: i32, integer: f32, bits: u32) -> f32 {
+fn scales_for<S: Simd>(largest: S::Ints, integer: f32, bits: u32) -> S::Floats {
     // NaN counts as infinity, since rounding its bits up could give zero.
-    let largest = f32::from_bits((largest as u32).clamp(SMALLEST_MAGNITUDE.to_bits(), f32::INFINITY.to_bits()));
-    let dropped = (1 << (32 - bits)) - 1;
-    f32::from_bits(((largest * (1.0 / integer)).to_bits() + dropped) & !dropped)
+    let largest = S::max(S::min(S::from_bits(largest), S::splat(f32::INFINITY)), S::splat(SMALLEST_MAGNITUDE));
+    let (scales, dropped) = (S::to_bits(S::mul(largest, S::splat(1.0 / integer))), (1 << (32 - bits)) - 1);
+    S::from_bits(S::and(S::add_ints(scales, S::splat_int(dropped)), S::splat_int(!dropped)))
 }
 
 /// Vector `index` of packed bytes, taken as vectors of `T`.

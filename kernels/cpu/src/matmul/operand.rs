@@ -78,6 +78,15 @@ impl Operand {
         self.wanted[layout as usize]
     }
 
+    /// The fewest rows that are whole tiles in every wanted form.
+    pub fn tile_rows<S: Simd>(&self) -> usize {
+        match (self.wants(Layout::Rotated), self.wants(Layout::Grouped) || self.wants(Layout::Floats)) {
+            (true, true) => TILE_MULTIPLE,
+            (true, false) => S::ROTATED_ROWS,
+            (false, _) => S::MATMUL_ROWS,
+        }
+    }
+
     /// The bytes that a row of this many `inputs` takes in the largest wanted form.
     pub fn row_bytes(&self, inputs: usize) -> usize {
         let group_bytes = match (self.wants(Layout::Floats), self.wants(Layout::Grouped)) {
@@ -112,27 +121,24 @@ impl Operand {
                             *values = input(first + at);
                         }
                     }
+                    let places = self.quantized.places(S::MATMUL_ROWS, row, first..first + count);
                     quantize::<S>(
                         values,
                         self.coarse,
-                        #[inline(always)]
-                        |at, group| {
-                            if at < count {
-                                self.quantized.set(S::MATMUL_ROWS, row, first + at, group);
-                            }
-                        },
+                        std::array::from_fn(|at| (at < count).then(|| &mut *places(at))),
                     );
                 }
             }
             if self.wants(Layout::Rotated) {
                 for (index, group) in (sections.start..).zip(wide_groups(columns.len() * GROUP)) {
                     let first = columns.start + group.start / GROUP;
+                    let places = self.rotated_steps.places(S::ROTATED_ROWS, row, first..first + group.len() / GROUP);
                     let Rounded { scale, sum } = rotate_and_round::<S, 32>(
                         group.len() / LANES,
                         #[inline(always)]
                         |at| input(first + at),
                         #[inline(always)]
-                        |at, steps| self.rotated_steps.set(S::ROTATED_ROWS, row, first + at, steps),
+                        |at, steps| *places(at) = steps,
                     );
                     self.rotated_groups.set(
                         S::ROTATED_ROWS,
@@ -203,9 +209,16 @@ impl<T: Pod> Tiled<T> {
     /// No other task may use the item.
     #[inline(always)]
     unsafe fn set(&self, tile_rows: usize, row: usize, column: usize, item: T) {
-        let at = (row / tile_rows * self.columns + column) * tile_rows + row % tile_rows;
         // SAFETY: the caller's promise.
-        unsafe { self.items.share(at, 1)[0] = item };
+        unsafe { *self.places(tile_rows, row, column..column + 1)(0) = item };
+    }
+
+    /// Where a row has each of `columns`, counted from the first. There is one bounds check for them all.
+    #[inline(always)]
+    fn places(&self, tile_rows: usize, row: usize, columns: Range<usize>) -> impl Fn(usize) -> *mut T {
+        let start = (row / tile_rows * self.columns + columns.start) * tile_rows;
+        let first = self.items.pointer(start..start + columns.len() * tile_rows).wrapping_add(row % tile_rows);
+        move |at| first.wrapping_add(at * tile_rows)
     }
 
     #[inline(always)]

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::{Group, operand::Steps, scale_for};
+use super::{Group, operand::Steps, scales_for};
 use crate::simd::Simd;
 
 /// The most inputs that are rotated together.
@@ -62,7 +62,11 @@ pub fn rotate_and_round<S: Simd, const SCALE_BITS: u32>(
         for (at, &values) in rotated.iter().enumerate() {
             largest[at % 2] = S::max_ints(largest[at % 2], S::magnitude_bits(values));
         }
-        let scale = scale_for(S::max_int_lane(S::max_ints(largest[0], largest[1])), 127.0, SCALE_BITS);
+        let mut largest = S::max_ints(largest[0], largest[1]);
+        for distance in [1, 2, 4, 8] {
+            largest = S::max_ints(largest, S::to_bits(S::swap_lanes(S::from_bits(largest), distance)));
+        }
+        let scale = S::lanes(scales_for::<S>(largest, 127.0, SCALE_BITS))[0];
         let (factor, mut sums) = (1.0 / scale, S::splat_int(0));
         for at in 0..VECTORS / 2 {
             let (first, second) = (S::round_product(rotated[2 * at], factor), S::round_product(rotated[2 * at + 1], factor));

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::paired;
 use crate::{
-    matmul::{GROUP, Group, WIDE_GROUP, operand::Steps, scale_for},
+    matmul::{GROUP, Group, WIDE_GROUP, operand::Steps, scales_for},
     simd::{LANES, ROUNDER, Simd},
 };
 
@@ -36,55 +36,54 @@ pub struct QuantizedGroup {
     pub paired_start: i32,
 }
 
-/// Rounds a batch of groups, with powers of two as scales if `coarse`.
+/// Rounds a batch of groups into those `outputs` that there are, with powers of two as scales if `coarse`.
 #[inline(always)]
-pub fn quantize<S: Simd>(values: [Group<S>; BATCH], coarse: bool, mut output: impl FnMut(usize, QuantizedGroup)) {
+pub fn quantize<S: Simd>(values: [Group<S>; BATCH], coarse: bool, mut outputs: [Option<&mut QuantizedGroup>; BATCH]) {
     let mut sizes = [S::splat_int(0); BATCH];
     for (sizes, &[first, second]) in sizes.iter_mut().zip(&values) {
         *sizes = S::max_ints(S::magnitude_bits(first), S::magnitude_bits(second));
     }
     let bits = if coarse { POWER_OF_TWO_BITS } else { 32 };
-    let scales = reduce::<S, true>(sizes).map(|largest| scale_for(largest, LARGEST_INPUT as f32, bits));
-    let factors = scales.map(|scale| 1.0 / scale);
+    let scales = scales_for::<S>(reduce::<S, true>(sizes), LARGEST_INPUT as f32, bits);
+    let factors = S::lanes(S::div(S::splat(1.0), scales));
 
-    let (mut rounded, mut sums, mut terms) = ([[S::splat_int(0); 2]; BATCH], sizes, sizes);
+    let (mut sums, mut terms) = (sizes, sizes);
     for (at, &[first, second]) in values.iter().enumerate() {
         let (first, second) = (S::round_product(first, factors[at]), S::round_product(second, factors[at]));
-        rounded[at] = [first, second];
+        if let Some(output) = &mut outputs[at] {
+            output.steps = bytemuck::cast([S::low_bytes(first), S::low_bytes(second)]);
+        }
         // Each half's sum fits 16 bits, so one reduction gives both. The rounder's bits add up to a known constant.
         sums[at] = S::add_ints(first, S::shift_left(second, 16));
         terms[at] = paired::input_terms::<S>(first, second);
     }
-    let (sums, terms) = (reduce::<S, false>(sums), reduce::<S, false>(terms));
-    for at in 0..BATCH {
-        let sums = sums[at].wrapping_sub(ROUNDER.to_bits().wrapping_mul(LANES as u32) as i32);
-        let first_sum = i32::from(sums as i16);
-        let sum = first_sum + (sums.wrapping_sub(first_sum) >> 16);
-        let (scale, origin) = (scales[at], scales[at] * ROUNDER);
-        output(
-            at,
-            QuantizedGroup {
-                steps: bytemuck::cast([S::low_bytes(rounded[at][0]), S::low_bytes(rounded[at][1])]),
-                scale,
-                origin,
-                total: scale * sum as f32,
-                correction: -128 * sum,
-                half_correction: -128 * first_sum,
-                paired_start: paired::input_start(terms[at], sum).wrapping_add(origin.to_bits() as i32),
-            },
-        );
+    let rounders = S::splat_int(ROUNDER.to_bits().wrapping_mul(LANES as u32) as i32);
+    let both_sums = S::sub_ints(reduce::<S, false>(sums), rounders);
+    let first_sums = S::shift_right(S::shift_left(both_sums, 16), 16);
+    let sums = S::add_ints(first_sums, S::shift_right(S::sub_ints(both_sums, first_sums), 16));
+    let (origins, totals) = (S::mul(scales, S::splat(ROUNDER)), S::mul(scales, S::to_floats(sums)));
+    let starts = paired::input_starts::<S>(reduce::<S, false>(terms), sums);
+    let starts = S::int_lanes(S::add_ints(starts, S::to_bits(origins)));
+    let (origins, totals, sums, first_sums) =
+        (S::lanes(origins), S::lanes(totals), S::int_lanes(sums), S::int_lanes(first_sums));
+    let scales = S::lanes(scales);
+    for (at, output) in outputs.into_iter().enumerate() {
+        let Some(output) = output else { break };
+        (output.scale, output.origin, output.total) = (scales[at], origins[at], totals[at]);
+        (output.correction, output.half_correction, output.paired_start) =
+            (-128 * sums[at], -128 * first_sums[at], starts[at]);
     }
 }
 
-/// The `LARGEST` lane of each vector, or else the sum of its lanes.
+/// The `LARGEST` lane of each vector, or else the sum of its lanes, twice over.
 #[inline(always)]
-fn reduce<S: Simd, const LARGEST: bool>(mut vectors: [S::Ints; BATCH]) -> [i32; BATCH] {
+fn reduce<S: Simd, const LARGEST: bool>(mut vectors: [S::Ints; BATCH]) -> S::Ints {
     for pair in 0..4 {
         vectors[pair] = merge::<S, LARGEST, 1>(vectors[2 * pair], vectors[2 * pair + 1]);
     }
     let (low, high) = (merge::<S, LARGEST, 2>(vectors[0], vectors[1]), merge::<S, LARGEST, 2>(vectors[2], vectors[3]));
     let all = merge::<S, LARGEST, 4>(low, high);
-    bytemuck::cast::<_, [_; 2]>(S::int_lanes(merge::<S, LARGEST, 8>(all, all)))[0]
+    merge::<S, LARGEST, 8>(all, all)
 }
 
 /// Combines each two lanes that are `DISTANCE` apart: `low`'s into the lower of them, and `high`'s into the higher.

@@ -41,7 +41,7 @@ pub fn suits<S: Simd>(format: WeightFormat, rows: usize) -> bool {
     is_coarse(format) && rows >= FEWEST_ROWS && S::pairs_products()
 }
 
-/// Lanes whose sum goes to [`input_start`], given a group's integers in the low 16 bits of each lane.
+/// Lanes whose sum goes to [`input_starts`], given a group's integers in the low 16 bits of each lane.
 #[inline(always)]
 pub fn input_terms<S: Simd>(first: S::Ints, second: S::Ints) -> S::Ints {
     let paired_lanes = S::load_ints(&std::array::from_fn(|lane| if lane < 4 * PAIRS { 0xFFFF } else { 0 }));
@@ -49,10 +49,11 @@ pub fn input_terms<S: Simd>(first: S::Ints, second: S::Ints) -> S::Ints {
     S::dot_words(S::splat_int(0), lowered, S::add_ints(second, S::splat_int(OFFSETS[0])))
 }
 
-/// What takes the inputs' own term, the offsets and the zero point off a dot product, given the `sum` of the inputs.
+/// For the group of each lane, what takes the inputs' own term, the offsets and the zero point off a dot product.
 #[inline(always)]
-pub fn input_start(terms: i32, sum: i32) -> i32 {
-    (4 * PAIRS as i32 * OFFSETS[0] * OFFSETS[1] - ZERO_POINT * sum).wrapping_sub(terms)
+pub fn input_starts<S: Simd>(terms: S::Ints, sums: S::Ints) -> S::Ints {
+    let offsets = S::splat_int(4 * PAIRS as i32 * OFFSETS[0] * OFFSETS[1]);
+    S::sub_ints(S::sub_ints(offsets, terms), S::shift_left(sums, ZERO_POINT.ilog2() as usize))
 }
 
 /// One vector of a group.
