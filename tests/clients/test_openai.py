@@ -35,10 +35,10 @@ class OpenAiPackage(unittest.TestCase):
 
     def test_a_chat_is_the_same_streamed_and_reports_the_cache(self) -> None:
         whole = self.client.chat.completions.create(
-            model=MODEL, messages=QUESTION, temperature=0, max_tokens=12, logprobs=True, top_logprobs=2
+            model=MODEL, messages=QUESTION, temperature=0, stop=".", logprobs=True, top_logprobs=2
         )
         with self.client.chat.completions.stream(
-            model=MODEL, messages=QUESTION, temperature=0, max_tokens=12, stream_options={"include_usage": True}
+            model=MODEL, messages=QUESTION, temperature=0, stop=".", stream_options={"include_usage": True}
         ) as stream:
             streamed = stream.get_final_completion()
         self.assertIn("Paris", whole.choices[0].message.content or "")
