@@ -1,7 +1,8 @@
 //! skipfill's CPU backend: integer matmul on packed weights and paged attention, for the instruction set at hand.
 //!
-//! A vector's lanes are always different outputs, so a sum never depends on the width of a register or the height of
-//! a tile. That is why every [`KernelSet`], thread count and batch gives the same bits.
+//! A vector has 16 lanes on every processor, and in a product each lane is a different output. So a sum never depends
+//! on the width of a register or the height of a tile. That is why every [`KernelSet`], thread count and batch gives
+//! the same bits.
 
 #![allow(unsafe_code, reason = "intrinsics, and tasks that write disjoint parts of one buffer")]
 

@@ -2,10 +2,7 @@
 
 use std::{
     ops::Range,
-    sync::atomic::{
-        AtomicUsize,
-        Ordering::{AcqRel, Relaxed},
-    },
+    sync::atomic::{AtomicUsize, Ordering::AcqRel},
 };
 
 use skipfill_backend::Result;
@@ -112,6 +109,9 @@ impl Linear<'_> {
     pub fn gate<S: Simd>(&self, output: &mut Operand, scratch: &mut GateScratch, pool: &mut Pool) {
         let &[gate, up] = self.matrices else { panic!("a gated layer has two matrices") };
         assert!(gate.outputs == up.outputs && gate.outputs.is_multiple_of(STRIP));
+        // Cleared here, since a task that panics leaves its section's count short.
+        let sections = self.rows.div_ceil(TILE_MULTIPLE) * gate.outputs.div_ceil(WIDE_GROUP);
+        scratch.finished[..sections].fill_with(AtomicUsize::default);
         let (output, scratch, strips) = (&*output, &*scratch, gate.strips());
         let inputs = &(0..gate.inputs);
         self.for_each_strip::<S>(strips, inputs.len(), pool, |(block, rows), strip, thread| {
@@ -147,7 +147,6 @@ impl Linear<'_> {
             if finished.fetch_add(1, AcqRel) + 1 < members.len() {
                 return;
             }
-            finished.store(0, Relaxed);
             let hidden = scratch.hidden.get(hidden_at(members.start), members.len() * rows.len());
             S::compile(
                 #[inline(always)]

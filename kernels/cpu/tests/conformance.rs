@@ -81,6 +81,20 @@ fn a_long_step_of_a_wide_model_gives_the_bits_of_short_ones() {
     }
 }
 
+/// Long rows also go into the products that start from a bias or from zero, where only their first part may.
+#[test]
+fn a_wide_residual_gives_the_bits_of_short_steps() {
+    let tokens: Vec<u32> = (0..264).map(|position| position * 7 % 77).collect();
+    for (format, width) in [(WeightFormat::Q4_0, 1120), (WeightFormat::Q8_0, 1888)] {
+        let mut case = Case::new(&[format], 1, 1, 32, true);
+        (case.shape.layers, case.shape.width, case.shape.feed_forward_width) = (1, width, 32);
+        let short = conformance::bits(&logits(cpu(KernelSet::available()[0], 1), &case, &tokens, 11));
+        for set in KernelSet::available() {
+            assert!(conformance::bits(&logits(cpu(set, 2), &case, &tokens, tokens.len())) == short, "{set}, {format}");
+        }
+    }
+}
+
 /// Many queries that see a whole span take paired products, and one at a time does not.
 #[test]
 fn attention_over_whole_spans_gives_the_bits_of_single_rows() {

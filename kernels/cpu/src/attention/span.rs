@@ -1,7 +1,7 @@
 //! Attention over one span of positions, and the formula that folds spans together.
 //!
 //! Both products are exact sums of 16-bit integers, so no tiling can change them. Queries and keys are scaled to a
-//! length of 32,767, and a span's weights and values to sizes whose 256 products fit 32 bits.
+//! length of at most 32,767, and a span's weights and values to sizes whose 256 products fit 32 bits.
 //!
 //! A token's V has a power of two as its scale. That power is added to the token's scores, so that the weights get
 //! their bits where the output needs them, and is taken off again in their total.
@@ -97,7 +97,7 @@ pub struct Tile {
     key_terms: [Line; SPAN_PAGES],
     value_terms: [Line; MOST_HEAD_VECTORS],
     pub sums: [[Line; MOST_HEAD_VECTORS]; MOST_QUERIES],
-    pub summaries: [Summary; 8],
+    pub summaries: [Summary; MOST_QUERIES],
 }
 
 impl Tile {

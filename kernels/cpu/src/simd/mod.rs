@@ -96,6 +96,7 @@ pub trait Simd: 'static {
     fn dot_words(sums: Self::Ints, left: Self::Ints, right: Self::Ints) -> Self::Ints;
 
     /// Whether integer additions run beside the dot products, so that trading one of those for two additions pays.
+    /// Only a set without `CENTERS_FULL_BYTES` and `NARROW_SUMS` may say so, and its dot products must take -128 too.
     fn pairs_products() -> bool {
         false
     }

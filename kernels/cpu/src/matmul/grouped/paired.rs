@@ -1,4 +1,4 @@
-//! Many rows times weights of four or five bits, with a quarter fewer multiplications.
+//! Many rows times Q4_0, Q5_0 or Q4_K weights, with a quarter fewer multiplications.
 //!
 //! Winograd's identity gives two products for one: `(a + y)(b + x) = ax + by + ab + xy`. The last two terms depend on
 //! the weights alone and on the inputs alone, so they are worked out once and the integer sums are the same as in
