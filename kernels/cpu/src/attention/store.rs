@@ -40,7 +40,7 @@ impl Attention {
     /// # Safety
     /// Nothing may be attending, and no other task may have the same row or slot.
     pub unsafe fn store<S: Simd>(&self, token: Token<'_>, layer: usize, norms: Option<[&[Lanes]; 2]>) -> bool {
-        // Loops of a few rounds are slow unless the compiler knows their length, so the usual widths have their own code.
+        // Short loops are slow unless the compiler knows their length, so the usual widths have their own code.
         // SAFETY: the caller's promise.
         unsafe {
             match self.shape.head_width {

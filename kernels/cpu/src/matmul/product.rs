@@ -40,7 +40,8 @@ impl Product<'_> {
     /// # Safety
     /// The output must be valid for all the rows, and no other task may use it.
     pub unsafe fn compute<S: Simd>(&self) {
-        const { assert!(TILE_MULTIPLE.is_multiple_of(S::ROTATED_ROWS) && TILE_MULTIPLE.is_multiple_of(S::MATMUL_ROWS)) };
+        const { assert!(TILE_MULTIPLE.is_multiple_of(S::ROTATED_ROWS)) };
+        const { assert!(TILE_MULTIPLE.is_multiple_of(S::MATMUL_ROWS)) };
         let Matrix { layout, format, .. } = *self.matrix;
         let inputs = &self.inputs;
         let (strip, input, groups) = (self.matrix.strip(self.strip, inputs), self.input, inputs.len() / GROUP);
@@ -62,7 +63,7 @@ impl Product<'_> {
                                 rows,
                                 &mut lookahead,
                                 #[inline(always)]
-                                move |sums, $row, first_vector, ahead| $add(sums, $weights, first_vector, $inputs, ahead),
+                                move |sums, $row, vector, ahead| $add(sums, $weights, vector, $inputs, ahead),
                             )
                         }
                     })
@@ -71,10 +72,14 @@ impl Product<'_> {
         }
         match layout {
             Layout::Floats => with_format!(format, FORMAT => {
-                tiles!(S::MATMUL_ROWS, self.start, floats::add::<S, FORMAT, _>, strip, row => input.float_tile::<S>(row, inputs))
+                tiles!(S::MATMUL_ROWS, self.start, floats::add::<S, FORMAT, _>, strip, row => {
+                    input.float_tile::<S>(row, inputs)
+                })
             }, F32 F16 BF16),
             Layout::Rotated => {
-                tiles!(S::ROTATED_ROWS, self.start, rotated::add::<S, _>, strip, row => input.rotated_tile::<S>(row, inputs))
+                tiles!(S::ROTATED_ROWS, self.start, rotated::add::<S, _>, strip, row => {
+                    input.rotated_tile::<S>(row, inputs)
+                })
             }
             Layout::Grouped if paired::suits::<S>(format, self.rows.len()) => with_format!(format, FORMAT => {
                 let mut room = [const { MaybeUninit::uninit() }; 2 * paired::MOST_GROUPS];
@@ -88,7 +93,9 @@ impl Product<'_> {
                 }
             }, Q4_0 Q5_0 Q4_K),
             Layout::Grouped => with_format!(format, FORMAT => {
-                tiles!(S::MATMUL_ROWS, self.start, tile::add::<S, FORMAT, _>, strip, row => input.quantized_tile::<S>(row, inputs))
+                tiles!(S::MATMUL_ROWS, self.start, tile::add::<S, FORMAT, _>, strip, row => {
+                    input.quantized_tile::<S>(row, inputs)
+                })
             }),
         }
     }

@@ -69,7 +69,8 @@ pub fn rotate_and_round<S: Simd, const SCALE_BITS: u32>(
         let scale = S::lanes(scales_for::<S>(largest, 127.0, SCALE_BITS))[0];
         let (factor, mut sums) = (1.0 / scale, S::splat_int(0));
         for at in 0..VECTORS / 2 {
-            let (first, second) = (S::round_product(rotated[2 * at], factor), S::round_product(rotated[2 * at + 1], factor));
+            let first = S::round_product(rotated[2 * at], factor);
+            let second = S::round_product(rotated[2 * at + 1], factor);
             output(at, bytemuck::cast([S::low_bytes(first), S::low_bytes(second)]));
             sums = S::add_ints(sums, S::add_ints(first, second));
         }

@@ -41,7 +41,7 @@ pub trait Simd: 'static {
     const ATTENTION_VECTORS: usize;
     /// Whether [`dot_full_bytes`](Self::dot_full_bytes) takes 128 off each weight by itself.
     const CENTERS_FULL_BYTES: bool = false;
-    /// Whether [`dot_small_bytes`](Self::dot_small_bytes) sums in 16 bits, which its caller widens before they overflow.
+    /// Whether [`dot_small_bytes`](Self::dot_small_bytes) sums in 16 bits, which its caller widens in time.
     const NARROW_SUMS: bool = false;
 
     /// Runs `kernel`, an `#[inline(always)]` closure, as a function of its own compiled for this set.
