@@ -83,6 +83,12 @@ fn scales_for<S: Simd>(largest: S::Ints, integer: f32, bits: u32) -> S::Floats {
     S::from_bits(S::and(S::add_ints(scales, S::splat_int(dropped)), S::splat_int(!dropped)))
 }
 
+/// What a group's 8-bit integers stand for.
+#[inline(always)]
+fn widen_group<S: Simd>([first, second]: &[[i8; LANES]; 2], scale: S::Floats) -> Group<S> {
+    [S::mul(S::to_floats(S::widen_bytes(first)), scale), S::mul(S::to_floats(S::widen_bytes(second)), scale)]
+}
+
 /// Vector `index` of packed bytes, taken as vectors of `T`.
 #[inline(always)]
 fn lanes_at<T: bytemuck::Pod>(bytes: &[u8], index: usize) -> &[T; LANES] {

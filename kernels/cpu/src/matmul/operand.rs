@@ -12,6 +12,7 @@ use super::{
         is_coarse,
     },
     rotation::{Rounded, WIDE_GROUP, rotate_and_round, wide_groups},
+    widen_group,
 };
 use crate::{
     memory::{Arena, Buffer},
@@ -166,8 +167,7 @@ impl Operand {
     pub fn rounded<S: Simd>(&self, row: usize, column: usize) -> Group<S> {
         let tile = self.quantized.tile(S::MATMUL_ROWS, row - row % S::MATMUL_ROWS, column..column + 1);
         let QuantizedGroup { steps, scale, .. } = tile[row % S::MATMUL_ROWS];
-        let ([first, second], scale) = (bytemuck::cast::<_, [_; 2]>(steps), S::splat(scale));
-        [S::mul(S::to_floats(S::widen_bytes(&first)), scale), S::mul(S::to_floats(S::widen_bytes(&second)), scale)]
+        widen_group::<S>(bytemuck::cast_ref(&steps), S::splat(scale))
     }
 
     /// Some `inputs` of the tile that starts at `row`.

@@ -10,6 +10,7 @@ use super::{
     GROUP, Lookahead, STEPS, STRIP, Sums, lanes_at,
     operand::RotatedTile,
     rotation::{WIDE_GROUP, rotate_and_round, wide_groups},
+    widen_group,
 };
 use crate::{
     memory::CACHE_LINE,
@@ -47,11 +48,7 @@ fn pack_group<S: Simd>(blocks: &[[u8; WeightFormat::Q8_0.block_bytes()]], output
                 |at| {
                     let [low, high, integers @ ..] = &blocks[at];
                     let scale = S::widen_halves(&[f16::from_le_bytes([*low, *high]); LANES]);
-                    let [first, second] = cast_ref::<_, [_; 2]>(integers);
-                    [
-                        S::mul(S::to_floats(S::widen_bytes(first)), scale),
-                        S::mul(S::to_floats(S::widen_bytes(second)), scale),
-                    ]
+                    widen_group::<S>(cast_ref(integers), scale)
                 },
                 #[inline(always)]
                 |at, steps| {
