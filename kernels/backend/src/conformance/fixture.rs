@@ -2,6 +2,7 @@
 
 use half::{bf16, f16};
 
+use super::loader::Loader;
 use crate::{Backend, Capacity, Projection, Result, Shape, Step, WeightFormat, WeightsInMemory};
 
 /// A seeded stream that no upgrade of a dependency can change, since digests are pinned to it.
@@ -103,7 +104,12 @@ pub struct Fixture<B: Backend> {
 
 impl<B: Backend> Fixture<B> {
     /// Loads the weights, which depend on the case alone.
-    pub fn new(mut backend: B, case: &Case, capacity: Capacity) -> Result<Self> {
+    pub fn new(backend: B, case: &Case, capacity: Capacity) -> Result<Self> {
+        Self::load(Loader::new(backend, None), case, capacity).map(|(fixture, _)| fixture)
+    }
+
+    /// Also returns the number of tensors.
+    pub(super) fn load(mut backend: Loader<B>, case: &Case, capacity: Capacity) -> Result<(Self, usize)> {
         let shape = &case.shape;
         let (width, hidden) = (shape.width, shape.feed_forward_width);
         let (mut noise, mut formats) = (Noise(1), case.formats.iter().cycle());
@@ -133,10 +139,11 @@ impl<B: Backend> Fixture<B> {
             layers.push(Layer { norms: [norm(width)?, norm(width)?], qkv, head_norms, output, feed_forward });
         }
         let norm = backend.load_vector(&noise.floats(width, 1.0, 0.5))?;
+        let Loader { mut backend, tensors, .. } = backend;
         backend.reserve(capacity)?;
         let not_a_number = vec![0xFF; backend.block_bytes(capacity.block_size)];
         (0..capacity.blocks).try_for_each(|block| backend.import_block(block as u32, &not_a_number))?;
-        Ok(Self { backend, embedding, norm, layers })
+        Ok((Self { backend, embedding, norm, layers }, tensors))
     }
 
     /// Replaces the embedding with one in which `token`'s row holds `value`.

@@ -1,8 +1,11 @@
 //! The checks that every backend must pass. Each takes a function that makes the backend for a shape.
 
 mod fixture;
+mod loader;
+mod not_finite;
 
 pub use fixture::{Case, Fixture, Noise};
+pub use not_finite::keeps_values_that_are_not_finite;
 
 use crate::{Backend, Capacity, Error, Reference, Result, Shape, Step, WeightFormat};
 

@@ -23,7 +23,8 @@ pub const SPAN: usize = 256;
 pub const SPAN_PAGES: usize = SPAN / PAGE;
 
 pub const LARGEST_VALUE: f32 = 2047.0;
-const LARGEST_WEIGHT: f32 = 4096.0;
+const WEIGHT_BITS: u32 = 12;
+const LARGEST_WEIGHT: f32 = (1 << WEIGHT_BITS) as f32;
 const _: () = assert!(SPAN as f32 * LARGEST_VALUE * LARGEST_WEIGHT < i32::MAX as f32);
 
 /// The most queries in a tile of any kernel set.
@@ -196,6 +197,8 @@ impl Tile {
     }
 
     /// Turns scores into integer weights for V. Slots that a query does not see get exactly 0.
+    ///
+    /// Neither the highest score nor an integer keeps a NaN. The total does, and it divides the whole output.
     fn weigh<S: Simd, const QUERIES: usize>(&mut self, queries: &[Query; QUERIES], span: Span<'_>) {
         S::compile(
             #[inline(always)]
@@ -206,8 +209,7 @@ impl Tile {
                 for (((page, start), scores), weights) in
                     span.pages.iter().zip(starts).zip(&self.scores).zip(&mut self.weights)
                 {
-                    let inverses =
-                        S::times_power_of_two(S::splat(LARGEST_WEIGHT), S::sub(S::splat(0.0), scales::<S>(page)[1]));
+                    let inverses = S::power_of_two(S::sub(S::splat(WEIGHT_BITS as f32), scales::<S>(page)[1]));
                     let masked = queries[0].visible(start) < PAGE;
                     for (index, query) in queries.iter().enumerate() {
                         let weight = S::exp2(S::sub(S::load(&scores[index]), tops[index]));

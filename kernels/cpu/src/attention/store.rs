@@ -89,14 +89,17 @@ impl Attention {
                     let [key_integers, value_integers] = integers.each_mut().map(|all| &mut all[..width]);
                     let length = rotate::<S>(key, norms.map(|norms| norms[1]), token.turns, shape);
                     round::<S>(key, FULL_LENGTH / length, key_integers);
-                    let key = Head { scale: length * (1.0 / FULL_LENGTH), integers: key_integers };
                     let largest = largest_magnitude::<S>(value);
                     let exponent = (largest.clamp(SMALLEST_MAGNITUDE, LARGEST_MAGNITUDE) * (1.0 / LARGEST_VALUE))
                         .to_bits()
                         .div_ceil(1 << 23);
                     round::<S>(value, 1.0 / f32::from_bits(exponent << 23), value_integers);
                     let value = Head { scale: exponent as f32 - 127.0, integers: value_integers };
-                    finite &= length.is_finite() && largest <= LARGEST_MAGNITUDE;
+                    // Integers cannot be NaN, so the key's scale passes the fault on to each query that sees this token.
+                    let fits = length.is_finite() && largest <= LARGEST_MAGNITUDE;
+                    let scale = if fits { length * (1.0 / FULL_LENGTH) } else { f32::NAN };
+                    let key = Head { scale, integers: key_integers };
+                    finite &= fits;
                     let track = Track { table: token.table, layer, kv_head };
                     // SAFETY: the caller's promise.
                     unsafe { self.blocks.store(track, token.position, key, value) };

@@ -25,20 +25,15 @@ macro_rules! both {
     ($intrinsic:ident($($operand:expr),*)) => { [$intrinsic($($operand[0]),*), $intrinsic($($operand[1]),*)] };
 }
 
-/// Folds eight lanes in the order that `Simd::sum_lanes` gives.
-macro_rules! fold_eight {
-    ($values:expr, $operation:ident) => {{
-        let eight = $values;
-        let four = $operation(eight, _mm256_permute2f128_ps::<1>(eight, eight));
-        let two = $operation(four, _mm256_permute_ps::<0b1110>(four));
-        _mm256_cvtss_f32($operation(two, _mm256_permute_ps::<1>(two)))
-    }};
-}
-
+/// Adds eight lanes in the order that `Simd::sum_lanes` gives.
 #[inline(always)]
-pub fn sum_eight(values: __m256) -> f32 {
+pub fn sum_eight(eight: __m256) -> f32 {
     // SAFETY: see `Simd`.
-    unsafe { fold_eight!(values, _mm256_add_ps) }
+    unsafe {
+        let four = _mm256_add_ps(eight, _mm256_permute2f128_ps::<1>(eight, eight));
+        let two = _mm256_add_ps(four, _mm256_permute_ps::<0b1110>(four));
+        _mm256_cvtss_f32(_mm256_add_ps(two, _mm256_permute_ps::<1>(two)))
+    }
 }
 
 /// Makes the compiler finish a sum here. It would regroup a tile's additions until they no longer fit the registers.
@@ -109,7 +104,6 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             }
         }
         fn sum_lanes(values: Floats) -> f32 { sum_eight(_mm256_add_ps(values[0], values[1])) }
-        fn max_lane(values: Floats) -> f32 { fold_eight!(_mm256_max_ps(values[0], values[1]), _mm256_max_ps) }
 
         fn splat_int(value: i32) -> Ints { [_mm256_set1_epi32(value); 2] }
         fn add_ints(left: Ints, right: Ints) -> Ints { both!(_mm256_add_epi32(left, right)) }

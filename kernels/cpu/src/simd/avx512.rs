@@ -85,7 +85,6 @@ impl Simd for Avx512Vnni {
         fn sum_lanes(values: __m512) -> f32 {
             avx2::sum_eight(_mm256_add_ps(_mm512_castps512_ps256(values), _mm512_extractf32x8_ps::<1>(values)))
         }
-        fn max_lane(values: __m512) -> f32 { _mm512_reduce_max_ps(values) }
 
         fn splat_int(value: i32) -> __m512i { _mm512_set1_epi32(value) }
         fn add_ints(left: __m512i, right: __m512i) -> __m512i { _mm512_add_epi32(left, right) }

@@ -1,5 +1,6 @@
 //! Vectors of 16 lanes. The kernels are written once over [`Simd`], and an instruction set supplies only these
-//! operations. Each is exact or correctly rounded, so all sets give the same bits.
+//! operations. Each is exact or correctly rounded, so all sets give the same bits. A NaN is NaN in every set,
+//! though its sign and payload may differ.
 
 #[cfg(target_arch = "x86_64")]
 pub mod avx2;
@@ -52,9 +53,9 @@ pub trait Simd: 'static {
     fn sub(left: Self::Floats, right: Self::Floats) -> Self::Floats;
     fn mul(left: Self::Floats, right: Self::Floats) -> Self::Floats;
     fn div(left: Self::Floats, right: Self::Floats) -> Self::Floats;
-    /// `left` if it is greater, else `right`.
+    /// `left` if it is greater, else `right`. So a NaN is kept only in `right`.
     fn max(left: Self::Floats, right: Self::Floats) -> Self::Floats;
-    /// `left` if it is less, else `right`.
+    /// `left` if it is less, else `right`. So a NaN is kept only in `right`.
     fn min(left: Self::Floats, right: Self::Floats) -> Self::Floats;
     /// `left * right + addend`, rounded once.
     fn mul_add(left: Self::Floats, right: Self::Floats, addend: Self::Floats) -> Self::Floats;
@@ -64,7 +65,6 @@ pub trait Simd: 'static {
     fn swap_lanes(values: Self::Floats, distance: usize) -> Self::Floats;
     /// Adds lane `i` to lane `i + 8`, then `i + 4`, `i + 2` and `i + 1`.
     fn sum_lanes(values: Self::Floats) -> f32;
-    fn max_lane(values: Self::Floats) -> f32;
 
     fn splat_int(value: i32) -> Self::Ints;
     fn add_ints(left: Self::Ints, right: Self::Ints) -> Self::Ints;
@@ -145,6 +145,15 @@ pub trait Simd: 'static {
         reinterpret(bits)
     }
 
+    /// The highest lane. It may drop a NaN, but the order is fixed, so every set drops the same ones.
+    #[inline(always)]
+    fn max_lane(mut values: Self::Floats) -> f32 {
+        for distance in [8, 4, 2, 1] {
+            values = Self::max(values, Self::swap_lanes(values, distance));
+        }
+        Self::lanes(values)[0]
+    }
+
     /// `values * factor`, rounded to the nearest integer, in the low 22 bits of each lane.
     #[inline(always)]
     fn round_product(values: Self::Floats, factor: f32) -> Self::Ints {
@@ -163,20 +172,25 @@ pub trait Simd: 'static {
         Self::sub(Self::add(values, Self::splat(ROUNDER)), Self::splat(ROUNDER))
     }
 
-    /// `values` times 2 to the whole `powers`, where all those products are normal numbers.
+    /// 2 to the whole `powers`, from -126 to 127. Other powers, NaN included, give an arbitrary number.
+    #[inline(always)]
+    fn power_of_two(powers: Self::Floats) -> Self::Floats {
+        Self::from_bits(Self::shift_left(Self::to_bits(Self::add(powers, Self::splat(ROUNDER + 127.0))), 23))
+    }
+
+    /// `values` times their [`power_of_two`](Self::power_of_two). A NaN in `values` stays NaN.
     #[inline(always)]
     fn times_power_of_two(values: Self::Floats, powers: Self::Floats) -> Self::Floats {
-        let powers = Self::to_bits(Self::add(powers, Self::splat(ROUNDER)));
-        Self::from_bits(Self::add_ints(Self::to_bits(values), Self::shift_left(powers, 23)))
+        Self::mul(values, Self::power_of_two(powers))
     }
 
     /// 2 to the power of each lane, within 3 parts in a million. Powers stop at [`LOWEST_POWER`], and must not be
-    /// over 80.
+    /// over 80. NaN gives NaN.
     #[inline(always)]
     fn exp2(powers: Self::Floats) -> Self::Floats {
         /// The minimax polynomial for -0.5 to 0.5 that is exactly 1 at 0.
         const COEFFICIENTS: [f32; 5] = [0.009_582_853, 0.055_906_426, 0.240_240_99, 0.693_124_2, 1.0];
-        let powers = Self::max(powers, Self::splat(LOWEST_POWER));
+        let powers = Self::max(Self::splat(LOWEST_POWER), powers);
         let whole = Self::round(powers);
         let (fraction, mut result) = (Self::sub(powers, whole), Self::splat(COEFFICIENTS[0]));
         for &coefficient in &COEFFICIENTS[1..] {

@@ -106,9 +106,6 @@ impl Simd for Neon {
             let four = vaddq_f32(vaddq_f32(values[0], values[2]), vaddq_f32(values[1], values[3]));
             vaddv_f32(vadd_f32(vget_low_f32(four), vget_high_f32(four)))
         }
-        fn max_lane(values: Floats) -> f32 {
-            vmaxvq_f32(vmaxq_f32(vmaxq_f32(values[0], values[2]), vmaxq_f32(values[1], values[3])))
-        }
 
         fn splat_int(value: i32) -> Ints { [vdupq_n_s32(value); 4] }
         fn add_ints(left: Ints, right: Ints) -> Ints { each!(vaddq_s32(left, right)) }

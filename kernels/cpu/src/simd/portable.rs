@@ -100,11 +100,6 @@ impl Simd for Portable {
     }
 
     #[inline]
-    fn max_lane(values: Floats) -> f32 {
-        values.into_iter().fold(f32::MIN, f32::max)
-    }
-
-    #[inline]
     fn sum_int_lanes(values: Ints) -> i32 {
         values.into_iter().fold(0, i32::wrapping_add)
     }
