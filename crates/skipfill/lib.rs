@@ -48,7 +48,7 @@ pub use skipfill_cache::shared;
 pub use skipfill_context as context;
 pub use skipfill_context::Template;
 pub use skipfill_engine::{
-    CacheUse, CardInfo, Device, Drafts, Engine, EngineBuilder, Error, Finish, Generation, Grammar, KernelSet, Logprobs,
+    CacheUse, Device, Drafts, Engine, EngineBuilder, Error, Finish, Generation, GpuInfo, Grammar, KernelSet, Logprobs,
     Miss, Piece, Provenance, Reply, Request, Sampling, Stats, Tier, Timings, Unavailable, WeightFormat,
 };
 pub use skipfill_models::{Error as ModelError, catalog, store};

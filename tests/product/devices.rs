@@ -1,4 +1,4 @@
-//! `--device`, `doctor` and `bench gpu`: with no card, and with an emulated one.
+//! `--device`, `doctor` and `bench gpu`: with no GPU, and with an emulated one.
 
 use std::fs;
 
@@ -11,7 +11,7 @@ fn json(outcome: &Outcome) -> Value {
 }
 
 #[test]
-fn with_no_card_the_cpu_computes_and_asking_for_one_is_an_error() {
+fn with_no_gpu_the_cpu_computes_and_asking_for_one_is_an_error() {
     let home = Home::new();
     let [auto, cpu] = ["auto", "cpu"].map(|device| home.run(&format!("run {GREEDY} --device {device} hi"), &[]));
     assert_eq!(auto.succeeds(), cpu.succeeds());
@@ -36,11 +36,11 @@ fn emulated(home: &Home, words: &str) -> Outcome {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn a_card_is_taken_by_default_and_its_kernels_are_kept_in_the_cache_folder() {
+fn a_gpu_is_taken_by_default_and_its_kernels_are_kept_in_the_cache_folder() {
     let home = Home::new();
     let ask = format!("run {GREEDY} hi");
     let cold = emulated(&home, &ask);
-    assert!(cold.stderr.starts_with("tiny on CUDA card 0, Emulated Hopper, context 2048\n"), "{cold:?}");
+    assert!(cold.stderr.starts_with("tiny on GPU 0, Emulated Hopper, context 2048\n"), "{cold:?}");
     let kernels = || fs::read_dir(home.path("cache/kernels")).map_or(0, Iterator::count);
     assert_eq!(kernels(), 2);
     let warm = emulated(&home, &ask);
@@ -62,7 +62,7 @@ fn a_card_is_taken_by_default_and_its_kernels_are_kept_in_the_cache_folder() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn one_command_checks_and_times_a_card() {
+fn one_command_checks_and_times_a_gpu() {
     let home = Home::new();
     let timings = r#"{"versions": "none", "decode": [4, 1, 2], "prefill": [5]}"#;
     let script = format!("#!/bin/sh\ncase $2 in *3584*) echo 'no torch' >&2; exit 1;; esac\necho '{timings}'\n");

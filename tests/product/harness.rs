@@ -61,7 +61,7 @@ impl Home {
             .env("HOME", self.0.path())
             .env("HF_HOME", self.path("hf"))
             .env("SKIPFILL_CACHE_DIR", self.path("cache"));
-        // On a machine with a card too, these tests are about the CPU.
+        // On a machine with a GPU too, these tests are about the CPU.
         command.env("CUDA_VISIBLE_DEVICES", "");
         // Windows finds the user's configuration whatever `HOME` says.
         command.env("SKIPFILL_CONFIG", "");

@@ -43,8 +43,8 @@ impl EngineBuilder {
         self
     }
 
-    /// Keeps a card's compiled kernels in this folder, which only the user may be able to write. The default is one
-    /// within the [`cache_dir`](Self::cache_dir). With neither, each start compiles them and checks the card again.
+    /// Keeps a GPU's compiled kernels in this folder, which only the user may be able to write. The default is one
+    /// within the [`cache_dir`](Self::cache_dir). With neither, each start compiles them and checks the GPU again.
     pub fn kernel_dir(self, folder: impl Into<PathBuf>) -> Self {
         Self { kernel_dir: Some(folder.into()), ..self }
     }
@@ -72,14 +72,14 @@ impl EngineBuilder {
         self
     }
 
-    /// Bytes for blocks on a card, taken at once. The default is half of what the model leaves free there.
+    /// Bytes for blocks on a GPU, taken at once. The default is half of what the model leaves free there.
     pub fn cache_gpu(mut self, bytes: u64) -> Self {
         self.loading.cache_gpu = Some(bytes);
         self
     }
 
     /// Bytes for blocks in RAM, committed as they are used. The default is a quarter of the memory that the weights
-    /// leave available, and 4 GB at most. With a card they hold what it evicts, and may be 0.
+    /// leave available, and 4 GB at most. With a GPU they hold what it evicts, and may be 0.
     pub fn cache_ram(mut self, bytes: u64) -> Self {
         self.loading.cache_ram = Some(bytes);
         self

@@ -3,17 +3,17 @@
 use std::fmt;
 use std::str::FromStr;
 
-use skipfill_cuda::{CardInfo, Unavailable};
+use skipfill_cuda::{GpuInfo, Unavailable};
 
 /// What computes. It parses from `auto`, `cpu`, `cuda` and `cuda:N`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Device {
-    /// The first working CUDA card if it holds the model, or else the CPU. [`crate::Engine::why_no_card`] says why.
+    /// The first working CUDA GPU if it holds the model, or else the CPU. [`crate::Engine::why_no_gpu`] says why.
     #[default]
     Auto,
     /// The CPU. Nothing of CUDA is loaded.
     Cpu,
-    /// The card of this number, or the first that works. Without it, building fails.
+    /// The GPU of this number, or the first that works. Without it, building fails.
     Cuda(Option<usize>),
 }
 
@@ -27,7 +27,7 @@ impl FromStr for Device {
             "cuda" => Ok(Self::Cuda(None)),
             other => match other.strip_prefix("cuda:").map(str::parse) {
                 Some(Ok(ordinal)) => Ok(Self::Cuda(Some(ordinal))),
-                _ => Err("choose auto, cpu, cuda, or a card by its number, such as cuda:1".to_owned()),
+                _ => Err("choose auto, cpu, cuda, or a GPU by its number, such as cuda:1".to_owned()),
             },
         }
     }
@@ -47,6 +47,6 @@ impl fmt::Display for Device {
 /// What came of the choice.
 #[derive(Default)]
 pub(crate) struct Hardware {
-    pub card: Option<CardInfo>,
-    pub why_no_card: Option<Unavailable>,
+    pub gpu: Option<GpuInfo>,
+    pub why_no_gpu: Option<Unavailable>,
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
 
 use skipfill_backend::Capacity;
-use skipfill_cuda::{CardInfo, Unavailable};
+use skipfill_cuda::{GpuInfo, Unavailable};
 use skipfill_models::Model;
 use skipfill_text::{ChatTemplate, Tokenizer};
 
@@ -46,7 +46,7 @@ pub struct Stats {
     pub cached_blocks: usize,
     /// Blocks held by running requests.
     pub blocks_in_use: usize,
-    /// Blocks that a card has evicted to RAM. They are not among the others.
+    /// Blocks that a GPU has evicted to RAM. They are not among the others.
     pub spilled_blocks: usize,
     /// Tokens in a block.
     pub block_size: usize,
@@ -58,7 +58,7 @@ pub struct Stats {
     pub waiting: usize,
     /// How often a running request has had to give up its blocks and wait.
     pub preemptions: u64,
-    /// Whether the device failed. A card that has stays so until the process ends.
+    /// Whether the device failed. A GPU that has stays so until the process ends.
     pub device_failed: bool,
 }
 
@@ -170,14 +170,14 @@ impl Engine {
         &self.0.description
     }
 
-    /// The card that it runs on, unless it runs on the CPU.
-    pub fn card(&self) -> Option<&CardInfo> {
-        self.0.hardware.card.as_ref()
+    /// The GPU that it runs on, unless it runs on the CPU.
+    pub fn gpu(&self) -> Option<&GpuInfo> {
+        self.0.hardware.gpu.as_ref()
     }
 
     /// Why [`Device::Auto`](crate::Device::Auto) fell back to the CPU, if it did.
-    pub fn why_no_card(&self) -> Option<&Unavailable> {
-        self.0.hardware.why_no_card.as_ref()
+    pub fn why_no_gpu(&self) -> Option<&Unavailable> {
+        self.0.hardware.why_no_gpu.as_ref()
     }
 
     /// The state of the cache and the scheduler. It never waits for a step.

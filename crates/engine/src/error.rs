@@ -59,9 +59,9 @@ pub enum Error {
     /// The model could not be found or loaded.
     #[error(transparent)]
     Model(#[from] skipfill_models::Error),
-    /// A card was asked for by name, and cannot be used.
+    /// A GPU was asked for by name, and cannot be used.
     #[error(transparent)]
-    NoCard(#[from] skipfill_cuda::Unavailable),
+    NoGpu(#[from] skipfill_cuda::Unavailable),
     /// The device failed. Every request of the failed step gets the same error.
     #[error(transparent)]
     Backend(#[from] Arc<skipfill_backend::Error>),

@@ -31,5 +31,5 @@ pub use request::Request;
 pub use sampling::Sampling;
 pub use skipfill_backend::WeightFormat;
 pub use skipfill_cpu::KernelSet;
-pub use skipfill_cuda::{CardInfo, Unavailable};
+pub use skipfill_cuda::{GpuInfo, Unavailable};
 pub use tiers::{Miss, Provenance, Tier};

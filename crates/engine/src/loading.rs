@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use bytesize::ByteSize;
 use skipfill_backend::{Capacity, Device as _};
 use skipfill_cpu::{CpuOptions, KernelSet};
-use skipfill_cuda::{Card, Cuda, Matrix, Unavailable};
+use skipfill_cuda::{Cuda, Gpu, Matrix, Unavailable};
 use skipfill_models::{Checkpoint, Model, available_memory};
 
 use crate::device::Hardware;
@@ -15,8 +15,8 @@ use crate::{Device, Error};
 
 const DEFAULT_BLOCK_SIZE: usize = 32;
 const MAX_DEFAULT_RAM_CACHE: u64 = 4_000_000_000;
-/// A card that leaves room for fewer tokens than this does not hold the model.
-const LEAST_CARD_CONTEXT: usize = 4096;
+/// A GPU that leaves room for fewer tokens than this does not hold the model.
+const LEAST_GPU_CONTEXT: usize = 4096;
 /// The driver rounds each allocation up, and needs memory of its own for graphs. So one part in this many stays free.
 const HEADROOM_SHARE: u64 = 16;
 const MAX_HEADROOM: u64 = 512 << 20;
@@ -46,7 +46,7 @@ pub(crate) struct Loaded {
     pub hardware: Hardware,
     pub capacity: Capacity,
     pub context: usize,
-    /// Blocks that RAM holds for a card.
+    /// Blocks that RAM holds for a GPU.
     pub places: Option<usize>,
 }
 
@@ -57,14 +57,14 @@ impl Settings {
             Device::Auto if self.kernels.is_none() => None,
             Device::Auto | Device::Cpu => return self.on_cpu(checkpoint, None),
         };
-        let card = Card::open(ordinal, kernels().as_deref()).map_err(Error::NoCard);
-        match card.and_then(|card| self.on_card(checkpoint, &card).map_err(blame_card)) {
-            Err(Error::NoCard(problem)) if self.device == Device::Auto => self.on_cpu(checkpoint, Some(problem)),
+        let gpu = Gpu::open(ordinal, kernels().as_deref()).map_err(Error::NoGpu);
+        match gpu.and_then(|gpu| self.on_gpu(checkpoint, &gpu).map_err(blame_gpu)) {
+            Err(Error::NoGpu(problem)) if self.device == Device::Auto => self.on_cpu(checkpoint, Some(problem)),
             loaded => loaded,
         }
     }
 
-    fn on_cpu(&self, checkpoint: &Checkpoint, why_no_card: Option<Unavailable>) -> Result<Loaded, Error> {
+    fn on_cpu(&self, checkpoint: &Checkpoint, why_no_gpu: Option<Unavailable>) -> Result<Loaded, Error> {
         let options = CpuOptions { threads: self.threads.and_then(NonZeroUsize::new), kernels: self.kernels };
         let backend = options.build(checkpoint.shape().clone())?;
         let block_bytes = backend.block_bytes(self.block_size) as u64;
@@ -78,20 +78,20 @@ impl Settings {
             }
             error => error.into(),
         })?;
-        Ok(Loaded { model, hardware: Hardware { card: None, why_no_card }, capacity, context, places: None })
+        Ok(Loaded { model, hardware: Hardware { gpu: None, why_no_gpu }, capacity, context, places: None })
     }
 
-    fn on_card(&self, checkpoint: &Checkpoint, card: &Card) -> Result<Loaded, Error> {
-        let backend = card.backend(checkpoint.shape().clone())?;
+    fn on_gpu(&self, checkpoint: &Checkpoint, gpu: &Gpu) -> Result<Loaded, Error> {
+        let backend = gpu.backend(checkpoint.shape().clone())?;
         let block_bytes = backend.block_bytes(self.block_size) as u64;
-        let blocks = whole_blocks("GPU", self.gpu_bytes(checkpoint, card, block_bytes)?, block_bytes)?;
+        let blocks = whole_blocks("GPU", self.gpu_bytes(checkpoint, gpu, block_bytes)?, block_bytes)?;
         let context = self.context_within(checkpoint, "GPU", blocks)?;
         let places = Some((self.ram_bytes(0, block_bytes)? / block_bytes) as usize);
         let capacity = self.capacity(blocks, MAX_CARD_STEP_ROWS);
-        // The weights are known to fit as the card packs them, which may be smaller than they are in the file.
+        // The weights are known to fit as the GPU packs them, which may be smaller than they are in the file.
         let mut model = Box::new(checkpoint.load_within(u64::MAX, backend, &self.on_progress)?);
         model.device().reserve(capacity)?;
-        let hardware = Hardware { card: Some(card.info().clone()), why_no_card: None };
+        let hardware = Hardware { gpu: Some(gpu.info().clone()), why_no_gpu: None };
         Ok(Loaded { model, hardware, capacity, context, places })
     }
 
@@ -106,8 +106,8 @@ impl Settings {
         if spare == 0 { Ok(bytes) } else { within("RAM", bytes, spare) }
     }
 
-    fn gpu_bytes(&self, checkpoint: &Checkpoint, card: &Card, block_bytes: u64) -> Result<u64, Error> {
-        let free = card.free_memory()?;
+    fn gpu_bytes(&self, checkpoint: &Checkpoint, gpu: &Gpu, block_bytes: u64) -> Result<u64, Error> {
+        let free = gpu.free_memory()?;
         // Attention's buffer grows with the cache, so it is counted for the largest.
         let most_blocks = self.cache_gpu.unwrap_or(free).min(free) / block_bytes;
         let reserved =
@@ -116,9 +116,9 @@ impl Settings {
         let headroom = (free / HEADROOM_SHARE).min(MAX_HEADROOM);
         let model = checkpoint.packed_bytes(Matrix::packed_bytes) + activations + headroom;
 
-        let least_tokens = self.context.unwrap_or(LEAST_CARD_CONTEXT).min(checkpoint.context_length());
+        let least_tokens = self.context.unwrap_or(LEAST_GPU_CONTEXT).min(checkpoint.context_length());
         let least = least_tokens.div_ceil(self.block_size) as u64 * block_bytes;
-        card.require_memory(model + self.cache_gpu.unwrap_or(least).min(least))?;
+        gpu.require_memory(model + self.cache_gpu.unwrap_or(least).min(least))?;
         let spare = free.saturating_sub(model);
         within("GPU", self.cache_gpu.unwrap_or((spare / 2).max(least)), spare)
     }
@@ -136,8 +136,8 @@ impl Settings {
     }
 }
 
-/// Tells the card's own trouble, which the CPU would not have, from a wrong setting or a damaged file.
-fn blame_card(error: Error) -> Error {
+/// Tells the GPU's own trouble, which the CPU would not have, from a wrong setting or a damaged file.
+fn blame_gpu(error: Error) -> Error {
     use skipfill_backend::Error::{Device, OutOfMemory, Read, Unsupported};
     let cause = match &error {
         Error::Backend(cause) => cause,
@@ -145,12 +145,12 @@ fn blame_card(error: Error) -> Error {
         _ => return error,
     };
     let remedy = match cause {
-        OutOfMemory { .. } => "use a smaller model or GPU cache, or stop other programs on the card",
+        OutOfMemory { .. } => "use a smaller model or GPU cache, or stop other programs on the GPU",
         Unsupported(_) => "use the CPU",
-        Device(_) => "check that `nvidia-smi` lists the card as healthy",
+        Device(_) => "check that `nvidia-smi` lists the GPU as healthy",
         Read(_) => return error,
     };
-    Error::NoCard(Unavailable { reason: format!("the card cannot take the model: {cause}"), remedy: remedy.to_owned() })
+    Error::NoGpu(Unavailable { reason: format!("the GPU cannot take the model: {cause}"), remedy: remedy.to_owned() })
 }
 
 fn within(tier: &str, bytes: u64, spare: u64) -> Result<u64, Error> {

@@ -25,7 +25,7 @@ pub fn load_with(flags: &ModelFlags, default: &str, adjust: impl Fn(EngineBuilde
         }
         built => built,
     }?;
-    let why = engine.why_no_card().map(|problem| format!(" ({})", problem.reason)).unwrap_or_default();
+    let why = engine.why_no_gpu().map(|problem| format!(" ({})", problem.reason)).unwrap_or_default();
     output::note(format_args!(
         "{} on {}, context {}{why}",
         engine.model_name(),

@@ -69,7 +69,7 @@ pub trait Device: Send {
     fn import_block(&mut self, block: u32, bytes: &[u8]) -> Result<()>;
 
     /// Host memory for this many blocks, committed as it is used. `None` where the blocks are in host memory already.
-    fn host_blocks(&mut self, _places: usize) -> Result<Option<Box<dyn HostBlocks>>> {
+    fn host_blocks(&mut self, _host_slots: usize) -> Result<Option<Box<dyn HostBlocks>>> {
         Ok(None)
     }
 

@@ -58,18 +58,18 @@ template <typename Body> DEVICE void with_action(Action action, Body body) {
 
 // What a sum is combined with. Apart from `finish`, so that a thread can have many of these loads in flight.
 template <Action ACTION> DEVICE float fetch(const Part& part, unsigned row, Wide output) {
-    Wide place = (Wide)row * part.stride + output;
-    if (ACTION == GATE) return from_half(((const Half*)part.output)[place]);
+    Wide index = (Wide)row * part.stride + output;
+    if (ACTION == GATE) return from_half(((const Half*)part.output)[index]);
     if (ACTION == ACTIVATE) return 0.0f;
     float bias = part.bias ? part.bias[output] : 0.0f;
-    return ACTION == STORE ? bias : ((const float*)part.output)[place] + bias;
+    return ACTION == STORE ? bias : ((const float*)part.output)[index] + bias;
 }
 
 template <Action ACTION> DEVICE void finish(const Part& part, unsigned row, Wide output, float sum, float fetched) {
-    Wide place = (Wide)row * part.stride + output;
-    if (ACTION == ACTIVATE) ((Half*)part.output)[place] = to_half(sum / (1.0f + power_of_two(sum * -LOG2_E)));
-    else if (ACTION == GATE) ((Half*)part.output)[place] = to_half(fetched * sum * (1.0f / GATED_SCALE));
-    else ((float*)part.output)[place] = fetched + (ACTION == ADD_GATED ? sum * GATED_SCALE : sum);
+    Wide index = (Wide)row * part.stride + output;
+    if (ACTION == ACTIVATE) ((Half*)part.output)[index] = to_half(sum / (1.0f + power_of_two(sum * -LOG2_E)));
+    else if (ACTION == GATE) ((Half*)part.output)[index] = to_half(fetched * sum * (1.0f / GATED_SCALE));
+    else ((float*)part.output)[index] = fetched + (ACTION == ADD_GATED ? sum * GATED_SCALE : sum);
 }
 
 // Adds half a chunk: two operands of weights, times the 8 inputs that the lane has for them.
@@ -173,13 +173,13 @@ KERNEL(PROJECT_THREADS, 2) project_32(Projection projection) { project_few<4>(pr
 
 constexpr unsigned BLOCK_TILES = 8, BLOCK_ROWS = 128, WARP_TILES = 2, WARP_GROUPS = 8;
 constexpr unsigned INPUT_PIECES = BLOCK_ROWS * 8, STAGE_PIECES = INPUT_PIECES + BLOCK_TILES * 128;
-// As many as fit: 64 kB on Turing, and 99 kB on the smallest of the later cards.
+// As many as fit: 64 kB on Turing, and 99 kB on the smallest of the later GPUs.
 constexpr unsigned STAGES = __CUDA_ARCH__ < 800 ? 2 : 3;
 
 typedef float WarpSums[WARP_TILES][WARP_GROUPS][4];
 
 // Odd rows swap neighbouring pieces, so that the 8 lanes that are served together read different banks.
-DEVICE unsigned input_place(unsigned row, unsigned piece) { return row * 8 + (piece ^ row % 2); }
+DEVICE unsigned input_index(unsigned row, unsigned piece) { return row * 8 + (piece ^ row % 2); }
 
 template <typename L>
 DEVICE void start_stage(const Projection& projection, const Part& part, unsigned first_tile, unsigned chunk) {
@@ -190,7 +190,7 @@ DEVICE void start_stage(const Projection& projection, const Part& part, unsigned
             unsigned row = pass * (PROJECT_THREADS / 8) + threadIdx.x / 8, piece = threadIdx.x % 8;
             unsigned source = min(blockIdx.x * BLOCK_ROWS + row, projection.rows - 1);
             const uint4* from = projection.input + ((Wide)source * projection.chunks + chunk) * 8 + piece;
-            start_copy(stage + input_place(row, piece), from, true);
+            start_copy(stage + input_index(row, piece), from, true);
         }
         // Like rows, tiles past the end repeat the last one.
         unsigned tile = min(first_tile + warp(), (part.outputs - 1) / TILE_OUTPUTS);
@@ -220,7 +220,7 @@ template <typename L> DEVICE void multiply_stage(WarpSums& sums, const uint4* st
 #pragma unroll
         for (unsigned group = 0; group < WARP_GROUPS; group++) {
             unsigned row = (warp() / 4 * WARP_GROUPS + group) * 8 + lane() / 4;
-            uint4 inputs = stage[input_place(row, lane() % 4 * 2 + half)];
+            uint4 inputs = stage[input_index(row, lane() % 4 * 2 + half)];
             multiply_half_chunk(sums[0][group], operands[0], inputs);
             multiply_half_chunk(sums[1][group], operands[1], inputs);
         }

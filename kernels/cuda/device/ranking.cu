@@ -1,4 +1,4 @@
-// The best tokens of each row of logits, so that the logits need not leave the card.
+// The best tokens of each row of logits, so that the logits need not leave the GPU.
 //
 // A token's rank is one integer: a higher logit makes it larger, and so does a lower id on a tie. A logit that is not
 // finite has the highest rank of all, and 0 ranks no token.

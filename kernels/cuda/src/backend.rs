@@ -8,7 +8,7 @@ use skipfill_backend::{
 };
 
 use crate::{
-    Card, Matrix,
+    Gpu, Matrix,
     blocks::{self, PinnedBlocks},
     driver::{Address, Memory, Pinned, Stream},
     kernel::Graphs,
@@ -19,7 +19,7 @@ use crate::{
 /// Longer steps take long enough to hide the cost of their launches.
 const MOST_GRAPH_ROWS: usize = 64;
 
-/// The CUDA backend. Every call has finished its work on the card when it returns.
+/// The CUDA backend. Every call has finished its work on the GPU when it returns.
 pub struct Cuda {
     shape: Shape,
     /// Declared before the memory and the kernels that they use, so that they are dropped first.
@@ -27,7 +27,7 @@ pub struct Cuda {
     reserved: Option<Reserved>,
     weights: Vec<Memory>,
     stream: Stream,
-    card: Card,
+    gpu: Gpu,
 }
 
 struct Reserved {
@@ -55,13 +55,13 @@ impl Vector {
 }
 
 impl Cuda {
-    pub(crate) fn new(card: Card, shape: Shape) -> Result<Self> {
+    pub(crate) fn new(gpu: Gpu, shape: Shape) -> Result<Self> {
         shape.check()?;
-        let stream = card.context.stream()?;
-        Ok(Self { shape, graphs: Graphs::default(), reserved: None, weights: Vec::new(), stream, card })
+        let stream = gpu.context.stream()?;
+        Ok(Self { shape, graphs: Graphs::default(), reserved: None, weights: Vec::new(), stream, gpu })
     }
 
-    /// What [`reserve`](Device::reserve) takes on the card, blocks included.
+    /// What [`reserve`](Device::reserve) takes on the GPU, blocks included.
     pub fn reserved_bytes(shape: &Shape, capacity: &Capacity) -> usize {
         let activations: usize = Buffer::sizes(shape, capacity).iter().sum();
         let blocks = capacity.blocks * blocks::block_bytes(shape, capacity.block_size);
@@ -81,12 +81,12 @@ impl Cuda {
     /// # Safety
     /// The stream must be waited for before the pass or the results are touched.
     unsafe fn start(&mut self) -> Result<()> {
-        let (stream, kernels) = (&self.stream, &self.card.kernels);
+        let (stream, kernels) = (&self.stream, &self.gpu.kernels);
         let Reserved { pass, results, .. } = self.reserved.as_mut().expect("`reserve` comes first");
         let (rows, wanted) = (pass.plan.tokens.count, pass.plan.wanted.count);
         // SAFETY: the pass checked the step and every size, and the backend owns all the memory.
         unsafe {
-            stream.start_upload(&pass.plan_on_card, 0, &pass.plan.bytes)?;
+            stream.start_upload(&pass.plan_on_gpu, 0, &pass.plan.bytes)?;
             if rows == wanted && rows <= MOST_GRAPH_ROWS {
                 self.graphs.launch(kernels, stream, &pass.launches)?;
             } else {
@@ -104,11 +104,11 @@ impl Cuda {
 
 impl Device for Cuda {
     fn description(&self) -> String {
-        format!("CUDA card {}, {}", self.card.info().ordinal, self.card.info().name)
+        format!("GPU {}, {}", self.gpu.info().ordinal, self.gpu.info().name)
     }
 
     fn numerics_id(&self) -> String {
-        self.card.numerics_id()
+        self.gpu.numerics_id()
     }
 
     fn block_bytes(&self, block_size: usize) -> usize {
@@ -117,7 +117,7 @@ impl Device for Cuda {
 
     fn reserve(&mut self, capacity: Capacity) -> Result<()> {
         capacity.check()?;
-        let (context, vocabulary) = (&self.card.context, self.shape.vocabulary);
+        let (context, vocabulary) = (&self.gpu.context, self.shape.vocabulary);
         let pass = Pass::new(context, &self.stream, &self.shape, capacity)?;
         self.reserved = Some(Reserved {
             candidates: Candidates::new(context, vocabulary, &capacity)?,
@@ -141,8 +141,8 @@ impl Device for Cuda {
         self.reserved().pass.blocks.import(&self.stream, block, bytes)
     }
 
-    fn host_blocks(&mut self, places: usize) -> Result<Option<Box<dyn HostBlocks>>> {
-        Ok(Some(Box::new(PinnedBlocks::new(&self.card.context, self.reserved().pass.blocks.clone(), places)?)))
+    fn host_blocks(&mut self, host_slots: usize) -> Result<Option<Box<dyn HostBlocks>>> {
+        Ok(Some(Box::new(PinnedBlocks::new(&self.gpu.context, self.reserved().pass.blocks.clone(), host_slots)?)))
     }
 
     fn stored_finite(&self, rows: Range<usize>) -> bool {
@@ -172,7 +172,7 @@ impl Device for Cuda {
         }
         let Reserved { pass, candidates, .. } = self.reserved.as_mut().expect("`reserve` comes first");
         let (logits, rows) = (pass.buffer(Buffer::Logits), pass.plan.wanted.count);
-        let ranks = candidates.find(&self.card.kernels, &self.stream, logits, rows)?;
+        let ranks = candidates.find(&self.gpu.kernels, &self.stream, logits, rows)?;
         Ok(Some(ranks[index][..count].iter().copied().map_while(ranking::candidate).collect()))
     }
 }
@@ -184,13 +184,13 @@ impl Backend for Cuda {
     const RECORDS: bool = true;
 
     fn load_matrix(&mut self, source: &dyn WeightSource) -> Result<Matrix> {
-        let (matrix, memory) = Matrix::load(source, &self.card.context, &self.stream)?;
+        let (matrix, memory) = Matrix::load(source, &self.gpu.context, &self.stream)?;
         self.weights.push(memory);
         Ok(matrix)
     }
 
     fn load_vector(&mut self, values: &[f32]) -> Result<Vector> {
-        let memory = self.card.context.allocate(size_of_val(values), "weights on the card")?;
+        let memory = self.gpu.context.allocate(size_of_val(values), "weights on the GPU")?;
         self.stream.upload(&memory, 0, cast_slice(values))?;
         let vector = Vector { address: memory.address(), length: values.len() };
         self.weights.push(memory);
@@ -201,7 +201,7 @@ impl Backend for Cuda {
         let reserved = self.reserved.as_mut().expect("`reserve` comes first");
         reserved.succeeded = false;
         reserved.candidates.forget();
-        reserved.pass.begin(&self.card.context, step)?;
+        reserved.pass.begin(&self.gpu.context, step)?;
         operations(self);
         if !step.tokens().is_empty() {
             // SAFETY: the wait follows, whatever the outcome.

@@ -1,4 +1,4 @@
-//! Blocks on the card, and their copies in pinned host memory.
+//! Blocks on the GPU, and their copies in pinned host memory.
 //!
 //! A block is its tokens' slots in order, so a partial block is a prefix. A slot has 16-bit floats: for each layer,
 //! the keys of all heads and then their values.
@@ -9,7 +9,7 @@ use skipfill_backend::{Capacity, HostBlocks, Result, Shape};
 
 use crate::driver::{Address, Context, Event, Memory, Pinned, Stream};
 
-/// Pinning is slow and takes real memory, so it is done about this much at a time, as places are first used.
+/// Pinning is slow and takes real memory, so it is done about this much at a time, as host slots are first used.
 const SLAB_BYTES: usize = 64 << 20;
 
 pub fn slot_values(shape: &Shape) -> usize {
@@ -30,7 +30,7 @@ pub struct Blocks {
 impl Blocks {
     pub fn new(context: &Context, shape: &Shape, capacity: &Capacity) -> Result<Self> {
         let (block_bytes, slot_bytes) = (block_bytes(shape, capacity.block_size), block_bytes(shape, 1));
-        let memory = context.allocate(capacity.blocks.saturating_mul(block_bytes), "the cache on the card")?;
+        let memory = context.allocate(capacity.blocks.saturating_mul(block_bytes), "the cache on the GPU")?;
         Ok(Self { memory: Arc::new(memory), block_bytes, slot_bytes })
     }
 
@@ -66,85 +66,85 @@ impl Blocks {
     }
 }
 
-/// Places for blocks in pinned memory, with a stream of their own.
+/// Host slots in pinned memory. Their copies have a stream of their own, so they overlap steps.
 pub struct PinnedBlocks {
     context: Context,
     stream: Stream,
     blocks: Blocks,
     slabs: Vec<Option<Pinned>>,
-    /// For each place, the end of its last copy, unless that is known to be over.
+    /// For each host slot, the end of its last copy, unless that is known to be over.
     copies: Vec<Option<Event>>,
 }
 
 impl PinnedBlocks {
-    pub fn new(context: &Context, blocks: Blocks, places: usize) -> Result<Self> {
-        let slabs = (0..places.div_ceil(SLAB_BYTES.div_ceil(blocks.block_bytes))).map(|_| None).collect();
-        let copies = (0..places).map(|_| None).collect();
+    pub fn new(context: &Context, blocks: Blocks, host_slots: usize) -> Result<Self> {
+        let slabs = (0..host_slots.div_ceil(SLAB_BYTES.div_ceil(blocks.block_bytes))).map(|_| None).collect();
+        let copies = (0..host_slots).map(|_| None).collect();
         Ok(Self { context: context.clone(), stream: context.stream()?, blocks, slabs, copies })
     }
 
-    /// Pins a place's slab if need be, and gives its index and the place's offset in it.
-    fn locate(&mut self, place: usize) -> Result<(usize, usize)> {
-        assert!(place < self.copies.len(), "the place does not exist");
+    /// Pins a host slot's slab if need be, and gives its index and the host slot's offset in it.
+    fn locate(&mut self, host_slot: usize) -> Result<(usize, usize)> {
+        assert!(host_slot < self.copies.len(), "the host slot does not exist");
         let (bytes, in_slab) = (self.blocks.block_bytes, SLAB_BYTES.div_ceil(self.blocks.block_bytes));
-        let slab = place / in_slab;
+        let slab = host_slot / in_slab;
         if self.slabs[slab].is_none() {
-            let places = in_slab.min(self.copies.len() - slab * in_slab);
-            self.slabs[slab] = Some(self.context.pin(places * bytes, "the cache in pinned RAM")?);
+            let host_slots = in_slab.min(self.copies.len() - slab * in_slab);
+            self.slabs[slab] = Some(self.context.pin(host_slots * bytes, "the cache in pinned RAM")?);
         }
-        Ok((slab, place % in_slab * bytes))
+        Ok((slab, host_slot % in_slab * bytes))
     }
 
-    /// Waits until `place` is idle, and starts `copy` on its bytes.
-    fn start(&mut self, place: usize, copy: impl FnOnce(&Stream, &Blocks, &mut [u8]) -> Result<()>) -> Result<()> {
-        self.wait(place)?;
-        let (slab, offset) = self.locate(place)?;
+    /// Waits until `host_slot` is idle, and starts `copy` on its bytes.
+    fn start(&mut self, host_slot: usize, copy: impl FnOnce(&Stream, &Blocks, &mut [u8]) -> Result<()>) -> Result<()> {
+        self.wait(host_slot)?;
+        let (slab, offset) = self.locate(host_slot)?;
         let bytes = self.slabs[slab].as_mut().expect("it is pinned").get_mut(offset, self.blocks.block_bytes);
         let end = copy(&self.stream, &self.blocks, bytes).and_then(|()| self.stream.mark());
         // A copy with no event could not be waited for later.
-        self.copies[place] = Some(end.inspect_err(|_| drop(self.stream.wait()))?);
+        self.copies[host_slot] = Some(end.inspect_err(|_| drop(self.stream.wait()))?);
         Ok(())
     }
 }
 
 impl HostBlocks for PinnedBlocks {
-    fn start_spill(&mut self, block: u32, tokens: usize, place: usize) -> Result<()> {
-        // SAFETY: every use of a place waits for its copy first, and so does dropping.
-        self.start(place, |stream, blocks, bytes| unsafe {
+    fn start_spill(&mut self, block: u32, tokens: usize, host_slot: usize) -> Result<()> {
+        // SAFETY: every use of a host slot waits for its copy first, and so does dropping.
+        self.start(host_slot, |stream, blocks, bytes| unsafe {
             stream.start_download(blocks.clear_tail(bytes, tokens), &blocks.memory, blocks.offset(block))
         })
     }
 
-    fn start_restore(&mut self, place: usize, block: u32) -> Result<()> {
+    fn start_restore(&mut self, host_slot: usize, block: u32) -> Result<()> {
         // SAFETY: as in `start_spill`.
-        self.start(place, |stream, blocks, bytes| unsafe {
+        self.start(host_slot, |stream, blocks, bytes| unsafe {
             stream.start_upload(&blocks.memory, blocks.offset(block), bytes)
         })
     }
 
-    fn is_idle(&mut self, place: usize) -> Result<bool> {
-        if self.copies[place].as_ref().map_or(Ok(false), Event::has_happened)? {
-            self.copies[place] = None;
+    fn is_idle(&mut self, host_slot: usize) -> Result<bool> {
+        if self.copies[host_slot].as_ref().map_or(Ok(false), Event::has_happened)? {
+            self.copies[host_slot] = None;
         }
-        Ok(self.copies[place].is_none())
+        Ok(self.copies[host_slot].is_none())
     }
 
-    fn wait(&mut self, place: usize) -> Result<()> {
-        self.copies[place].as_ref().map_or(Ok(()), Event::wait)?;
-        self.copies[place] = None;
+    fn wait(&mut self, host_slot: usize) -> Result<()> {
+        self.copies[host_slot].as_ref().map_or(Ok(()), Event::wait)?;
+        self.copies[host_slot] = None;
         Ok(())
     }
 
-    fn bytes(&mut self, place: usize) -> Result<&mut [u8]> {
-        self.wait(place)?;
-        let (slab, offset) = self.locate(place)?;
+    fn bytes(&mut self, host_slot: usize) -> Result<&mut [u8]> {
+        self.wait(host_slot)?;
+        let (slab, offset) = self.locate(host_slot)?;
         Ok(self.slabs[slab].as_mut().expect("it is pinned").get_mut(offset, self.blocks.block_bytes))
     }
 }
 
 impl Drop for PinnedBlocks {
     fn drop(&mut self) {
-        // Copies must end before their memory goes. On a failed card they have.
+        // Copies must end before their memory goes. On a failed GPU they have.
         let _ = self.stream.wait();
     }
 }

@@ -4,28 +4,28 @@ use std::{fmt, path::Path};
 
 use bytesize::ByteSize;
 
-use crate::{Card, Nvrtc, Unavailable, probe::Driver};
+use crate::{Gpu, Nvrtc, Unavailable, probe::Driver};
 
 /// What [`doctor`] found. It displays as a line for each finding.
 #[derive(Clone, Debug, Default)]
 pub struct Report {
-    /// A label such as `driver` or `card 0`, and what was found.
+    /// A label such as `driver` or `GPU 0`, and what was found.
     pub findings: Vec<(String, String)>,
-    /// The cards that passed the self-check.
+    /// The GPUs that passed the self-check.
     pub working: Vec<usize>,
 }
 
-/// Looks at the driver and every card. The self-check always runs; `cache` only saves compiling.
+/// Looks at the driver and every GPU. The self-check always runs; `cache` only saves compiling.
 pub fn doctor(cache: Option<&Path>) -> Report {
     let mut report = Report::default();
     match Driver::start() {
         Err(problem) => report.add("driver", problem),
         Ok(driver) => {
             report.add("driver", format!("supports CUDA {}", driver.version));
-            for ordinal in 0..driver.cards {
+            for ordinal in 0..driver.gpus {
                 match report.examine(&driver, ordinal, cache) {
                     Ok(()) => report.working.push(ordinal),
-                    Err(problem) => report.add(&format!("card {ordinal} is not usable"), problem),
+                    Err(problem) => report.add(&format!("GPU {ordinal} is not usable"), problem),
                 }
             }
         }
@@ -39,16 +39,16 @@ impl Report {
     }
 
     fn examine(&mut self, driver: &Driver, ordinal: usize, cache: Option<&Path>) -> Result<(), Unavailable> {
-        let info = driver.card(ordinal)?;
-        self.add(&format!("card {ordinal}"), &info);
+        let info = driver.gpu(ordinal)?;
+        self.add(&format!("GPU {ordinal}"), &info);
         info.check_capability()?;
         let nvrtc = Nvrtc::find(driver.version, info.capability)?;
-        self.add(&format!("card {ordinal} NVRTC"), &nvrtc);
-        let card = Card::load(info, &nvrtc, cache)?;
-        let free = card.free_memory().map_err(Unavailable::faulty)?;
-        self.add(&format!("card {ordinal} free memory"), ByteSize(free).display().si());
-        card.self_check()?;
-        self.add(&format!("card {ordinal} self-check"), format!("passed, with numerics id {}", card.numerics_id()));
+        self.add(&format!("GPU {ordinal} NVRTC"), &nvrtc);
+        let gpu = Gpu::load(info, &nvrtc, cache)?;
+        let free = gpu.free_memory().map_err(Unavailable::faulty)?;
+        self.add(&format!("GPU {ordinal} free memory"), ByteSize(free).display().si());
+        gpu.self_check()?;
+        self.add(&format!("GPU {ordinal} self-check"), format!("passed, with numerics id {}", gpu.numerics_id()));
         Ok(())
     }
 }

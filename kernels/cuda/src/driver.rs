@@ -10,7 +10,7 @@ use bytemuck::Pod;
 use cudarc::driver::{DriverError, result, sys};
 use skipfill_backend::{Error, Result};
 
-/// A place in the card's memory. Zero is a null pointer.
+/// An address in the GPU's memory. Zero is a null pointer.
 pub type Address = u64;
 
 /// The driver's words for an error, then its name.
@@ -51,12 +51,12 @@ impl<T: Copy> Owned<T> {
 
 impl<T: Copy> Drop for Owned<T> {
     fn drop(&mut self) {
-        // SAFETY: the handle is live and is not used again. A failed card has already said so, hence no report.
+        // SAFETY: the handle is live and is not used again. A failed GPU has already said so, hence no report.
         let _ = self.bind().map(|handle| unsafe { (self.release)(handle) });
     }
 }
 
-/// A card's primary context, which the process shares with any other CUDA library in it.
+/// A GPU's primary context, which the process shares with any other CUDA library in it.
 #[derive(Clone)]
 pub struct Context(Arc<Retained>);
 
@@ -99,7 +99,7 @@ impl Context {
         Ok(result::mem_get_info().map_err(failed)?.0 as u64)
     }
 
-    /// Memory on the card, holding anything.
+    /// Memory on the GPU, holding anything.
     pub fn allocate(&self, bytes: usize, purpose: &'static str) -> Result<Memory> {
         self.bind()?;
         // SAFETY: kernels and copies write before they read. The driver refuses a size of zero.
@@ -107,7 +107,7 @@ impl Context {
         Ok(Memory { memory: self.own(address, result::free_sync), bytes })
     }
 
-    /// Zeroed host memory that the card can reach while the host does something else.
+    /// Zeroed host memory that the GPU can reach while the host does something else.
     pub fn pin(&self, bytes: usize, purpose: &'static str) -> Result<Pinned> {
         self.bind()?;
         // SAFETY: the memory is filled before anything reads it.
@@ -144,7 +144,7 @@ impl Memory {
 
     /// The address of `bytes` bytes from `offset`, which must lie within the memory.
     pub fn at(&self, offset: usize, bytes: usize) -> Address {
-        assert!(offset + bytes <= self.bytes, "a copy is outside the card's memory");
+        assert!(offset + bytes <= self.bytes, "a copy is outside the GPU's memory");
         self.address() + offset as Address
     }
 }
@@ -155,7 +155,7 @@ pub struct Pinned {
 }
 
 impl Pinned {
-    /// Only the part asked for is borrowed, since the card may be writing another.
+    /// Only the part asked for is borrowed, since the GPU may be writing another.
     pub fn get<T: Pod>(&self, offset: usize, bytes: usize) -> &[T] {
         assert!(offset + bytes <= self.bytes);
         // SAFETY: the part is inside, and initialized.
@@ -213,7 +213,7 @@ impl Event {
     }
 }
 
-/// Work on the card, done in order. It waits for no other stream.
+/// Work on the GPU, done in order. It waits for no other stream.
 pub struct Stream(Owned<sys::CUstream>);
 
 impl Stream {

@@ -74,7 +74,7 @@ impl Launch {
     }
 }
 
-/// The kernels as one card has loaded them.
+/// The kernels as one GPU has loaded them.
 pub struct Kernels {
     /// Each with its threads and its bytes of shared memory.
     functions: Vec<(Function, u32, u32)>,

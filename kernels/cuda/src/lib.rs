@@ -1,17 +1,17 @@
 //! skipfill's CUDA backend. Nothing of CUDA is needed to build it: the driver and NVRTC are loaded at run time, and
-//! the kernels in `device/` are compiled for the card at hand.
+//! the kernels in `device/` are compiled for the GPU at hand.
 //!
-//! [`Card::open`] gives a card that has passed its self-check, or says in one line why there is none.
-//! [`Card::backend`] then gives a [`Cuda`] for a model.
+//! [`Gpu::open`] gives a GPU that has passed its self-check, or says in one line why there is none.
+//! [`Gpu::backend`] then gives a [`Cuda`] for a model.
 
 #![allow(unsafe_code, reason = "the driver and NVRTC are C libraries")]
 
 mod arguments;
 mod backend;
 mod blocks;
-mod card;
 mod doctor;
 mod driver;
+mod gpu;
 mod kernel;
 mod kernel_cache;
 mod matrix;
@@ -24,8 +24,8 @@ mod ranking;
 mod self_check;
 
 pub use backend::{Cuda, Vector};
-pub use card::Card;
 pub use doctor::{Report, doctor};
+pub use gpu::Gpu;
 pub use matrix::Matrix;
 pub use nvrtc::Nvrtc;
-pub use probe::{Capability, CardInfo, Unavailable, Version};
+pub use probe::{Capability, GpuInfo, Unavailable, Version};

@@ -67,14 +67,14 @@ impl Layout {
 }
 
 impl Matrix {
-    /// The bytes that a matrix takes on the card.
+    /// The bytes that a matrix takes on the GPU.
     pub fn packed_bytes(format: WeightFormat, rows: usize, columns: usize) -> usize {
         rows.div_ceil(TILE_OUTPUTS) * Layout::of(format).tile_words(columns) * 4
     }
 
     pub(crate) fn load(source: &dyn WeightSource, context: &Context, stream: &Stream) -> Result<(Self, Memory)> {
         let (format, outputs, columns) = (source.format(), source.rows(), source.columns());
-        let memory = context.allocate(Self::packed_bytes(format, outputs, columns), "weights on the card")?;
+        let memory = context.allocate(Self::packed_bytes(format, outputs, columns), "weights on the GPU")?;
         let band_bytes = Self::packed_bytes(format, BAND_ROWS, columns);
         let bands_at_once = UPLOAD_BYTES.div_ceil(band_bytes);
         for first in (0..source.bands()).step_by(bands_at_once) {

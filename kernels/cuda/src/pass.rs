@@ -55,7 +55,7 @@ pub struct Pass {
     pub blocks: Blocks,
     buffers: Vec<Memory>,
     pub plan: Plan,
-    pub plan_on_card: Memory,
+    pub plan_on_gpu: Memory,
     pub launches: Vec<Launch>,
     /// The rows that are still computed, their residual, and their attention.
     rows: usize,
@@ -65,14 +65,14 @@ pub struct Pass {
 
 impl Pass {
     pub fn new(context: &Context, stream: &Stream, shape: &Shape, capacity: Capacity) -> Result<Self> {
-        let allocate = |bytes| context.allocate(bytes, "activations on the card");
+        let allocate = |bytes| context.allocate(bytes, "activations on the GPU");
         let pass = Self {
             shape: shape.clone(),
             capacity,
             buffers: Buffer::sizes(shape, &capacity).into_iter().map(allocate).collect::<Result<_>>()?,
             blocks: Blocks::new(context, shape, &capacity)?,
             plan: Plan::default(),
-            plan_on_card: allocate(0)?,
+            plan_on_gpu: allocate(0)?,
             launches: Vec::new(),
             rows: 0,
             residual: Buffer::Residual,
@@ -93,7 +93,7 @@ impl Pass {
     }
 
     fn planned(&self, section: Section) -> Address {
-        self.plan_on_card.address() + section.offset
+        self.plan_on_gpu.address() + section.offset
     }
 
     /// Where this step has its flags in [`Buffer::Results`].
@@ -109,8 +109,8 @@ impl Pass {
         step.assert_fits(&self.capacity, self.shape.vocabulary);
         self.plan = Plan::new(step, &self.shape, &self.capacity);
         // Sequences that share blocks make the tables as long as they like, so no capacity bounds this.
-        if self.plan.bytes.len() > self.plan_on_card.bytes {
-            self.plan_on_card = context.allocate(2 * self.plan.bytes.len(), "a step on the card")?;
+        if self.plan.bytes.len() > self.plan_on_gpu.bytes {
+            self.plan_on_gpu = context.allocate(2 * self.plan.bytes.len(), "a step on the GPU")?;
         }
         self.launches.clear();
         (self.rows, self.residual, self.work) = (step.tokens().len(), Buffer::Residual, self.plan.work);

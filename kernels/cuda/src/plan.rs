@@ -8,7 +8,7 @@ use crate::arguments::{SplitRow, Task};
 const SPAN: usize = 64;
 const TASK_QUERIES: usize = 64;
 const UNSPLIT: u32 = u32::MAX;
-/// Runs of up to this many rows have too few queries to fill a card, so their spans are shared out.
+/// Runs of up to this many rows have too few queries to fill a GPU, so their spans are shared out.
 const LONGEST_SPLIT_RUN: usize = 32;
 /// The most memory for spans that wait to be folded. Runs that find it full are not split, which changes no bit.
 const MOST_PARTIAL_BYTES: usize = 128 << 20;

@@ -1,4 +1,4 @@
-//! Finding the driver and its cards, on machines that may have neither.
+//! Finding the driver and its GPUs, on machines that may have neither.
 
 use std::{ffi::c_int, fmt};
 
@@ -10,9 +10,9 @@ use crate::driver::describe;
 /// The first drivers of CUDA 12, whose cubins every later driver loads.
 const OLDEST_DRIVER: Version = Version { major: 12, minor: 0 };
 /// Turing, the first with `ldmatrix` and the 16 x 8 tensor-core shapes.
-const OLDEST_CARD: Capability = Capability { major: 7, minor: 5 };
+const OLDEST_GPU: Capability = Capability { major: 7, minor: 5 };
 
-/// Why a card cannot be used. It displays as one line with both parts.
+/// Why a GPU cannot be used. It displays as one line with both parts.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{reason}: {remedy}")]
 pub struct Unavailable {
@@ -28,7 +28,7 @@ impl Unavailable {
     }
 
     pub(crate) fn faulty(reason: impl fmt::Display) -> Self {
-        Self::new(reason.to_string(), "check that `nvidia-smi` lists the card as healthy and not full")
+        Self::new(reason.to_string(), "check that `nvidia-smi` lists the GPU as healthy and not full")
     }
 }
 
@@ -49,10 +49,10 @@ impl fmt::Display for Version {
 /// A compute capability, such as 9.0.
 pub type Capability = Version;
 
-/// What the driver says of a card.
+/// What the driver says of a GPU.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct CardInfo {
-    /// Its number among the cards that `CUDA_VISIBLE_DEVICES` leaves.
+pub struct GpuInfo {
+    /// Its number among the GPUs that `CUDA_VISIBLE_DEVICES` leaves.
     pub ordinal: usize,
     /// Such as `NVIDIA H100 80GB HBM3`.
     pub name: String,
@@ -65,7 +65,7 @@ pub struct CardInfo {
     pub(crate) uuid: [u8; 16],
 }
 
-impl CardInfo {
+impl GpuInfo {
     fn read(ordinal: usize) -> Result<Self, DriverError> {
         use sys::CUdevice_attribute as Attribute;
         let device = result::device::get(ordinal as c_int)?;
@@ -89,15 +89,15 @@ impl CardInfo {
     }
 
     pub(crate) fn check_capability(&self) -> Result<(), Unavailable> {
-        if self.capability >= OLDEST_CARD {
+        if self.capability >= OLDEST_GPU {
             return Ok(());
         }
         let reason = format!("{} has compute capability {}", self.name, self.capability);
-        Err(Unavailable::new(reason, format!("use a card with {OLDEST_CARD} or later")))
+        Err(Unavailable::new(reason, format!("use a GPU with {OLDEST_GPU} or later")))
     }
 }
 
-impl fmt::Display for CardInfo {
+impl fmt::Display for GpuInfo {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [memory, bandwidth] = [self.memory, self.bandwidth].map(|bytes| ByteSize(bytes).display().si());
         write!(formatter, "{}, compute capability {}, {memory} at {bandwidth}/s", self.name, self.capability)
@@ -109,7 +109,7 @@ pub(crate) struct Driver {
     /// The newest CUDA that it supports.
     pub version: Version,
     /// One at least.
-    pub cards: usize,
+    pub gpus: usize,
 }
 
 impl Driver {
@@ -118,7 +118,7 @@ impl Driver {
         if !cfg!(target_os = "linux") {
             return Err(Unavailable::new("CUDA is supported on Linux only", "use the CPU, or WSL on Windows"));
         }
-        let install = "install NVIDIA's driver, 525 or later (in a container, pass the card in with `--gpus all`)";
+        let install = "install NVIDIA's driver, 525 or later (in a container, pass the GPU in with `--gpus all`)";
         // SAFETY: this loads NVIDIA's library by its usual names.
         if !unsafe { sys::is_culib_present() } {
             return Err(Unavailable::new("no NVIDIA driver was found", install));
@@ -129,7 +129,7 @@ impl Driver {
                 "a CUDA toolkit's stub was loaded in place of the NVIDIA driver",
                 format!("take its `stubs` folder out of LD_LIBRARY_PATH, or {install}"),
             ),
-            sys::CUresult::CUDA_ERROR_NO_DEVICE => no_card(),
+            sys::CUresult::CUDA_ERROR_NO_DEVICE => no_gpu(),
             _ => Unavailable::new(
                 format!("the NVIDIA driver did not start: {}", describe(error)),
                 "check that `nvidia-smi` works, and restart the machine if the driver was just updated",
@@ -144,21 +144,21 @@ impl Driver {
             return Err(Unavailable::new(format!("the NVIDIA driver supports only CUDA {version}"), install));
         }
         match result::device::get_count().map_err(explain)? {
-            0 => Err(no_card()),
-            cards => Ok(Self { version, cards: cards as usize }),
+            0 => Err(no_gpu()),
+            gpus => Ok(Self { version, gpus: gpus as usize }),
         }
     }
 
-    pub fn card(&self, ordinal: usize) -> Result<CardInfo, Unavailable> {
-        if ordinal >= self.cards {
-            let remedy = format!("choose one from 0 to {}", self.cards - 1);
-            return Err(Unavailable::new(format!("there is no CUDA card {ordinal}"), remedy));
+    pub fn gpu(&self, ordinal: usize) -> Result<GpuInfo, Unavailable> {
+        if ordinal >= self.gpus {
+            let remedy = format!("choose one from 0 to {}", self.gpus - 1);
+            return Err(Unavailable::new(format!("there is no GPU {ordinal}"), remedy));
         }
-        CardInfo::read(ordinal)
-            .map_err(|error| Unavailable::faulty(format!("CUDA card {ordinal} does not answer: {}", describe(error))))
+        GpuInfo::read(ordinal)
+            .map_err(|error| Unavailable::faulty(format!("GPU {ordinal} does not answer: {}", describe(error))))
     }
 }
 
-fn no_card() -> Unavailable {
-    Unavailable::new("the NVIDIA driver sees no card", "check `nvidia-smi` and CUDA_VISIBLE_DEVICES")
+fn no_gpu() -> Unavailable {
+    Unavailable::new("the NVIDIA driver sees no GPU", "check `nvidia-smi` and CUDA_VISIBLE_DEVICES")
 }

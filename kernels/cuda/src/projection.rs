@@ -65,7 +65,7 @@ impl Input {
             }
             None => {}
         }
-        // Up to 64 rows, blocks of 128 outputs would be too few to occupy a card.
+        // Up to 64 rows, blocks of 128 outputs would be too few to occupy a GPU.
         let (kernel, block_rows, block_outputs) = match self.rows {
             0..=8 => (Kernel::Project8, 8, TILE_OUTPUTS),
             9..=64 => (Kernel::Project32, 32, TILE_OUTPUTS),

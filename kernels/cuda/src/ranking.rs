@@ -48,7 +48,7 @@ impl Candidates {
     }
 
     pub fn new(context: &Context, vocabulary: usize, capacity: &Capacity) -> Result<Self> {
-        let allocate = || context.allocate(Self::round_bytes(vocabulary, capacity), "activations on the card");
+        let allocate = || context.allocate(Self::round_bytes(vocabulary, capacity), "activations on the GPU");
         Ok(Self { vocabulary, rounds: [allocate()?, allocate()?], ranks: Vec::new() })
     }
 

@@ -1,11 +1,11 @@
-//! What a card must get right before it is used: every kernel and every layout of weights, on small models.
+//! What a GPU must get right before it is used: every kernel and every layout of weights, on small models.
 
 use skipfill_backend::{
     Backend, Capacity, Device, Reference, Result, Step, WeightFormat,
     conformance::{Case, Fixture, Noise, bits, relative_error, require},
 };
 
-use crate::{Card, ranking::KEPT};
+use crate::{Gpu, ranking::KEPT};
 
 /// Enough rows for the kernel that takes many, and for a second span of attention.
 const TOKENS: usize = 70;
@@ -24,15 +24,15 @@ fn cases() -> [Case; 3] {
     [Case::new(&[Q6_K, Q4_K, F16, Q5_0, Q8_0, Q5_K, Q4_0], 2, 1, 128, false), wide, Case::new(&[F16], 1, 1, 256, true)]
 }
 
-pub fn run(card: &Card) -> Result<()> {
-    cases().iter().try_for_each(|case| check(card, case))
+pub fn run(gpu: &Gpu) -> Result<()> {
+    cases().iter().try_for_each(|case| check(gpu, case))
 }
 
-fn check(card: &Card, case: &Case) -> Result<()> {
+fn check(gpu: &Gpu, case: &Case) -> Result<()> {
     let mut noise = Noise(1);
     let tokens: Vec<_> = (0..TOKENS).map(|_| noise.below(case.shape.vocabulary) as u32).collect();
     let mut reference = Fixture::new(Reference::new(case.shape.clone())?, case, CAPACITY)?;
-    let mut fixture = Fixture::new(card.backend(case.shape.clone())?, case, CAPACITY)?;
+    let mut fixture = Fixture::new(gpu.backend(case.shape.clone())?, case, CAPACITY)?;
     let expected = forward(&mut reference, &tokens, 0, &[0, 1, 2, 3, 4], TOKENS)?;
     let at_once = forward(&mut fixture, &tokens, 0, &[0, 1, 2, 3, 4], TOKENS)?;
     let close = |(expected, found): (&Vec<f32>, &Vec<f32>)| relative_error(expected, found) <= BOUND;

@@ -1,4 +1,4 @@
-//! The promise on a card: a small generated model gives the same reply however the engine comes by it.
+//! The promise on a GPU: a small generated model gives the same reply however the engine comes by it.
 
 use anyhow::{Result, ensure};
 use rand::{Rng, SeedableRng, rngs::StdRng};
@@ -26,7 +26,7 @@ impl Session<'_> {
         Spec { heads: 4, kv_heads: 2, head_width: 64, ..Spec::tiny() }.write(&model)?;
         let mut random = StdRng::seed_from_u64(0);
         let prompts: [Vec<u32>; 2] = [(); 2].map(|()| (0..PROMPT).map(|_| random.random_range(97..123)).collect());
-        // The card holds one sequence, so each prompt pushes the other out.
+        // The GPU holds one sequence, so each prompt pushes the other out.
         let room = self.cache_bytes(&Checkpoint::open(&model, None)?, PROMPT + REPLY)?;
         let tight = self.builder(&model).block_size(BLOCK_SIZE).cache_gpu(room).cache_dir(&cache).build()?;
         let [first, second] = prompts.each_ref().map(|prompt| run(&tight, exact(prompt).use_cache(false)));
@@ -41,7 +41,7 @@ impl Session<'_> {
         };
         let mut checks = vec![
             check("computed into the cache", &tight, 0, |cache| cache.computed),
-            check("reused on the card", &tight, 0, |cache| cache.gpu),
+            check("reused on the GPU", &tight, 0, |cache| cache.gpu),
             check("computed while another prompt spills", &tight, 1, |cache| cache.computed),
             check("back from RAM", &tight, 0, |cache| cache.ram),
         ];
@@ -49,9 +49,9 @@ impl Session<'_> {
         let restarted = self.builder(&model).block_size(BLOCK_SIZE).cache_gpu(room).cache_dir(&cache).build()?;
         checks.push(check("back from disk, after a restart", &restarted, 1, |cache| cache.disk));
 
-        // With no log probabilities to give, the logits stay on the card.
+        // With no log probabilities to give, the logits stay on the GPU.
         let drawn = run(&restarted, sampled(&prompts[1]))?.tokens == expected[1].tokens;
-        checks.push(("drawn from the card's best candidates", drawn.then_some(()).ok_or_else(differs)));
+        checks.push(("drawn from the GPU's best candidates", drawn.then_some(()).ok_or_else(differs)));
 
         let roomy = self.builder(&model).block_size(16).cache_gpu(4 * room).speculation(true).build()?;
         checks.push(("batched and speculated, in smaller blocks", together(&roomy, &prompts, &expected)));

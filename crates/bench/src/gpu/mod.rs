@@ -1,4 +1,4 @@
-//! `skipfill bench gpu`: checks and times a CUDA card, with models that it makes itself and within a time limit.
+//! `skipfill bench gpu`: checks and times a CUDA GPU, with models that it makes itself and within a time limit.
 
 mod exactness;
 mod peer;
@@ -14,7 +14,7 @@ use clap::ValueEnum;
 use serde::Serialize;
 use serde_json::Value;
 use skipfill_backend::{Device as _, conformance};
-use skipfill_cuda::Card;
+use skipfill_cuda::Gpu;
 use skipfill_engine::{Device, Engine, EngineBuilder};
 use skipfill_models::{Checkpoint, store};
 use tempfile::TempDir;
@@ -50,8 +50,8 @@ impl fmt::Display for Part {
 /// What to run. Lengths are in tokens.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// The card's number, or `None` for the first that works.
-    pub card: Option<usize>,
+    /// The GPU's number, or `None` for the first that works.
+    pub gpu: Option<usize>,
     /// The parts to run.
     pub parts: Vec<Part>,
     /// The models to time, which must be synthetic or on disk.
@@ -75,8 +75,8 @@ pub struct Settings {
 pub struct Findings {
     /// skipfill's version.
     pub version: &'static str,
-    /// The card's name, compute capability, memory and rated bandwidth.
-    pub card: String,
+    /// The GPU's name, compute capability, memory and rated bandwidth.
+    pub gpu: String,
     /// One for each check and each figure.
     pub rows: Vec<Row>,
     /// How long the run took.
@@ -104,7 +104,7 @@ pub struct Row {
 pub enum Status {
     /// The check holds, or the figure was measured.
     Ok,
-    /// The card or skipfill is at fault.
+    /// The GPU or skipfill is at fault.
     Failed,
     /// Memory, time or PyTorch was lacking.
     Skipped,
@@ -112,7 +112,7 @@ pub enum Status {
 
 struct Session<'a> {
     settings: &'a Settings,
-    card: Card,
+    gpu: Gpu,
     /// Holds the compiled kernels, the generated checkpoint and its cache.
     folder: TempDir,
     deadline: Instant,
@@ -127,9 +127,9 @@ pub fn run(settings: &Settings, progress: Progress) -> Result<Findings> {
     let open = |name: &OsString| Ok((name.clone(), Checkpoint::open(&store::locate(name)?, None)?));
     let models = settings.models.iter().map(open).collect::<Result<Vec<_>>>()?;
     progress("compiling the kernels")?;
-    let card = Card::open(settings.card, Some(&folder.path().join("kernels")))?;
+    let gpu = Gpu::open(settings.gpu, Some(&folder.path().join("kernels")))?;
     let deadline = started + settings.time_limit;
-    let mut session = Session { settings, card, folder, deadline, progress, rows: Vec::new() };
+    let mut session = Session { settings, gpu, folder, deadline, progress, rows: Vec::new() };
     for part in Part::ALL.into_iter().filter(|part| settings.parts.contains(part)) {
         match part {
             Part::Conformance => session.check_conformance()?,
@@ -138,14 +138,14 @@ pub fn run(settings: &Settings, progress: Progress) -> Result<Findings> {
             Part::Transformers => models.iter().try_for_each(|(name, model)| session.time_peer(name, model))?,
         }
     }
-    let (card, seconds) = (session.card.info().to_string(), started.elapsed().as_secs_f64());
-    Ok(Findings { version: env!("CARGO_PKG_VERSION"), card, rows: session.rows, seconds })
+    let (gpu, seconds) = (session.gpu.info().to_string(), started.elapsed().as_secs_f64());
+    Ok(Findings { version: env!("CARGO_PKG_VERSION"), gpu, rows: session.rows, seconds })
 }
 
 impl Session<'_> {
     fn check_conformance(&mut self) -> Result<()> {
-        let card = self.card.clone();
-        let make = |shape| card.backend(shape);
+        let gpu = self.gpu.clone();
+        let make = |shape| gpu.backend(shape);
         let checks: [(&str, &dyn Fn() -> skipfill_backend::Result<()>); 4] = [
             ("logits are close to the reference's", &|| conformance::matches_the_reference(make)),
             ("the same bits in any step", &|| conformance::is_exact(make)),
@@ -159,16 +159,15 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Stored answers would spare the card its work.
+    /// Stored answers would spare the GPU its work.
     fn builder(&self, model: impl AsRef<std::ffi::OsStr>) -> EngineBuilder {
-        let builder = Engine::builder(model).device(Device::Cuda(Some(self.card.info().ordinal)));
+        let builder = Engine::builder(model).device(Device::Cuda(Some(self.gpu.info().ordinal)));
         builder.kernel_dir(self.folder.path().join("kernels")).answer_cache(false).speculation(false)
     }
 
     /// The cache that holds so many tokens and no more.
     fn cache_bytes(&self, checkpoint: &Checkpoint, tokens: usize) -> Result<u64> {
-        Ok((self.card.backend(checkpoint.shape().clone())?.block_bytes(BLOCK_SIZE) * tokens.div_ceil(BLOCK_SIZE))
-            as u64)
+        Ok((self.gpu.backend(checkpoint.shape().clone())?.block_bytes(BLOCK_SIZE) * tokens.div_ceil(BLOCK_SIZE)) as u64)
     }
 
     fn add(&mut self, subject: &str, name: &str, status: Status, text: String, figures: Value) {

@@ -14,7 +14,7 @@ import transformers
 def generate(model: transformers.PreTrainedModel, prompt: int, tokens: int) -> tuple[float, float]:
     """The seconds to the first token, and from there to the last."""
     ids = torch.randint(model.config.vocab_size, (1, prompt), device=model.device)
-    ids.sum().item()  # Reading a value waits for the card.
+    ids.sum().item()  # Reading a value waits for the GPU.
     cache = None
     times = [time.perf_counter()]
     for _ in range(tokens):

@@ -88,7 +88,7 @@ impl Session<'_> {
             "head_dim": shape.head_width,
             "vocab_size": shape.vocabulary,
         });
-        let device = format!("cuda:{}", self.card.info().ordinal);
+        let device = format!("cuda:{}", self.gpu.info().ordinal);
         json!({ "config": config, "device": device, "prefill": prefill, "decode": decode, "rounds": rounds })
     }
 }

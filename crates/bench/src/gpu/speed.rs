@@ -1,4 +1,4 @@
-//! Times one model on the card, through the engine.
+//! Times one model on the GPU, through the engine.
 
 use std::ffi::OsStr;
 use std::thread;
@@ -26,7 +26,7 @@ impl Session<'_> {
             self.skip(subject, "speed", OUT_OF_TIME);
             return Ok(());
         }
-        // The card holds one prefix, with a token of prompt and one of reply, so each pushes the other out.
+        // The GPU holds one prefix, with a token of prompt and one of reply, so each pushes the other out.
         let context = self.settings.prefix + 2;
         let room = self.cache_bytes(checkpoint, context)?;
         let builder = self.builder(model).block_size(BLOCK_SIZE).context(context).cache_gpu(room).cache_ram(2 * room);
@@ -41,7 +41,7 @@ impl Session<'_> {
         if let Err(error) = outcome {
             match error.downcast_ref() {
                 Some(Error::Closed) => self.skip(subject, "speed", OUT_OF_TIME),
-                Some(Error::NoCard(_) | Error::InvalidSetting(_)) => self.skip(subject, "speed", error),
+                Some(Error::NoGpu(_) | Error::InvalidSetting(_)) => self.skip(subject, "speed", error),
                 _ => self.add_check(subject, "speed", Err(error)),
             }
         }
@@ -62,7 +62,7 @@ impl Session<'_> {
 
         let seconds = Vec::from_iter(time(1, decode)?.iter().map(|timings| timings.generation.as_secs_f64()));
         let rate = (decode - 1) as f64 / quantile(&seconds, 0.5);
-        let share = rate * step_bytes as f64 / self.card.info().bandwidth as f64;
+        let share = rate * step_bytes as f64 / self.gpu.info().bandwidth as f64;
         let text = format!("{} tokens/s, {} of the rated bandwidth", figure(rate), percent(share));
         let figures = json!({ "tokens_per_second": rate, "share_of_bandwidth": share, "step_bytes": step_bytes, "seconds": seconds });
         self.add(subject, "decode", Status::Ok, text, figures);

@@ -6,14 +6,14 @@ use skipfill_engine::Engine;
 
 pub(super) enum Gauge {
     Processor(Probe),
-    /// A card's rated bandwidth, in bytes a second. Its arithmetic is not measured, and so counts as free.
-    Card(u64),
+    /// A GPU's rated bandwidth, in bytes a second. Its arithmetic is not measured, and so counts as free.
+    Gpu(u64),
 }
 
 impl Gauge {
     pub fn new(engine: &Engine, cpu: CpuOptions, step_bytes: u64) -> Result<Self> {
-        Ok(match engine.card() {
-            Some(card) => Self::Card(card.bandwidth),
+        Ok(match engine.gpu() {
+            Some(gpu) => Self::Gpu(gpu.bandwidth),
             None => Self::Processor(Probe::new(cpu, step_bytes as usize)?),
         })
     }
@@ -22,7 +22,7 @@ impl Gauge {
     pub fn measure(&mut self) -> Limits {
         match self {
             Self::Processor(probe) => probe.measure(),
-            Self::Card(bandwidth) => {
+            Self::Gpu(bandwidth) => {
                 Limits { operations_per_second: f64::INFINITY, bytes_per_second: *bandwidth as f64 }
             }
         }
@@ -32,7 +32,7 @@ impl Gauge {
     pub fn bandwidth_now(&mut self) -> f64 {
         match self {
             Self::Processor(probe) => probe.bandwidth_now(),
-            Self::Card(bandwidth) => *bandwidth as f64,
+            Self::Gpu(bandwidth) => *bandwidth as f64,
         }
     }
 }

@@ -51,7 +51,7 @@ pub(super) fn make(
         let (gop_s, gb_s, by_row) = (figure(gop_s), figure(gb_s), by_row.join(", "));
         format!("{gop_s} GOP/s of 8-bit arithmetic, each row's own GB/s from memory ({by_row}; {gb_s} at best)")
     } else {
-        format!("the card's rated {} GB/s and no time for arithmetic", figure(gb_s))
+        format!("the GPU's rated {} GB/s and no time for arithmetic", figure(gb_s))
     };
     let mut notes = vec![
         format!("Medians through HTTP, with speculation off. Rounds: {}.", rows[0].servers[0].seconds.len()),

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use skipfill_cuda::Card;
+use skipfill_cuda::Gpu;
 use skipfill_cuda_emulator::{FRAGILE, HOPPER, TURING, set_failing};
 use walkdir::WalkDir;
 
@@ -26,7 +26,7 @@ fn tiny() -> Tiny {
 }
 
 fn on_card(tiny: &Tiny) -> Box<dyn Model> {
-    let card = Card::open(Some(HOPPER), Some(&kernel_folder())).unwrap();
+    let card = Gpu::open(Some(HOPPER), Some(&kernel_folder())).unwrap();
     Box::new(tiny.checkpoint.load(card.backend(tiny.checkpoint.shape().clone()).unwrap(), &|_, _| {}).unwrap())
 }
 
@@ -142,5 +142,5 @@ fn the_cache_takes_half_of_what_is_free_and_a_model_that_does_not_fit_goes_to_th
     let problem = builder(&long, TURING).context(1 << 21).build().err().unwrap().to_string();
     assert!(problem.starts_with("the model needs ") && problem.contains("use a smaller model"), "{problem}");
     let engine = builder(&long, TURING).context(1 << 21).device(Device::Auto).cache_ram(600_000_000).build().unwrap();
-    assert!(engine.card().is_none() && engine.why_no_card().unwrap().reason.starts_with("the model needs "));
+    assert!(engine.gpu().is_none() && engine.why_no_gpu().unwrap().reason.starts_with("the model needs "));
 }

@@ -15,7 +15,7 @@ Examples:
   skipfill doctor
   skipfill doctor --json";
 
-/// Report what this machine has to compute with, and check each CUDA card
+/// Report what this machine has to compute with, and check each CUDA GPU
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Doctor {

@@ -19,7 +19,7 @@ pub struct CacheFlags {
     /// Tokens in a cache block, a multiple of 16 [default: 32]
     #[arg(long, value_name = "TOKENS")]
     block_size: Option<usize>,
-    /// Memory on the card for the cache, such as 20GB [default: half of what the model leaves free]
+    /// Memory on the GPU for the cache, such as 20GB [default: half of what the model leaves free]
     #[arg(long, value_name = "SIZE")]
     cache_gpu: Option<ByteSize>,
     /// RAM for the cache, such as 4GB [default: a quarter of what is available, 4GB at most]

@@ -20,7 +20,7 @@ pub struct ComputeFlags {
     /// Convert the weights on load, such as to q4_0 or f16 [default: q8_0, or a GGUF file's own]
     #[arg(long, value_name = "FORMAT")]
     pub weights: Option<WeightFormat>,
-    /// auto, cpu, cuda or cuda:N; auto takes the first working card if it holds the model, or else the CPU
+    /// auto, cpu, cuda or cuda:N; auto takes the first working GPU if it holds the model, or else the CPU
     #[arg(long, default_value_t)]
     pub device: Device,
     /// Threads that compute [default: the physical cores]

@@ -20,8 +20,8 @@ use crate::{Error, Repo, Stops};
 
 /// A CPU computes these in a few seconds, which is what opening a file may cost.
 const REPO_TOKENS: usize = 1024;
-/// A card computes a prompt many times as fast.
-const CARD_REPO_TOKENS: usize = 8192;
+/// A GPU computes a prompt many times as fast.
+const GPU_REPO_TOKENS: usize = 8192;
 
 /// Suggests text at a cursor, with prompts that stay cached while someone types. Clones share their history.
 #[derive(Clone)]
@@ -55,7 +55,7 @@ impl Completer {
     }
 
     /// A completer that also shows the model other files of `repo`, of `tokens` in all. The default is 1,024, or an
-    /// eighth of the context if that is less. On a card it is 8,192, or a quarter.
+    /// eighth of the context if that is less. On a GPU it is 8,192, or a quarter.
     pub fn with_repo(engine: Engine, repo: Repo, tokens: Option<usize>) -> Self {
         Self::build(engine, Some(repo), tokens)
     }
@@ -64,7 +64,7 @@ impl Completer {
         // Otherwise the first keystroke would wait for it.
         engine.prepare_spelling();
         let assembler = Assembler::new(engine.shared_tokenizer(), engine.context_length());
-        let (most, share) = if engine.card().is_some() { (CARD_REPO_TOKENS, 4) } else { (REPO_TOKENS, 8) };
+        let (most, share) = if engine.gpu().is_some() { (GPU_REPO_TOKENS, 4) } else { (REPO_TOKENS, 8) };
         let repo_tokens = repo_tokens.unwrap_or(most.min(engine.context_length() / share));
         Self(Arc::new(Shared { engine, assembler, repo, repo_tokens, drafts: Drafts::new() }))
     }

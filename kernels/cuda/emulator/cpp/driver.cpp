@@ -24,18 +24,18 @@ enum Status {
 
 constexpr size_t MEMORY = 256 << 20;
 
-// In the order of the constants in lib.rs. A card is its own context.
-struct Card {
+// In the order of the constants in lib.rs. A GPU is its own context.
+struct Gpu {
     const char* name;
     int architecture;
     bool inexact = false, failing = false;
     size_t used = 0;
-} cards[] = {{"Emulated Hopper", 90}, {"Emulated Turing", 75}, {"Emulated Volta", 70}, {"Emulated inexact", 90, true},
+} gpus[] = {{"Emulated Hopper", 90}, {"Emulated Turing", 75}, {"Emulated Volta", 70}, {"Emulated inexact", 90, true},
              {"Emulated fragile", 90}};
 
 struct Function {
     const Kernel* kernel;
-    Card* card;
+    Gpu* gpu;
     unsigned shared_limit = 48 << 10;
 };
 
@@ -58,7 +58,7 @@ struct Queue {
 };
 
 struct Stream {
-    Card* card;
+    Gpu* gpu;
     std::shared_ptr<Queue> queue = std::make_shared<Queue>();
     Graph* capture = nullptr;
 
@@ -77,15 +77,15 @@ struct Event {
 enum Count { LAUNCHES, GRAPHS, REPLAYS, RESOURCES };
 
 std::mutex lock;
-thread_local Card* current;
-thread_local int driver_version = 13000, visible_cards = std::size(cards);
+thread_local Gpu* current;
+thread_local int driver_version = 13000, visible_gpus = std::size(gpus);
 thread_local unsigned counts[4];
 
 template <typename T> Status make(T** handle, T value) { return counts[RESOURCES]++, *handle = new T(value), SUCCESS; }
 template <typename T> Status destroy(T* handle) { return counts[RESOURCES]--, delete handle, SUCCESS; }
 
-Status copy(void* to, const void* from, size_t bytes, Stream* stream, const void* on_card, const void* also_on_card) {
-    auto in_bounds = [=] { return is_allocated(on_card, bytes) && is_allocated(also_on_card, bytes); };
+Status copy(void* to, const void* from, size_t bytes, Stream* stream, const void* on_gpu, const void* also_on_gpu) {
+    auto in_bounds = [=] { return is_allocated(on_gpu, bytes) && is_allocated(also_on_gpu, bytes); };
     if (!in_bounds()) return INVALID_VALUE;
     return stream->add([=] { return in_bounds() && memmove(to, from, bytes); });
 }
@@ -97,15 +97,15 @@ Status copy(void* to, const void* from, size_t bytes, Stream* stream, const void
     if (!current) return INVALID_CONTEXT
 #define ON(stream) \
     IN_CONTEXT;    \
-    if (stream->card != current) return INVALID_HANDLE
+    if (stream->gpu != current) return INVALID_HANDLE
 
 EXPORT unsigned emulator_count(unsigned index) { return counts[index]; }
-EXPORT unsigned emulator_set_visible_cards(unsigned count) { return visible_cards = count; }
+EXPORT unsigned emulator_set_visible_gpus(unsigned count) { return visible_gpus = count; }
 EXPORT unsigned emulator_set_driver_version(unsigned version) { return driver_version = version; }
 
 EXPORT unsigned emulator_set_failing(unsigned failing) {
     std::lock_guard<std::mutex> guard(lock);
-    return cards[4].failing = failing;
+    return gpus[4].failing = failing;
 }
 
 EXPORT Status cuInit(unsigned flags) { return flags ? INVALID_VALUE : driver_version ? SUCCESS : STUB_LIBRARY; }
@@ -117,25 +117,25 @@ EXPORT Status cuGetErrorName(Status status, const char** name) {
     return snprintf(text, sizeof text, "error %d", status), *name = text, SUCCESS;
 }
 
-EXPORT Status cuDeviceGetCount(int* count) { return *count = visible_cards, SUCCESS; }
-EXPORT Status cuDeviceGet(int* device, int at) { return *device = at, at < visible_cards ? SUCCESS : INVALID_DEVICE; }
-EXPORT Status cuDeviceGetName(char* name, int size, int at) { return strncpy(name, cards[at].name, size), SUCCESS; }
+EXPORT Status cuDeviceGetCount(int* count) { return *count = visible_gpus, SUCCESS; }
+EXPORT Status cuDeviceGet(int* device, int at) { return *device = at, at < visible_gpus ? SUCCESS : INVALID_DEVICE; }
+EXPORT Status cuDeviceGetName(char* name, int size, int at) { return strncpy(name, gpus[at].name, size), SUCCESS; }
 EXPORT Status cuDeviceGetUuid_v2(char* uuid, int device) { return memset(uuid, device, 16), SUCCESS; }
 EXPORT Status cuDeviceTotalMem_v2(size_t* bytes, int) { return *bytes = MEMORY, SUCCESS; }
 
 EXPORT Status cuDeviceGetAttribute(int* value, int attribute, int device) {
     // The memory's clock and bus width, which are an H100's, and the compute capability.
-    int architecture = cards[device].architecture;
+    int architecture = gpus[device].architecture;
     std::map<int, int> known = {{36, 2619000}, {37, 5120}, {75, architecture / 10}, {76, architecture % 10}};
     return known.count(attribute) ? (*value = known[attribute], SUCCESS) : INVALID_VALUE;
 }
 
-EXPORT Status cuDevicePrimaryCtxRetain(Card** context, int device) {
-    return counts[RESOURCES]++, *context = cards + device, SUCCESS;
+EXPORT Status cuDevicePrimaryCtxRetain(Gpu** context, int device) {
+    return counts[RESOURCES]++, *context = gpus + device, SUCCESS;
 }
 
 EXPORT Status cuDevicePrimaryCtxRelease_v2(int) { return counts[RESOURCES]--, SUCCESS; }
-EXPORT Status cuCtxSetCurrent(Card* context) { return current = context, SUCCESS; }
+EXPORT Status cuCtxSetCurrent(Gpu* context) { return current = context, SUCCESS; }
 
 EXPORT Status cuMemGetInfo_v2(size_t* free, size_t* total) {
     IN_CONTEXT;
@@ -207,9 +207,9 @@ EXPORT Status cuModuleGetFunction(Function** found, Module* module, const char* 
 }
 
 EXPORT Status cuFuncSetAttribute(Function* function, int attribute, unsigned bytes) {
-    // The limits of Turing, and of the smallest of the later cards.
+    // The limits of Turing, and of the smallest of the later GPUs.
     constexpr int MAX_DYNAMIC_SHARED_SIZE_BYTES = 8;
-    unsigned limit = (function->card->architecture < 80 ? 64 : 99) << 10;
+    unsigned limit = (function->gpu->architecture < 80 ? 64 : 99) << 10;
     if (attribute != MAX_DYNAMIC_SHARED_SIZE_BYTES || bytes > limit) return INVALID_VALUE;
     return function->shared_limit = bytes, SUCCESS;
 }
@@ -218,14 +218,14 @@ EXPORT Status cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_
                              unsigned threads_y, unsigned threads_z, unsigned shared_bytes, Stream* stream,
                              void** parameters, void** extra) {
     ON(stream);
-    if (function->card != current) return INVALID_HANDLE;
+    if (function->gpu != current) return INVALID_HANDLE;
     bool emulated = grid_z == 1 && threads_y == 1 && threads_z == 1 && threads % 32 == 0 && threads <= 256 && !extra;
     bool allowed = grid_x > 0 && grid_y > 0 && grid_y <= 65535 && shared_bytes <= function->shared_limit;
     if (!emulated || !allowed) return INVALID_VALUE;
     Launch launch = {function->kernel, {grid_x, grid_y}, threads, shared_bytes, current->inexact, {}};
     memcpy(launch.argument, parameters[0], function->kernel->argument_bytes);
     counts[LAUNCHES]++;
-    return stream->add([launch, card = current] { return !card->failing && run(launch); });
+    return stream->add([launch, gpu = current] { return !gpu->failing && run(launch); });
 }
 
 EXPORT Status cuStreamCreate(Stream** stream, unsigned) {

@@ -1,4 +1,4 @@
-// Instructions, as the PTX manual defines them. Where it leaves rounding open this picks one way, not a card's.
+// Instructions, as the PTX manual defines them. Where it leaves rounding open this picks one way, not a GPU's.
 #include <array>
 #include <cmath>
 #include <cstring>

@@ -1,4 +1,4 @@
-// The card's memory, and the checks on each access that a kernel makes to it.
+// The GPU's memory, and the checks on each access that a kernel makes to it.
 #include <sys/mman.h>
 
 #include <cstring>

@@ -1,4 +1,4 @@
-// A kernel's threads, as fibers. Each warp runs alone up to the next barrier, as far apart as a card may take them.
+// A kernel's threads, as fibers. Each warp runs alone up to the next barrier, as far apart as a GPU may take them.
 // Blocks, warps and lanes go forwards in some launches and backwards in others, so a result that depends on their
 // order shows as a difference between two runs.
 #include <ucontext.h>

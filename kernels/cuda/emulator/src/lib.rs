@@ -1,7 +1,7 @@
 //! For tests: a stand-in for NVIDIA's driver and NVRTC, which runs the real `.cu` sources on the host.
 //!
 //! It is a shared library with the driver's name, so the backend and cudarc run unchanged. `g++` builds it on first
-//! use, beside the test programs. Call [`install`] before opening a card, or give a child process [`folder`] as its
+//! use, beside the test programs. Call [`install`] before opening a GPU, or give a child process [`folder`] as its
 //! `LD_LIBRARY_PATH`. `SKIPFILL_NVRTC` must be unset.
 
 #![allow(unsafe_code, reason = "the emulator is a C library")]
@@ -12,15 +12,15 @@ use std::{path::Path, sync::LazyLock};
 
 use libloading::Library;
 
-/// A card of compute capability 9.0, with 256 MiB like all the others.
+/// A GPU of compute capability 9.0, with 256 MiB like all the others.
 pub const HOPPER: usize = 0;
-/// A card of compute capability 7.5, which has other instructions and less shared memory.
+/// A GPU of compute capability 7.5, which has other instructions and less shared memory.
 pub const TURING: usize = 1;
-/// A card of compute capability 7.0.
+/// A GPU of compute capability 7.0.
 pub const TOO_OLD: usize = 2;
-/// A card whose tensor cores round one column differently, so that a row's bits depend on its place in a step.
+/// A GPU whose tensor cores round one column differently, so that a row's bits depend on its place in a step.
 pub const INEXACT: usize = 3;
-/// A card like [`HOPPER`], for [`set_failing`]. Only one test in a process may use it.
+/// A GPU like [`HOPPER`], for [`set_failing`]. Only one test in a process may use it.
 pub const FRAGILE: usize = 4;
 
 /// The folder with the emulator's `libcuda.so` and `libnvrtc.so.13`.
@@ -46,7 +46,7 @@ fn call(name: &str, argument: u32) -> u32 {
     unsafe { LIBRARIES[0].get::<unsafe extern "C" fn(u32) -> u32>(name).expect("the emulator has it")(argument) }
 }
 
-/// While set, every kernel on [`FRAGILE`] fails. As on a real card, a stream that has failed stays so.
+/// While set, every kernel on [`FRAGILE`] fails. As on a real GPU, a stream that has failed stays so.
 pub fn set_failing(failing: bool) {
     call("emulator_set_failing", failing.into());
 }
@@ -56,9 +56,9 @@ pub fn set_driver_version(version: u32) {
     call("emulator_set_driver_version", version);
 }
 
-/// Shows this thread only the first `count` cards.
-pub fn set_visible_cards(count: usize) {
-    call("emulator_set_visible_cards", count as u32);
+/// Shows this thread only the first `count` GPUs.
+pub fn set_visible_gpus(count: usize) {
+    call("emulator_set_visible_gpus", count as u32);
 }
 
 /// What one thread has asked of the driver so far.

@@ -6,14 +6,14 @@ use skipfill_backend::{
 };
 use skipfill_cuda_emulator::HOPPER;
 
-use crate::{card, fixture, forward, tokens};
+use crate::{fixture, forward, gpu, tokens};
 
 #[test]
 fn blocks_come_back_from_pinned_memory_with_the_same_bits_while_steps_run() {
     let case = Case::new(&[WeightFormat::Q8_0], 2, 1, 32, true);
-    let (tokens, mut fixture) = (tokens(&case, 50), fixture(&card(HOPPER), &case, 5));
+    let (tokens, mut fixture) = (tokens(&case, 50), fixture(&gpu(HOPPER), &case, 5));
     let expected = forward(&mut fixture, &tokens, 0, &[0, 1], 5);
-    // The last place is in a second slab, and the rest are never pinned.
+    // The last host slot is in a second slab, and the rest are never pinned.
     let (mut host, last) = (fixture.backend.host_blocks(8193).unwrap().unwrap(), 8192);
     host.bytes(last).unwrap().fill(0xFF);
     host.start_spill(0, 32, 0).unwrap();
@@ -36,7 +36,7 @@ fn blocks_come_back_from_pinned_memory_with_the_same_bits_while_steps_run() {
 #[test]
 fn a_copy_may_outlive_its_backend_on_another_thread() {
     let case = Case::new(&[WeightFormat::Q8_0], 2, 1, 32, true);
-    let mut fixture = fixture(&card(HOPPER), &case, 1);
+    let mut fixture = fixture(&gpu(HOPPER), &case, 1);
     let block = vec![7; fixture.backend.block_bytes(32)];
     fixture.backend.import_block(0, &block).unwrap();
     let mut host = fixture.backend.host_blocks(1).unwrap().unwrap();

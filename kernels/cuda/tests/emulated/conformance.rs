@@ -5,8 +5,8 @@ use skipfill_cuda::Cuda;
 use skipfill_cuda_emulator::{HOPPER, TURING};
 
 fn on(ordinal: usize) -> impl Fn(Shape) -> Result<Cuda> {
-    let card = crate::card(ordinal);
-    move |shape| card.backend(shape)
+    let gpu = crate::gpu(ordinal);
+    move |shape| gpu.backend(shape)
 }
 
 #[test]
@@ -33,7 +33,7 @@ fn reports_results() {
 }
 
 /// If this fails after a change to the arithmetic or the block layout, change the id together with the digest.
-/// The digest is the emulator's: a card rounds otherwise.
+/// The digest is the emulator's: a GPU rounds otherwise.
 #[test]
 fn the_output_is_pinned_to_the_numerics_id() {
     let make = on(HOPPER);

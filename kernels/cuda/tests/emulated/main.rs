@@ -10,17 +10,17 @@ use skipfill_backend::{
     Capacity, Step,
     conformance::{Case, Fixture, Noise},
 };
-use skipfill_cuda::{Card, Cuda};
+use skipfill_cuda::{Cuda, Gpu};
 
-/// The cards share a folder, so each is checked once for each build of the kernels and the emulator.
-fn card(ordinal: usize) -> Card {
+/// The GPUs share a folder, so each is checked once for each build of the kernels and the emulator.
+fn gpu(ordinal: usize) -> Gpu {
     skipfill_cuda_emulator::install();
-    Card::open(Some(ordinal), Some(&skipfill_cuda_emulator::folder().join("kernels"))).unwrap()
+    Gpu::open(Some(ordinal), Some(&skipfill_cuda_emulator::folder().join("kernels"))).unwrap()
 }
 
-fn fixture(card: &Card, case: &Case, blocks: usize) -> Fixture<Cuda> {
+fn fixture(gpu: &Gpu, case: &Case, blocks: usize) -> Fixture<Cuda> {
     let capacity = Capacity { blocks, block_size: 32, rows: 160, wanted_rows: 160 };
-    Fixture::new(card.backend(case.shape.clone()).unwrap(), case, capacity).unwrap()
+    Fixture::new(gpu.backend(case.shape.clone()).unwrap(), case, capacity).unwrap()
 }
 
 fn tokens(case: &Case, count: usize) -> Vec<u32> {

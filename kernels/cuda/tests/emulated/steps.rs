@@ -6,10 +6,10 @@ use skipfill_backend::{
     WeightsInMemory,
     conformance::{Case, Fixture, bits, relative_error},
 };
-use skipfill_cuda::{Card, Cuda, Matrix};
+use skipfill_cuda::{Cuda, Gpu, Matrix};
 use skipfill_cuda_emulator::{FRAGILE, HOPPER, TURING, calls, set_failing};
 
-use crate::{card, fixture, forward, tokens};
+use crate::{fixture, forward, gpu, tokens};
 
 fn small() -> Case {
     Case::new(&[Q8_0], 2, 1, 32, true)
@@ -28,7 +28,7 @@ fn long_sums_are_close_and_have_the_same_bits_in_every_kernel() {
     for (ordinal, formats) in [(HOPPER, &[Q8_0, Q4_0, F16]), (TURING, &[Q4_K, Q6_K, Q8_0])] {
         let mut case = Case::new(formats, 2, 1, 128, true);
         (case.shape.layers, case.shape.feed_forward_width) = (1, 2304);
-        let (tokens, mut fixture) = (tokens(&case, 66), fixture(&card(ordinal), &case, 3));
+        let (tokens, mut fixture) = (tokens(&case, 66), fixture(&gpu(ordinal), &case, 3));
         let at_once = forward(&mut fixture, &tokens, 0, &[0, 1, 2], 66);
         for (expected, found) in reference(&case, &tokens, &[0, 1, 2]).iter().zip(&at_once) {
             assert!(relative_error(expected, found) < 0.005, "{formats:?}");
@@ -46,7 +46,7 @@ fn wide_inputs_give_the_same_bits_for_one_row_and_for_two() {
     for (width, feed_forward_width) in [(20480, 32), (20512, 32), (32, 20480), (32, 20512)] {
         let mut case = small();
         (case.shape.layers, case.shape.width, case.shape.feed_forward_width) = (1, width, feed_forward_width);
-        let mut fixture = fixture(&card(HOPPER), &case, 1);
+        let mut fixture = fixture(&gpu(HOPPER), &case, 1);
         let both = forward(&mut fixture, &[3, 4], 0, &[0], 2);
         assert!(relative_error(&reference(&case, &[3, 4], &[0])[1], &both[1]) < 0.005);
         assert_eq!(bits(&forward(&mut fixture, &[4], 1, &[0], 1)), bits(&both[1..]));
@@ -58,7 +58,7 @@ fn wide_inputs_give_the_same_bits_for_one_row_and_for_two() {
 #[test]
 fn a_long_shared_prefix_gives_the_same_bits_split_or_not() {
     let case = small();
-    let (tokens, mut fixture) = (tokens(&case, 1089), fixture(&card(HOPPER), &case, 80));
+    let (tokens, mut fixture) = (tokens(&case, 1089), fixture(&gpu(HOPPER), &case, 80));
     let mut blocks: Vec<u32> = (0..35).collect();
     let mut expected = Vec::new();
     for (index, chunk) in tokens.chunks(130).enumerate() {
@@ -77,7 +77,7 @@ fn a_long_shared_prefix_gives_the_same_bits_split_or_not() {
 #[test]
 fn decoding_replays_one_graph_until_the_context_doubles() {
     let case = small();
-    let (tokens, mut fixture) = (tokens(&case, 70), fixture(&card(HOPPER), &case, 3));
+    let (tokens, mut fixture) = (tokens(&case, 70), fixture(&gpu(HOPPER), &case, 3));
     forward(&mut fixture, &tokens[..60], 0, &[0, 1], 0);
     let before = calls();
     for position in 60..70 {
@@ -92,7 +92,7 @@ fn decoding_replays_one_graph_until_the_context_doubles() {
 #[test]
 fn a_graph_is_not_replayed_for_other_weights() {
     let case = small();
-    let mut fixture = fixture(&card(HOPPER), &case, 1);
+    let mut fixture = fixture(&gpu(HOPPER), &case, 1);
     forward(&mut fixture, &[9], 0, &[0], 1);
     assert!(fixture.backend.stored_finite(0..1));
     fixture.poison(&case.shape, 9, f32::NAN).unwrap();
@@ -102,12 +102,12 @@ fn a_graph_is_not_replayed_for_other_weights() {
 }
 
 /// Logits that are the first column of the head, whose other columns are zero, times one positive number for each row.
-fn logits_of(card: &Card, column: &[f32], tokens: &[u32]) -> Cuda {
+fn logits_of(gpu: &Gpu, column: &[f32], tokens: &[u32]) -> Cuda {
     let mut shape = small().shape;
     (shape.width, shape.vocabulary) = (32, column.len());
     let rows = column.iter().flat_map(|&value| [value].into_iter().chain([0.0; 31]));
     let weights = WeightsInMemory { format: F32, columns: 32, bytes: rows.flat_map(f32::to_le_bytes).collect() };
-    let mut backend = card.backend(shape).unwrap();
+    let mut backend = gpu.backend(shape).unwrap();
     let (table, norm) = (backend.load_matrix(&weights).unwrap(), backend.load_vector(&[1.0; 32]).unwrap());
     backend.reserve(Capacity { blocks: 1, block_size: 16, rows: 2, wanted_rows: 2 }).unwrap();
     let mut step = Step::default();
@@ -123,11 +123,11 @@ fn logits_of(card: &Card, column: &[f32], tokens: &[u32]) -> Cuda {
 /// The largest takes three rounds of sorting, and the smallest has fewer tokens than are asked for.
 #[test]
 fn candidates_are_the_best_logits_with_the_lowest_id_first_on_a_tie() {
-    let card = card(HOPPER);
+    let gpu = gpu(HOPPER);
     for vocabulary in [40, 1025, 16_500] {
         let column: Vec<f32> = (0..vocabulary).map(|id| (id * 7919 % 1009 / 3) as f32 - 150.0).collect();
         // The first token's row is negative and the second's positive, so their rankings are opposite.
-        let mut backend = logits_of(&card, &column, &[0, 1]);
+        let mut backend = logits_of(&gpu, &column, &[0, 1]);
         for row in [1, 0] {
             let mut expected: Vec<(u32, f32)> = (0..).zip(backend.logits(row).unwrap().iter().copied()).collect();
             expected.sort_by(|left, right| right.1.partial_cmp(&left.1).unwrap());
@@ -143,7 +143,7 @@ fn candidates_are_the_best_logits_with_the_lowest_id_first_on_a_tie() {
 #[test]
 fn a_weight_too_large_for_16_bits_is_refused() {
     let weights = WeightsInMemory { format: F32, columns: 32, bytes: 1e5f32.to_le_bytes().repeat(32) };
-    let error = card(HOPPER).backend(small().shape).unwrap().load_matrix(&weights).unwrap_err();
+    let error = gpu(HOPPER).backend(small().shape).unwrap().load_matrix(&weights).unwrap_err();
     assert_eq!(error.to_string(), "a weight of 100000 is too large for CUDA's 16-bit floats");
 }
 
@@ -155,27 +155,27 @@ fn packed_weights_are_at_most_a_ninth_larger_than_the_file() {
     assert_eq!(Matrix::packed_bytes(Q8_0, 32, 512), 32 * Q8_0.row_bytes(512));
 }
 
-/// One test, since it needs the card to itself.
+/// One test, since it needs the GPU to itself.
 #[test]
 fn memory_is_accounted_for_and_a_failure_is_an_error_that_publishes_nothing() {
     let resources = calls().resources;
-    let (card, case) = (card(FRAGILE), small());
-    let free = card.free_memory().unwrap();
-    let mut backend = card.backend(case.shape.clone()).unwrap();
+    let (gpu, case) = (gpu(FRAGILE), small());
+    let free = gpu.free_memory().unwrap();
+    let mut backend = gpu.backend(case.shape.clone()).unwrap();
     let capacity = Capacity { blocks: 1 << 20, block_size: 32, rows: 9, wanted_rows: 3 };
-    assert!(matches!(backend.reserve(capacity), Err(Error::OutOfMemory { purpose: "the cache on the card", .. })));
+    assert!(matches!(backend.reserve(capacity), Err(Error::OutOfMemory { purpose: "the cache on the GPU", .. })));
     let capacity = Capacity { blocks: 5, ..capacity };
     backend.reserve(capacity).unwrap();
     // The one byte stands in for the first step, whose size is not known yet.
-    assert_eq!(free - card.free_memory().unwrap(), Cuda::reserved_bytes(&case.shape, &capacity) as u64 + 1);
-    let problem = card.require_memory(free).unwrap_err();
+    assert_eq!(free - gpu.free_memory().unwrap(), Cuda::reserved_bytes(&case.shape, &capacity) as u64 + 1);
+    let problem = gpu.require_memory(free).unwrap_err();
     assert!(problem.reason.starts_with("the model needs 268.4 MB, and Emulated fragile has"), "{problem}");
     drop(backend);
-    card.require_memory(free).unwrap();
+    gpu.require_memory(free).unwrap();
 
     // Launched one by one, then as a graph.
     for wanted in [1, 2] {
-        let (mut fixture, mut step) = (fixture(&card, &case, 1), Step::default());
+        let (mut fixture, mut step) = (fixture(&gpu, &case, 1), Step::default());
         step.push(&[1, 2], 0, &[0], wanted);
         fixture.forward(&step).unwrap();
         set_failing(true);
@@ -184,6 +184,6 @@ fn memory_is_accounted_for_and_a_failure_is_an_error_that_publishes_nothing() {
         assert!(matches!(outcome, Err(Error::Device(message)) if message.contains("700")));
         assert!(!fixture.backend.stored_finite(0..2));
     }
-    drop(card);
+    drop(gpu);
     assert_eq!(calls().resources, resources);
 }

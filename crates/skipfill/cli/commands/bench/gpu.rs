@@ -18,11 +18,11 @@ Examples:
   skipfill bench gpu
   skipfill bench gpu --device cuda:1 --only speed,transformers --python .venv/bin/python --json";
 
-/// Check and time a CUDA card within five minutes, with no download
+/// Check and time a CUDA GPU within five minutes, with no download
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Gpu {
-    /// cuda, or cuda:N for another card than the first that works
+    /// cuda, or cuda:N for another GPU than the first that works
     #[arg(long, default_value = "cuda")]
     device: Device,
     /// Which parts to run
@@ -58,13 +58,13 @@ pub struct Gpu {
 impl Gpu {
     pub fn run(self) -> Result<()> {
         let Self { device, only: parts, models, prefill, decode, prefix, rounds, python, time_limit, json } = self;
-        let card = match device {
+        let gpu = match device {
             Device::Cuda(ordinal) => ordinal,
             Device::Auto => None,
-            Device::Cpu => bail!("this checks a card: `skipfill bench speed --device cpu` times the CPU"),
+            Device::Cpu => bail!("this checks a GPU: `skipfill bench speed --device cpu` times the CPU"),
         };
         let time_limit = Duration::from_secs(time_limit.into());
-        let settings = Settings { card, parts, models, prefill, decode, prefix, rounds, python, time_limit };
+        let settings = Settings { gpu, parts, models, prefill, decode, prefix, rounds, python, time_limit };
         let spinner = progress::waiting("starting");
         let findings = gpu::run(&settings, &|doing| {
             spinner.set_message(output::one_line(doing));
@@ -73,12 +73,12 @@ impl Gpu {
         drop(spinner);
 
         let rows = findings.rows.iter().map(|row| [row.subject.clone(), row.name.clone(), row.text.clone()]);
-        let (version, card, table, seconds) = (findings.version, &findings.card, report::table(rows), findings.seconds);
+        let (version, gpu, table, seconds) = (findings.version, &findings.gpu, report::table(rows), findings.seconds);
         output::print(&if json {
             serde_json::to_string_pretty(&findings)? + "\n"
         } else {
             format!(
-                "skipfill {version} on {card}\n\n{table}\nTimings are medians of {rounds}. The run took {seconds:.0} s.\n"
+                "skipfill {version} on {gpu}\n\n{table}\nTimings are medians of {rounds}. The run took {seconds:.0} s.\n"
             )
         })?;
         let failed = findings.rows.iter().filter(|row| row.status == Status::Failed).count();

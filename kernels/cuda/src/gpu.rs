@@ -1,4 +1,4 @@
-//! A card that is ready for use.
+//! A GPU that is ready for use.
 
 use std::{path::Path, sync::Arc};
 
@@ -6,47 +6,47 @@ use bytesize::ByteSize;
 use skipfill_backend::{Result, Shape};
 
 use crate::{
-    CardInfo, Cuda, Nvrtc, Unavailable, Version, driver::Context, kernel::Kernels, kernel_cache, nvrtc::architecture,
+    Cuda, GpuInfo, Nvrtc, Unavailable, Version, driver::Context, kernel::Kernels, kernel_cache, nvrtc::architecture,
     probe::Driver, self_check,
 };
 
 /// Changes with any change to the arithmetic or the block layout. A test pins a digest of the output to it.
 const NUMERICS_ID: &str = "cuda-1";
 
-/// A card with its kernels loaded, which has passed the self-check. Clones share the card.
+/// A GPU with its kernels loaded, which has passed the self-check. Clones share the GPU.
 #[derive(Clone)]
-pub struct Card {
-    info: CardInfo,
+pub struct Gpu {
+    info: GpuInfo,
     compiler: Version,
     pub(crate) context: Context,
     pub(crate) kernels: Arc<Kernels>,
 }
 
-impl Card {
-    /// Opens card `ordinal`, or with `None` the first that works.
+impl Gpu {
+    /// Opens GPU `ordinal`, or with `None` the first that works.
     ///
-    /// The kernels are compiled and checked on the card, unless `cache` is a folder where an earlier call has done so.
+    /// The kernels are compiled and checked on the GPU, unless `cache` is a folder where an earlier call has done so.
     pub fn open(ordinal: Option<usize>, cache: Option<&Path>) -> std::result::Result<Self, Unavailable> {
         let driver = Driver::start()?;
         let open = |ordinal| {
-            let info = driver.card(ordinal)?;
+            let info = driver.gpu(ordinal)?;
             info.check_capability()?;
             let nvrtc = Nvrtc::find(driver.version, info.capability)?;
-            let card = Self::load(info, &nvrtc, cache)?;
-            let (build, uuid) = (nvrtc.build_id(card.info.capability), card.info.uuid);
+            let gpu = Self::load(info, &nvrtc, cache)?;
+            let (build, uuid) = (nvrtc.build_id(gpu.info.capability), gpu.info.uuid);
             let checked = format!("{build} {uuid:?} {} {}", driver.version, env!("CARGO_PKG_VERSION"));
             let name = format!("{}.passed", blake3::hash(checked.as_bytes()));
-            kernel_cache::get_or_make(cache, &name, || card.self_check().map(|()| Vec::new()))?;
-            Ok(card)
+            kernel_cache::get_or_make(cache, &name, || gpu.self_check().map(|()| Vec::new()))?;
+            Ok(gpu)
         };
         match ordinal {
             Some(ordinal) => open(ordinal),
-            None => open(0).or_else(|problem| (1..driver.cards).find_map(|ordinal| open(ordinal).ok()).ok_or(problem)),
+            None => open(0).or_else(|problem| (1..driver.gpus).find_map(|ordinal| open(ordinal).ok()).ok_or(problem)),
         }
     }
 
-    /// The card has yet to be checked.
-    pub(crate) fn load(info: CardInfo, nvrtc: &Nvrtc, cache: Option<&Path>) -> std::result::Result<Self, Unavailable> {
+    /// The GPU has yet to be checked.
+    pub(crate) fn load(info: GpuInfo, nvrtc: &Nvrtc, cache: Option<&Path>) -> std::result::Result<Self, Unavailable> {
         let context = Context::new(info.ordinal).map_err(Unavailable::faulty)?;
         let name = format!("{}.cubin", nvrtc.build_id(info.capability));
         let cubin = kernel_cache::get_or_make(cache, &name, || {
@@ -55,7 +55,7 @@ impl Card {
         })?;
         let kernels = Kernels::load(&context, &cubin, info.capability).map_err(|error| {
             let reason = format!("the kernels from NVRTC {} did not load: {error}", nvrtc.version);
-            Unavailable::new(reason, "update the NVIDIA driver, or stop other programs if the card is full")
+            Unavailable::new(reason, "update the NVIDIA driver, or stop other programs if the GPU is full")
         })?;
         Ok(Self { info, compiler: nvrtc.version, context, kernels: Arc::new(kernels) })
     }
@@ -68,7 +68,7 @@ impl Card {
     }
 
     /// What the driver says of it.
-    pub fn info(&self) -> &CardInfo {
+    pub fn info(&self) -> &GpuInfo {
         &self.info
     }
 
@@ -85,7 +85,7 @@ impl Card {
         }
         let [needed, free] = [bytes, free].map(|bytes| ByteSize(bytes).display().si());
         let reason = format!("the model needs {needed}, and {} has {free} free", self.info.name);
-        Err(Unavailable::new(reason, "use a smaller model or weight format, or stop other programs on the card"))
+        Err(Unavailable::new(reason, "use a smaller model or weight format, or stop other programs on the GPU"))
     }
 
     /// A backend for models of this shape.
