@@ -37,8 +37,10 @@
 //!
 //! | feature | adds |
 //! | --- | --- |
+//! | `cuda` | NVIDIA GPUs; without it, [`Device::Auto`] is the CPU |
+//! | `repo` | `Repo`, the index that gives a completion a repository's other files, and `tasks::Sources` |
 //! | `hub` | `store::pull`, which downloads a model |
-//! | `server` | the `server` module |
+//! | `server` | the `server` module, and `repo` |
 //! | `shared` | the `shared` module and `EngineBuilder::shared_cache`, for a store that a team shares |
 //! | `cli` (default) | the `skipfill` program, and all of the above |
 
@@ -55,9 +57,10 @@ pub use skipfill_models::{Error as ModelError, catalog, store};
 #[cfg(feature = "server")]
 pub use skipfill_server as server;
 pub use skipfill_tasks as tasks;
+#[cfg(feature = "repo")]
+pub use skipfill_tasks::Repo;
 pub use skipfill_tasks::{
-    Caller, Completer, Completion, Cursor, Editor, Ending, Error as TaskError, File, Fill, Layout, Question, Repo,
-    Stops,
+    Caller, Completer, Completion, Cursor, Editor, Ending, Error as TaskError, File, Fill, Layout, Question, Stops,
 };
 pub use skipfill_text::{Error as TextError, Label, Message, Place, Prompt, Role, SecretRules, Span, Tokenizer};
 

@@ -2,20 +2,25 @@
 //!
 //! - [`Assembler`] lays out the text around a [`Cursor`] so that a keystroke changes only the prompt's end.
 //! - [`Suggestion`] turns the model's reply into text that fits at that cursor.
-//! - [`repo`] chooses the other files that a completion sees.
+//! - `repo`, with the feature of that name, chooses the other files that a completion sees.
 //! - [`Template`] turns files and a question into chat messages.
 //! - [`Manifest`] records what went into a prompt.
 
 mod cursor;
+mod editor;
 mod error;
+mod extensions;
 mod file;
 mod infill;
 mod manifest;
+mod private;
+#[cfg(feature = "repo")]
 pub mod repo;
 mod suggestion;
 mod template;
 
 pub use crate::cursor::Cursor;
+pub use crate::editor::Editor;
 pub use crate::error::Error;
 pub use crate::file::File;
 pub use crate::infill::{Assembler, Infill, InfillRequest, Layout};

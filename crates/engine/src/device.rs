@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use skipfill_cuda::{GpuInfo, Unavailable};
+use skipfill_backend::{GpuInfo, Unavailable};
 
 /// What computes. It parses from `auto`, `cpu`, `cuda` and `cuda:N`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

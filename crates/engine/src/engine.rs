@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
 
 use skipfill_backend::Capacity;
-use skipfill_cuda::{GpuInfo, Unavailable};
+use skipfill_backend::{GpuInfo, Unavailable};
 use skipfill_models::Model;
 use skipfill_text::{ChatTemplate, Tokenizer};
 

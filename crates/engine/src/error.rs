@@ -61,7 +61,7 @@ pub enum Error {
     Model(#[from] skipfill_models::Error),
     /// A GPU was asked for by name, and cannot be used.
     #[error(transparent)]
-    NoGpu(#[from] skipfill_cuda::Unavailable),
+    NoGpu(#[from] skipfill_backend::Unavailable),
     /// The device failed. Every request of the failed step gets the same error.
     #[error(transparent)]
     Backend(#[from] Arc<skipfill_backend::Error>),

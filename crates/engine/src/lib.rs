@@ -30,6 +30,6 @@ pub use reply::{CacheUse, Drafts, Finish, Logprobs, Piece, Reply, Timings};
 pub use request::Request;
 pub use sampling::Sampling;
 pub use skipfill_backend::WeightFormat;
+pub use skipfill_backend::{GpuInfo, Unavailable};
 pub use skipfill_cpu::KernelSet;
-pub use skipfill_cuda::{GpuInfo, Unavailable};
 pub use tiers::{Miss, Provenance, Tier};

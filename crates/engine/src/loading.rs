@@ -1,12 +1,15 @@
 //! Puts a model on a device, with a cache and a context that fit the memory there.
 
+#![cfg_attr(not(feature = "cuda"), allow(dead_code, unused, reason = "the GPU's settings have no reader"))]
+
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use skipfill_backend::{Capacity, Device as _};
+use skipfill_backend::{Capacity, Device as _, Unavailable};
 use skipfill_cpu::{CpuOptions, KernelSet};
-use skipfill_cuda::{Cuda, Gpu, Matrix, Unavailable};
+#[cfg(feature = "cuda")]
+use skipfill_cuda::{Cuda, Gpu, Matrix};
 use skipfill_models::{Checkpoint, Model, available_memory};
 
 use crate::device::Hardware;
@@ -57,8 +60,13 @@ impl Settings {
             Device::Auto if self.kernels.is_none() => None,
             Device::Auto | Device::Cpu => return self.on_cpu(checkpoint, None),
         };
-        let gpu = Gpu::open(ordinal, kernels().as_deref()).map_err(Error::NoGpu);
-        match gpu.and_then(|gpu| self.on_gpu(checkpoint, &gpu).map_err(blame_gpu)) {
+        #[cfg(feature = "cuda")]
+        let loaded = Gpu::open(ordinal, kernels().as_deref())
+            .map_err(Error::NoGpu)
+            .and_then(|gpu| self.on_gpu(checkpoint, &gpu).map_err(blame_gpu));
+        #[cfg(not(feature = "cuda"))]
+        let loaded = Err(Unavailable::new("this build has no CUDA", "turn on skipfill's `cuda` feature").into());
+        match loaded {
             Err(Error::NoGpu(problem)) if self.device == Device::Auto => self.on_cpu(checkpoint, Some(problem)),
             loaded => loaded,
         }
@@ -81,6 +89,7 @@ impl Settings {
         Ok(Loaded { model, hardware: Hardware { gpu: None, why_no_gpu }, capacity, context, places: None })
     }
 
+    #[cfg(feature = "cuda")]
     fn on_gpu(&self, checkpoint: &Checkpoint, gpu: &Gpu) -> Result<Loaded, Error> {
         let backend = gpu.backend(checkpoint.shape().clone())?;
         let block_bytes = backend.block_bytes(self.block_size) as u64;
@@ -106,6 +115,7 @@ impl Settings {
         if spare == 0 { Ok(bytes) } else { within("RAM", bytes, spare) }
     }
 
+    #[cfg(feature = "cuda")]
     fn gpu_bytes(&self, checkpoint: &Checkpoint, gpu: &Gpu, block_bytes: u64) -> Result<u64, Error> {
         let free = gpu.free_memory()?;
         // Attention's buffer grows with the cache, so it is counted for the largest.

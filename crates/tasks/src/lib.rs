@@ -10,10 +10,13 @@ mod error;
 mod question;
 mod validate;
 
-pub use skipfill_context::repo::{Editor, Repo};
-pub use skipfill_context::{Cursor, Ending, File, Layout, Stops};
+#[cfg(feature = "repo")]
+pub use skipfill_context::repo::Repo;
+pub use skipfill_context::{Cursor, Editor, Ending, File, Layout, Stops};
 
-pub use crate::batch::{Answered, Batch, OutputFolder, Sources, prompt_path};
+#[cfg(feature = "repo")]
+pub use crate::batch::Sources;
+pub use crate::batch::{Answered, Batch, OutputFolder, prompt_path};
 pub use crate::complete::{Caller, Completer, Completion, Fill, Prepared};
 pub use crate::error::Error;
 pub use crate::question::{Question, template_sampling};

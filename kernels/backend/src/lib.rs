@@ -5,6 +5,7 @@
 //! on nothing else: not on the other rows of a [`Step`], the block size, the thread count or stale bytes in a block.
 
 pub mod conformance;
+mod gpu;
 mod host_blocks;
 mod reference;
 mod shape;
@@ -13,6 +14,7 @@ mod weights;
 
 use std::ops::Range;
 
+pub use gpu::{Capability, GpuInfo, Unavailable, Version};
 pub use host_blocks::HostBlocks;
 pub use reference::Reference;
 pub use shape::{BLOCK_SIZE_MULTIPLE, Capacity, Shape};

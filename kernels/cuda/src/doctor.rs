@@ -4,7 +4,10 @@ use std::{fmt, path::Path};
 
 use bytesize::ByteSize;
 
-use crate::{Gpu, Nvrtc, Unavailable, probe::Driver};
+use crate::{
+    Gpu, Nvrtc, Unavailable,
+    probe::{Driver, check_capability},
+};
 
 /// What [`doctor`] found. It displays as a line for each finding.
 #[derive(Clone, Debug, Default)]
@@ -41,7 +44,7 @@ impl Report {
     fn examine(&mut self, driver: &Driver, ordinal: usize, cache: Option<&Path>) -> Result<(), Unavailable> {
         let info = driver.gpu(ordinal)?;
         self.add(&format!("GPU {ordinal}"), &info);
-        info.check_capability()?;
+        check_capability(&info)?;
         let nvrtc = Nvrtc::find(driver.version, info.capability)?;
         self.add(&format!("GPU {ordinal} NVRTC"), &nvrtc);
         let gpu = Gpu::load(info, &nvrtc, cache)?;

@@ -6,8 +6,13 @@ use bytesize::ByteSize;
 use skipfill_backend::{Result, Shape};
 
 use crate::{
-    Cuda, GpuInfo, Nvrtc, Unavailable, Version, driver::Context, kernel::Kernels, kernel_cache, nvrtc::architecture,
-    probe::Driver, self_check,
+    Cuda, GpuInfo, Nvrtc, Unavailable, Version,
+    driver::Context,
+    kernel::Kernels,
+    kernel_cache,
+    nvrtc::architecture,
+    probe::{Driver, check_capability},
+    self_check,
 };
 
 /// Changes with any change to the arithmetic or the block layout. A test pins a digest of the output to it.
@@ -30,7 +35,7 @@ impl Gpu {
         let driver = Driver::start()?;
         let open = |ordinal| {
             let info = driver.gpu(ordinal)?;
-            info.check_capability()?;
+            check_capability(&info)?;
             let nvrtc = Nvrtc::find(driver.version, info.capability)?;
             let gpu = Self::load(info, &nvrtc, cache)?;
             let (build, uuid) = (nvrtc.build_id(gpu.info.capability), gpu.info.uuid);

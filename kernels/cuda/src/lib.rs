@@ -28,4 +28,4 @@ pub use doctor::{Report, doctor};
 pub use gpu::Gpu;
 pub use matrix::Matrix;
 pub use nvrtc::Nvrtc;
-pub use probe::{Capability, GpuInfo, Unavailable, Version};
+pub use skipfill_backend::{Capability, GpuInfo, Unavailable, Version};

@@ -10,7 +10,7 @@ use super::format::{Format, UNNAMED_FILE};
 use super::lines::Lines;
 use super::window::line_ends;
 use crate::file::{File, tidy};
-use crate::repo::{holds_private_key, is_private};
+use crate::private::{holds_private_key, is_private};
 
 /// Room for about two million tokens.
 const MAX_BYTES: usize = 16 << 20;

@@ -89,7 +89,10 @@ impl Assembler {
     /// The prompt for a request. A request that is repeated or refused changes no later prompt.
     pub fn assemble(&self, request: &InfillRequest) -> Result<Infill, Error> {
         let (before, after) = self.window(request)?;
+        #[cfg(feature = "repo")]
         let is_excluded = |path: &str| request.screened_by.is_some_and(|repo| repo.excludes(path));
+        #[cfg(not(feature = "repo"))]
+        let is_excluded = |_: &str| false;
         let chunks =
             self.excerpts(request.namespace, request.chunks.iter().filter(|chunk| !is_excluded(chunk.path)))?;
         let others = request.files.iter().filter(|file| Some(file.path) != request.path);

@@ -1,5 +1,6 @@
 //! What a caller asks for.
 
+#[cfg(feature = "repo")]
 use crate::repo::Repo;
 use crate::{Cursor, File};
 
@@ -28,6 +29,7 @@ pub struct InfillRequest<'a> {
     /// Chunks that the client sent, oldest first. If the context has no room for them, the request is refused.
     pub chunks: &'a [File<'a>],
     /// Chunks of files that this repository [excludes](Repo::excludes) stay out, also those of earlier requests.
+    #[cfg(feature = "repo")]
     pub screened_by: Option<&'a Repo>,
     /// Only earlier requests of the same namespace shape the prompt.
     pub namespace: &'a str,
@@ -40,7 +42,18 @@ pub struct InfillRequest<'a> {
 impl<'a> InfillRequest<'a> {
     /// An anchored request with no names and no other text, in the namespace `""`, for 256 new tokens.
     pub fn new(cursor: Cursor<'a>) -> Self {
-        let (path, repository, files, chunks, screened_by, namespace, layout) = Default::default();
-        Self { cursor, path, repository, files, chunks, screened_by, namespace, layout, max_tokens: 256 }
+        let (path, repository, files, chunks, namespace, layout) = Default::default();
+        Self {
+            cursor,
+            path,
+            repository,
+            files,
+            chunks,
+            #[cfg(feature = "repo")]
+            screened_by: None,
+            namespace,
+            layout,
+            max_tokens: 256,
+        }
     }
 }

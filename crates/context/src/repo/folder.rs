@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use ignore::{DirEntry, IncrementalIgnore, WalkBuilder};
 
-use super::{SkipReason, holds_private_key, is_private, paths};
+use super::{SkipReason, paths};
+use crate::private::{holds_private_key, is_private};
 
 pub(super) const MAX_FILES: usize = 100_000;
 pub(super) const MAX_FILE_BYTES: u64 = 512 * 1024;

@@ -16,7 +16,6 @@ mod language;
 mod outline;
 mod paths;
 mod postings;
-mod private;
 mod request;
 mod session;
 mod similar;
@@ -33,11 +32,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use self::folder::MAX_FILES;
 use self::identify::Evidence;
-pub(crate) use self::private::{holds_private_key, is_private};
-pub use self::request::{Budget, ChosenFile, Current, Editor, Relation, Selection};
+pub use self::request::{Budget, ChosenFile, Current, Relation, Selection};
 use self::session::{Session, Visit};
 pub use self::skip::{SkipReason, Skipped};
 use self::tracker::Tracker;
+pub use crate::Editor;
+use crate::private::is_private;
 
 /// Choices are kept for this many pairs of client and file, so going back to a file finds its prompt cached.
 const MAX_SESSIONS: usize = 64;

@@ -1,6 +1,6 @@
 //! What a [`Repo`](super::Repo) is asked, and what it answers.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::File;
 
@@ -15,16 +15,6 @@ pub struct Current<'a> {
     pub after: &'a str,
     /// Whether the two make up the whole file. If they are a window, the rest is taken from disk.
     pub is_whole: bool,
-}
-
-/// What the editor has besides the current file. Paths are absolute, or relative to the repository's root; those that
-/// are ignored, private or outside it are passed over.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Editor {
-    /// The open files, in any order.
-    pub open: Vec<PathBuf>,
-    /// The recently edited files, the latest first.
-    pub edited: Vec<PathBuf>,
 }
 
 /// How much of a prompt the other files may take.

@@ -1,6 +1,8 @@
 //! One template, put to each of many files.
 
+mod files;
 mod output;
+#[cfg(feature = "repo")]
 mod sources;
 
 use std::collections::VecDeque;
@@ -9,9 +11,11 @@ use std::path::{Path, PathBuf};
 use skipfill_context::{Manifest, Template};
 use skipfill_engine::{Engine, Finish, Generation, Grammar, Reply, Request, Sampling};
 
+pub use self::files::prompt_path;
+pub(crate) use self::files::read_text;
 pub use self::output::OutputFolder;
-pub(crate) use self::sources::read_text;
-pub use self::sources::{Sources, prompt_path};
+#[cfg(feature = "repo")]
+pub use self::sources::Sources;
 use crate::{Error, File, Question, Validator, template_sampling};
 
 /// The engine decodes these together, for little more than the time of one.

@@ -1,13 +1,12 @@
 //! The files that a list of files and folders stands for.
 
 use std::collections::HashSet;
-use std::fs;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use skipfill_context::repo::{RepoError, SkipReason};
-use skipfill_text::{decode_file, read_file};
 
-use crate::{Error, Repo};
+use super::files::prompt_path;
+use crate::Repo;
 
 /// Files to work through.
 #[derive(Clone, Debug, Default)]
@@ -37,14 +36,4 @@ impl Sources {
         sources.files.retain(|file| seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone())));
         Ok(sources)
     }
-}
-
-/// A path as a template's prompt spells it, so that `./a` and `a` share their stored answer.
-pub fn prompt_path(path: &Path) -> PathBuf {
-    path.components().filter(|component| *component != Component::CurDir).collect()
-}
-
-pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
-    let bytes = fs::File::open(path).and_then(read_file).map_err(|error| Error::file("read", path, error))?;
-    decode_file(&bytes).map_err(|error| Error::file("read", path, error))
 }

@@ -4,14 +4,10 @@ use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use lru::LruCache;
-use skipfill_context::repo::Selection;
-use skipfill_text::Tokenizer;
-
-use crate::Repo;
+#[cfg(feature = "repo")]
+use skipfill_context::repo::{Repo, Selection};
 
 const MAX_CALLERS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
-/// The engine searches all of it for every suggestion.
-const MAX_REPOSITORY_BYTES: usize = 32 << 10;
 /// A suggestion is found again by the end of the prompt that it followed.
 const LEAD_IN: usize = 8;
 
@@ -24,6 +20,7 @@ pub(super) struct Memory(Arc<Mutex<Texts>>);
 #[derive(Default)]
 struct Texts {
     /// The choice that `repository` goes with.
+    #[cfg(feature = "repo")]
     selection: Option<Arc<Selection>>,
     repository: Vec<u32>,
     suggestion: Vec<u32>,
@@ -48,7 +45,10 @@ impl Drafts {
 
 impl Memory {
     /// Keeps the text that the prompt shows only in part: the files behind its outlines, and the current file.
-    pub fn follow(&self, repo: &Repo, selection: &Arc<Selection>, tokenizer: &Tokenizer) {
+    #[cfg(feature = "repo")]
+    pub fn follow(&self, repo: &Repo, selection: &Arc<Selection>, tokenizer: &skipfill_text::Tokenizer) {
+        /// The engine searches all of it for every suggestion.
+        const MAX_REPOSITORY_BYTES: usize = 32 << 10;
         let mut texts = lock(&self.0);
         if texts.selection.as_ref().is_some_and(|known| Arc::ptr_eq(known, selection)) {
             return;

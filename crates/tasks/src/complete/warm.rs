@@ -17,8 +17,9 @@ impl Completer {
     /// Starts to cache all that a prompt for the saved file `path` has before the text around the cursor. The work
     /// yields to every other request, and changes no later prompt. Without an `editor`, its last known state counts.
     pub fn warm(&self, path: &Path, editor: Option<&Editor>, caller: &Caller) -> Result<Generation, Error> {
-        let (name, repo) = (caller.name(), self.repo_for(caller).ok_or(Error::NoRepository)?);
-        let selection = self.within_budget(|budget| repo.preview(&name, path, editor, budget));
+        let repository = self.repository_for(caller).ok_or(Error::NoRepository)?;
+        let (name, repo) = (caller.name(), &repository.repo);
+        let selection = self.within_budget(repository, |budget| repo.preview(&name, path, editor, budget));
         let selection = selection.ok_or_else(|| Error::NotIndexed(path.to_owned()))?;
         let prompt = self.0.assembler.opening(&InfillRequest {
             path: selection.path.as_deref(),
@@ -47,7 +48,7 @@ impl Completer {
 
 /// `None` once there is nothing left to warm for.
 fn warm_recent(shared: &Weak<Shared>, callers: &[Caller]) -> Option<()> {
-    let recent = shared.upgrade()?.repo.as_ref()?.recently_edited(RECENT_FILES);
+    let recent = Completer(shared.upgrade()?).repo()?.recently_edited(RECENT_FILES);
     for (path, caller) in recent.iter().flat_map(|path| callers.iter().map(move |caller| (path, caller))) {
         let started = Completer(shared.upgrade()?).warm(path.as_ref(), None, caller);
         // The file may be gone or the engine busy, and nobody is waiting to be told.

@@ -11,7 +11,7 @@ pub(super) struct C;
 
 impl Language for C {
     fn extensions(&self) -> &'static [&'static str] {
-        &["c", "h", "cc", "cpp", "cxx", "c++", "hh", "hpp", "hxx", "h++", "inl", "ipp", "cu", "cuh"]
+        crate::extensions::C
     }
 
     fn grammar(&self, path: &str) -> tree_sitter::Language {

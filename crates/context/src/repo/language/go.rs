@@ -16,7 +16,7 @@ pub(super) struct Go;
 
 impl Language for Go {
     fn extensions(&self) -> &'static [&'static str] {
-        &["go"]
+        crate::extensions::GO
     }
 
     fn grammar(&self, _: &str) -> tree_sitter::Language {

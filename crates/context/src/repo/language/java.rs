@@ -13,7 +13,7 @@ pub(super) struct Java;
 
 impl Language for Java {
     fn extensions(&self) -> &'static [&'static str] {
-        &["java"]
+        crate::extensions::JAVA
     }
 
     fn grammar(&self, _: &str) -> tree_sitter::Language {

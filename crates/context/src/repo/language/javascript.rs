@@ -18,7 +18,7 @@ pub(super) struct JavaScript;
 
 impl Language for JavaScript {
     fn extensions(&self) -> &'static [&'static str] {
-        &["js", "jsx", "mjs", "cjs", "ts", "tsx", "mts", "cts"]
+        crate::extensions::JAVASCRIPT
     }
 
     fn grammar(&self, path: &str) -> tree_sitter::Language {

@@ -11,7 +11,7 @@ pub(super) struct Python;
 
 impl Language for Python {
     fn extensions(&self) -> &'static [&'static str] {
-        &["py", "pyi", "pyw"]
+        crate::extensions::PYTHON
     }
 
     fn grammar(&self, _: &str) -> tree_sitter::Language {

@@ -18,7 +18,7 @@ pub(super) struct Rust;
 
 impl Language for Rust {
     fn extensions(&self) -> &'static [&'static str] {
-        &["rs"]
+        crate::extensions::RUST
     }
 
     fn grammar(&self, _: &str) -> tree_sitter::Language {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::language;
+use crate::extensions;
 
 const FOLDERS: &[&str] = &[".aws", ".azure", ".git", ".gnupg", ".hg", ".kube", ".password-store", ".ssh", ".svn"];
 
@@ -47,7 +47,7 @@ pub(crate) fn is_private(path: impl AsRef<Path>) -> bool {
     }
     let mut parts = name.split('.');
     let stem = parts.next().unwrap_or_default();
-    let is_source = language::of(name).is_some();
+    let is_source = name.rsplit_once('.').is_some_and(|(_, extension)| extensions::is_source(extension));
     name.starts_with(".env.")
         || !is_source
             && (STEMS.contains(&stem)
