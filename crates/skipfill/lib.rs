@@ -62,7 +62,10 @@ pub use skipfill_tasks::Repo;
 pub use skipfill_tasks::{
     Caller, Completer, Completion, Cursor, Editor, Ending, Error as TaskError, File, Fill, Layout, Question, Stops,
 };
-pub use skipfill_text::{Error as TextError, Label, Message, Place, Prompt, Role, SecretRules, Span, Tokenizer};
+pub use skipfill_text::{
+    Boundary, Error as TextError, Label, Message, Place, Prompt, PromptKind, Reasoning, Role, SecretRules, Span,
+    Tokenizer,
+};
 
 /// Has the tests compile the examples in the README and the manual.
 #[cfg(doctest)]

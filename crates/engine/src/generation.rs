@@ -86,6 +86,11 @@ impl Generation {
         Some(CacheUse { miss: self.ticket.explain(cache, lookup), ..cache.clone() })
     }
 
+    /// The prompt that it continues.
+    pub fn prompt(&self) -> &skipfill_text::Prompt {
+        &self.ticket.prompt
+    }
+
     /// [`Reply::prompt_logprobs`], which are complete once the first piece or the end has been taken.
     pub fn prompt_logprobs(&self) -> &[Logprobs] {
         &self.prompt_logprobs

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use skipfill_text::Span;
+use skipfill_text::{Span, Stop};
 
 use crate::Miss;
 
@@ -56,7 +56,7 @@ pub struct Reply {
 /// Why a reply ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Finish {
-    /// The model chose an end token.
+    /// The model chose an end token, or in a chat began another turn.
     End,
     /// The text reached this stop string, which is left out of it.
     Stop(String),
@@ -68,6 +68,15 @@ pub enum Finish {
     TimedOut,
     /// The caller had seen enough, and called [`Generation::stop`](crate::Generation::stop).
     Interrupted,
+}
+
+impl From<Stop> for Finish {
+    fn from(stop: Stop) -> Self {
+        match stop {
+            Stop::EndToken => Self::End,
+            Stop::String(text) => Self::Stop(text),
+        }
+    }
 }
 
 /// Tokens that were guessed ahead, to be checked several in a step.

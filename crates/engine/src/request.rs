@@ -113,7 +113,8 @@ impl Request {
         self
     }
 
-    /// Ends the reply just before the first of these strings: at most 256 of them, of 1,024 bytes each.
+    /// Ends the reply just before the first of these strings: at most 256 of them, of 1,024 bytes each. One may spell
+    /// a marker, such as `<|im_start|>`. In a chat, the others apply to the answer and not to the reasoning before it.
     pub fn stop(mut self, strings: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.options.stop = strings.into_iter().map(Into::into).collect();
         self
@@ -136,6 +137,12 @@ impl Request {
     /// may come.
     pub fn logit_bias(mut self, biases: impl IntoIterator<Item = (u32, f32)>) -> Self {
         self.options.logit_bias = biases.into_iter().collect();
+        self
+    }
+
+    /// Adds a [bias](Self::logit_bias) of minus infinity for one more token.
+    pub fn ban_token(mut self, id: u32) -> Self {
+        self.options.logit_bias.push((id, f32::NEG_INFINITY));
         self
     }
 

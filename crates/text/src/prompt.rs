@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Error, Role, Tokenizer};
+use crate::{Error, Reasoning, Role, Tokenizer};
 
 /// What the engine computes: token ids, and where they came from.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -11,6 +11,32 @@ pub struct Prompt {
     pub tokens: Vec<u32>,
     /// Covers the tokens in order, without gaps. Labels explain a prompt; they never enter a cache key.
     pub spans: Vec<Span>,
+    /// What kind of reply it asks for.
+    pub kind: PromptKind,
+    pub(crate) boundaries: Vec<(usize, Boundary)>,
+}
+
+/// What kind of reply a [`Prompt`] asks for. It decides [where the reply ends](crate::StopRules).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PromptKind {
+    /// More of the same text.
+    #[default]
+    Text,
+    /// The assistant's next turn.
+    Chat(Reasoning),
+    /// What belongs at a cursor.
+    Infill,
+}
+
+/// A position in a chat's prompt at which other chats are likely to part from it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Boundary {
+    /// The tools end here, with the template's own words about them.
+    ToolsEnd,
+    /// The system messages that open the chat end here, with the template's own text after them.
+    SystemEnd,
+    /// A message ends here, with the marker that closes it.
+    MessageEnd,
 }
 
 /// A run of a prompt's tokens with one origin.
@@ -51,7 +77,7 @@ pub enum Label {
 impl Prompt {
     /// A prompt of exactly these ids.
     pub fn from_tokens(tokens: Vec<u32>) -> Self {
-        let mut prompt = Self { tokens, spans: Vec::new() };
+        let mut prompt = Self { tokens, ..Self::default() };
         prompt.label_up_to(prompt.tokens.len(), Label::Raw);
         prompt
     }
@@ -74,6 +100,15 @@ impl Prompt {
         Ok(Self::from_tokens(tokens))
     }
 
+    /// Where a chat's tools, system text and messages end, as counts of the tokens before them, in ascending order.
+    /// Other prompts have none. Two chats that agree in all that comes before a boundary have the same tokens up to it.
+    ///
+    /// The tools and the system text come in the template's order, and the later of the two ends just before the first
+    /// message's own text.
+    pub fn boundaries(&self) -> &[(usize, Boundary)] {
+        &self.boundaries
+    }
+
     /// Appends `tokens` as one span, unless there are none.
     pub fn push(&mut self, tokens: &[u32], label: Label, volatile: bool) {
         let start = self.tokens.len();
@@ -87,5 +122,12 @@ impl Prompt {
         if start < end {
             self.spans.push(Span { tokens: start..end, label, volatile: false });
         }
+    }
+}
+
+impl PromptKind {
+    /// Whether the reply starts with reasoning.
+    pub fn reasoning(self) -> Reasoning {
+        if let Self::Chat(reasoning) = self { reasoning } else { Reasoning::Absent }
     }
 }

@@ -14,7 +14,7 @@ use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use lru::LruCache;
-use skipfill_text::{Label, Prompt, Tokenizer};
+use skipfill_text::{Label, Prompt, PromptKind, Tokenizer};
 
 use self::anchors::{Anchors, Cuts, SLACK};
 use self::excerpt::{Excerpt, Excerpts};
@@ -56,14 +56,13 @@ pub struct Infill {
     /// The last text before the cursor, which the prompt leaves out. The first new tokens must be made to spell it;
     /// the last of them may go on beyond it.
     pub healed: String,
-    tokenizer: Arc<Tokenizer>,
     surroundings: Surroundings,
 }
 
 impl Infill {
     /// Starts to shape one reply to the prompt.
     pub fn suggestion(&self, stops: &Stops) -> Suggestion {
-        Suggestion::new(self.tokenizer.clone(), &self.healed, self.surroundings.clone(), stops)
+        Suggestion::new(self.surroundings.clone(), stops)
     }
 }
 
@@ -100,6 +99,7 @@ impl Assembler {
         let headings = self.headings(request, !(files.is_empty() && chunks.is_empty()))?;
 
         let mut prompt = Prompt::default();
+        prompt.kind = PromptKind::Infill;
         prompt.push(&[self.tokenizer.start_token().as_slice(), &headings.repository].concat(), Label::Template, false);
         let (end, latest) = (before.tokens.len(), before.latest_start());
         let closing = headings.file.len() + after.tokens.len() + if self.fills_middle() { 3 } else { 0 };
@@ -134,7 +134,7 @@ impl Assembler {
 
         self.append_window(&mut prompt, request, &before, &after, cuts);
         let surroundings = Surroundings::of(request.cursor);
-        Ok(Infill { prompt, healed: before.healed, tokenizer: self.tokenizer.clone(), surroundings })
+        Ok(Infill { prompt, healed: before.healed, surroundings })
     }
 
     /// The durable start of a request's prompt: all that comes before the text around the cursor, if the request has

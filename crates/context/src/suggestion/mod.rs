@@ -1,12 +1,8 @@
-//! From generated tokens to the text that an editor inserts.
+//! From generated text to the text that an editor inserts.
 
 mod fit;
 mod nesting;
 mod overlap;
-
-use std::sync::Arc;
-
-use skipfill_text::{TextStream, Tokenizer};
 
 use self::fit::LineLimits;
 pub(crate) use self::fit::Surroundings;
@@ -21,13 +17,9 @@ pub struct Stops {
     pub indent: Option<usize>,
 }
 
-/// Why a suggestion took no more tokens.
+/// Why a suggestion ended before the reply did. Markers and stop strings end the reply itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ending {
-    /// The model wrote a marker, such as `<|endoftext|>` or `<|file_sep|>`.
-    Marker,
-    /// It reached this stop string.
-    Stop(String),
     /// It began a line that is indented too little.
     Indent,
     /// It finished the last line that it may have.
@@ -36,17 +28,11 @@ pub enum Ending {
     Closer,
     /// It ran into the text after the cursor.
     Overlap,
-    /// Its first tokens did not spell the healed text, so it does not continue from the cursor. It is empty.
-    Unhealed,
 }
 
 /// Shapes a reply as it is generated. The pieces add up to the same text however the model's tokens divide it.
 #[derive(Clone, Debug)]
 pub struct Suggestion {
-    tokenizer: Arc<Tokenizer>,
-    /// The healed bytes that have yet to come.
-    unspelled: Vec<u8>,
-    stream: TextStream,
     surroundings: Surroundings,
     limits: LineLimits,
     /// All that the model has written after the cursor, with LF line ends.
@@ -57,38 +43,14 @@ pub struct Suggestion {
 }
 
 impl Suggestion {
-    pub(crate) fn new(tokenizer: Arc<Tokenizer>, healed: &str, surroundings: Surroundings, stops: &Stops) -> Self {
-        Self {
-            tokenizer,
-            unspelled: healed.into(),
-            stream: TextStream::new(&stops.strings),
-            limits: surroundings.limits(stops.indent),
-            surroundings,
-            written: String::new(),
-            returned: 0,
-            ending: None,
-        }
+    pub(crate) fn new(surroundings: Surroundings, stops: &Stops) -> Self {
+        let limits = surroundings.limits(stops.indent);
+        Self { surroundings, limits, written: String::new(), returned: 0, ending: None }
     }
 
-    /// Takes the next generated token, and returns the text that is now certain. After an ending, that is nothing.
-    pub fn push(&mut self, token: u32) -> String {
-        if self.ending.is_some() {
-            return String::new();
-        }
-        if self.tokenizer.is_control(token) {
-            let rest = self.stream.finish();
-            return self.advance(&rest, Some(Ending::Marker), true);
-        }
-        let bytes = self.tokenizer.token_bytes(token);
-        let (healed, new) = bytes.split_at(bytes.len().min(self.unspelled.len()));
-        if !self.unspelled.drain(..healed.len()).eq(healed.iter().copied()) {
-            self.ending = Some(Ending::Unhealed);
-            return String::new();
-        }
-        let text = self.stream.push(new);
-        let stop = self.stream.stopped().map(|stop| Ending::Stop(stop.to_owned()));
-        let is_whole = stop.is_some();
-        self.advance(&text, stop, is_whole)
+    /// Takes more of the reply's text, and returns the text that is now certain. After an ending, that is nothing.
+    pub fn push(&mut self, text: &str) -> String {
+        self.advance(text, false)
     }
 
     /// Why the suggestion is complete, once it is. Generation should then stop.
@@ -103,17 +65,16 @@ impl Suggestion {
 
     /// Returns what was held back, when generation has stopped.
     pub fn finish(mut self) -> String {
+        self.advance("", true)
+    }
+
+    fn advance(&mut self, text: &str, is_whole: bool) -> String {
         if self.ending.is_some() {
             return String::new();
         }
-        let rest = self.stream.finish();
-        self.advance(&rest, None, true)
-    }
-
-    fn advance(&mut self, text: &str, ending: Option<Ending>, is_whole: bool) -> String {
         self.written.extend(text.chars().filter(|&character| character != '\r'));
-        let (mut certain, earlier_ending) = self.surroundings.fit(&self.written, self.limits, is_whole);
-        self.ending = earlier_ending.or(ending);
+        let (mut certain, ending) = self.surroundings.fit(&self.written, self.limits, is_whole);
+        self.ending = ending;
         let new = certain.split_off(self.returned);
         self.returned += new.len();
         if self.surroundings.uses_crlf { new.replace('\n', "\r\n") } else { new }

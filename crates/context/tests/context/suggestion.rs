@@ -1,26 +1,36 @@
 use proptest::prelude::*;
 use proptest::sample::select;
-use skipfill_context::{Ending, Stops, Suggestion};
+use skipfill_context::{Ending, Infill, Stops, Suggestion};
+use skipfill_text::{Detokenizer, StopRules};
 
 use crate::fixtures::*;
 
-/// A suggestion at the `|` in `text`, and the healed text.
-fn start(text: &str, stops: &Stops) -> (Suggestion, String) {
+/// The prompt for a cursor at the `|` in `text`.
+fn at(text: &str) -> Infill {
     let (before, after) = text.split_once('|').unwrap();
-    let infill = infill(&assembler(), before, after);
-    (infill.suggestion(stops), infill.healed)
+    infill(&assembler(), before, after)
 }
 
-fn run(mut suggestion: Suggestion, tokens: impl IntoIterator<Item = u32>) -> (String, Option<Ending>) {
-    let text: String = tokens.into_iter().map(|token| suggestion.push(token)).collect();
+fn run(mut suggestion: Suggestion, pieces: impl IntoIterator<Item = String>) -> (String, Option<Ending>) {
+    let text: String = pieces.into_iter().map(|piece| suggestion.push(&piece)).collect();
     let ending = suggestion.ending().cloned();
     (text + &suggestion.finish(), ending)
 }
 
+/// The text of each token of a reply, as the engine gives it.
+fn pieces(infill: &Infill, stops: &Stops, tokens: Vec<u32>) -> Vec<String> {
+    let (kind, healed_bytes) = (infill.prompt.kind, infill.healed.len());
+    let rules = StopRules { kind, strings: &stops.strings, healed_bytes, ..StopRules::default() };
+    let mut detokenizer = Detokenizer::new(CODER.clone(), rules);
+    let piece = |(&token, count)| detokenizer.stop().is_none().then(|| detokenizer.push(token, count == tokens.len()));
+    tokens.iter().zip(1..).map_while(piece).collect()
+}
+
 /// What is suggested when the model spells the healed text and then `written`.
 fn suggest(text: &str, written: &str, stops: &Stops) -> (String, Option<Ending>) {
-    let (suggestion, healed) = start(text, stops);
-    run(suggestion, CODER.encode_raw(&(healed + written)).unwrap())
+    let infill = at(text);
+    let tokens = CODER.encode_raw(&(infill.healed.clone() + written)).unwrap();
+    run(infill.suggestion(stops), pieces(&infill, stops, tokens))
 }
 
 #[track_caller]
@@ -34,15 +44,13 @@ fn assert_suggests(ending: Option<Ending>, cases: &[(&str, &str, &str)]) {
 fn healed_text_is_taken_off_and_no_stop_string_is_sought_in_it() {
     assert_suggests(None, &[("a le|", "t é", "t é"), ("f();\n|", "\nx", "\nx")]);
     let stops = Stops { strings: vec!["\n".to_owned()], indent: None };
-    assert_eq!(suggest("f();\n|", "g();\nh();", &stops), ("g();".to_owned(), Some(Ending::Stop("\n".to_owned()))));
-    let unhealed = run(start("a le|", &stops).0, CODER.encode_text(" x y").unwrap());
-    assert_eq!(unhealed, (String::new(), Some(Ending::Unhealed)));
+    assert_eq!(suggest("f();\n|", "g();\nh();", &stops), ("g();".to_owned(), None));
 }
 
 #[test]
 fn any_marker_ends_it() {
     for marker in MARKERS {
-        assert_suggests(Some(Ending::Marker), &[("a =|", &format!(" 1;\n{marker}more"), " 1;")]);
+        assert_suggests(None, &[("a =|", &format!(" 1;\n{marker}more"), " 1;")]);
     }
 }
 
@@ -85,13 +93,19 @@ fn what_repeats_the_text_after_the_cursor_is_trimmed() {
         Some(Ending::Overlap),
         &[
             ("f(|);", "a, b); // c", "a, b"),
-            ("f(|, b);", "a,<|endoftext|>", "a"),
             ("val|ue = 1", "ue = 1\n", ""),
             ("a|\n\nb();\nc();\nd();", "();\nb();\nc();\nx", "();"),
-            ("a|\nbeta();", "();\nbe<|endoftext|>", "();"),
-            ("|\nb();", "b();<|endoftext|>", ""),
             ("if a {|\n}\nrest", "\n  b();\n}\nother", "\n  b();"),
             ("  |b();", "a();\n  b();\n", "a();\n  "),
+        ],
+    );
+    // These are known to be repeats only once the reply has ended.
+    assert_suggests(
+        None,
+        &[
+            ("f(|, b);", "a,<|endoftext|>", "a"),
+            ("a|\nbeta();", "();\nbe<|endoftext|>", "();"),
+            ("|\nb();", "b();<|endoftext|>", ""),
         ],
     );
 }
@@ -123,10 +137,10 @@ fn line_ends_are_the_files_own() {
 
 #[test]
 fn text_comes_as_soon_as_it_is_certain_and_can_end_with_its_line() {
-    let (mut suggestion, _) = start("|\nnext", &Stops::default());
-    assert_eq!(b"a b\nn!".map(|byte| suggestion.push(byte.into())), ["a", "", " b", "", "", "\nn!"]);
+    let mut suggestion = at("|\nnext").suggestion(&Stops::default());
+    assert_eq!(["a", " ", "b", "\n", "n", "!"].map(|text| suggestion.push(text)), ["a", "", " b", "", "", "\nn!"]);
     suggestion.end_with_line();
-    assert_eq!(run(suggestion, b"c\nd".map(u32::from)), ("c".to_owned(), Some(Ending::Line)));
+    assert_eq!(run(suggestion, ["c", "\n", "d"].map(String::from)), ("c".to_owned(), Some(Ending::Line)));
 }
 
 fn text(fragments: usize) -> impl Strategy<Value = String> {
@@ -149,8 +163,9 @@ proptest! {
         let (expected, _) = suggest(&text, &written, &stops);
         prop_assert!(written.starts_with(expected.trim_end()));
 
-        let (suggestion, healed) = start(&text, &stops);
-        prop_assert_eq!(&run(suggestion, (healed + &written).bytes().map(u32::from)).0, &expected);
+        let infill = at(&text);
+        let bytes = (infill.healed.clone() + &written).bytes().map(u32::from).collect();
+        prop_assert_eq!(&run(infill.suggestion(&stops), pieces(&infill, &stops, bytes)).0, &expected);
         prop_assert_eq!(suggest(&text.replace('\n', "\r\n"), &written, &stops).0, expected.replace('\n', "\r\n"));
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use skipfill_backend::Device;
-use skipfill_text::TextStream;
+use skipfill_text::Detokenizer;
 
 use super::Message;
 use super::cost::PrefillCost;
@@ -56,7 +56,7 @@ pub(crate) struct Sequence {
     computed: usize,
     furthest_computed: usize,
     sampler: Sampler,
-    stream: TextStream,
+    detokenizer: Detokenizer,
     events: flume::Sender<Event>,
     first_token: Option<Instant>,
     seat: Seat,
@@ -85,7 +85,7 @@ impl Sequence {
             computed: 0,
             furthest_computed: 0,
             sampler: Sampler::new(options, prompts.clone()),
-            stream: TextStream::new(&options.stop),
+            detokenizer: ticket.detokenizer(),
             events,
             first_token: None,
             seat,
@@ -165,19 +165,12 @@ impl Sequence {
             self.send(Event::Start(Box::new((self.cache_use(), self.lookup.clone()))));
         }
 
-        let tokenizer = &self.ticket.prompts.text.tokenizer;
-        let is_end = self.ticket.prompts.text.end_tokens.contains(&token);
-        let is_shown = !is_end && !tokenizer.is_control(token);
-        let bytes = if is_shown { tokenizer.token_bytes(token) } else { &[] };
-        let (healed, new) = bytes.split_at(bytes.len().min(self.constraint.unspelled()));
-        self.max_length = self.max_length.saturating_add(usize::from(!healed.is_empty() && new.is_empty()));
-        let mut text = self.stream.push(new);
-        let finish = if is_end { Some(Finish::End) } else { self.limit() };
-        if finish.is_some() {
-            text += &self.stream.finish();
-        }
+        let length = self.ticket.prompts.text.tokenizer.token_bytes(token).len();
+        let is_all_healed = (1..=self.constraint.unspelled()).contains(&length);
+        self.max_length = self.max_length.saturating_add(usize::from(is_all_healed));
+        let text = self.detokenizer.push(token, self.limit().is_some());
         self.send(Event::Piece(Piece { token, text, logprobs }));
-        let finish = self.stream.stopped().map(|stop| Finish::Stop(stop.to_owned())).or(finish);
+        let finish = self.detokenizer.stop().map(Finish::from).or(self.limit());
         if finish.is_none() {
             self.constraint.accept(token, &self.ticket.prompts)?;
         }

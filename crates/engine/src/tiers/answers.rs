@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use lru::LruCache;
 use serde::{Deserialize, Serialize};
 use skipfill_cache::Key;
-use skipfill_text::Label;
+use skipfill_text::{Detokenizer, Label};
 
 use super::provenance::Origin;
 use super::writer::{Job, Record};
@@ -34,6 +34,16 @@ pub(crate) struct Answer {
 impl Answer {
     pub fn tokens(&self) -> impl Iterator<Item = u32> {
         self.pieces.iter().map(|piece| piece.token)
+    }
+
+    /// Whether these stop rules make the same reply of its tokens. A chat and a raw prompt with the same tokens have
+    /// the same key, but not the same rules.
+    fn obeys(&self, mut detokenizer: Detokenizer) -> bool {
+        let is_same = |(piece, count): (&Piece, usize)| {
+            detokenizer.stop().is_none() && detokenizer.push(piece.token, count == self.pieces.len()) == piece.text
+        };
+        let stop = matches!(self.finish, Finish::End | Finish::Stop(_)).then(|| self.finish.clone());
+        self.pieces.iter().zip(1..).all(is_same) && detokenizer.stop().map(Finish::from) == stop
     }
 
     fn bytes(&self) -> usize {
@@ -91,6 +101,7 @@ impl Ticket {
         let shared = self.tiers.shared.as_ref().filter(|_| self.may_write_answer());
         let is_fresh = |answer: &Arc<Answer>| {
             !self.provenance.as_ref().zip(answer.origin.as_ref()).is_some_and(|(new, old)| new.finds_stale(old))
+                && answer.obeys(self.detokenizer())
         };
         let local = self.tiers.answers.get(key).or_else(|| disk?.store.read_answer(&self.root, key).map(Arc::new));
         let local = local.filter(is_fresh);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use skipfill_cache::Key;
 use skipfill_cache::disk::Root;
-use skipfill_text::{Prompt, Tokenizer};
+use skipfill_text::{Detokenizer, Prompt, StopRules, Tokenizer};
 
 use super::{Answer, Tiers, check_namespace};
 use crate::prompts::Prompts;
@@ -65,6 +65,18 @@ impl Ticket {
             prompts,
             tiers,
         }))
+    }
+
+    /// What turns its reply into text, and ends it.
+    pub fn detokenizer(&self) -> Detokenizer {
+        let rules = StopRules {
+            kind: self.prompt.kind,
+            end_tokens: &self.prompts.text.end_tokens,
+            ignore_end: self.options.ignore_end,
+            strings: &self.options.stop,
+            healed_bytes: self.options.spell_first.len(),
+        };
+        Detokenizer::new(self.prompts.text.tokenizer.clone(), rules)
     }
 
     /// What its first block hangs from, unless it bypasses the cache.

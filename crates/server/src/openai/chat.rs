@@ -44,7 +44,7 @@ pub(super) async fn chat(mut call: Call) -> Result<Response, Failure> {
         let mut options = Options { logprobs: logprobs(fields)?, ..Options::read(fields, engine, Route::Chat)? };
         options.limit_logprobs(engine, 1, 0, MAX_LOGPROBS)?;
         let (template, tools, prompt) = render(fields, engine)?;
-        let (reasoning, format) = (template.reasoning(engine.tokenizer(), &prompt), template.call_format());
+        let (reasoning, format) = (prompt.kind.reasoning(), template.call_format());
         if tools.callable.is_empty() && !tools.declared.is_empty() {
             let call_marker = engine.tokenizer().marker(format.before.trim());
             options.logit_bias.extend(call_marker.map(|id| (id, f32::NEG_INFINITY)));

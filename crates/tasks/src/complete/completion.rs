@@ -61,7 +61,7 @@ impl Completion {
         self.generation.stop();
     }
 
-    /// Why the suggestion is complete, unless it is still running or the engine cut it short.
+    /// Why the suggestion is complete, unless it is still running or its reply ended first.
     pub fn ending(&self) -> Option<&Ending> {
         self.suggestion.ending()
     }
@@ -91,7 +91,7 @@ impl Completion {
             self.suggestion.end_with_line();
         }
         self.trail.tokens.push(piece.token);
-        let piece = Piece { text: self.suggestion.push(piece.token), ..piece };
+        let piece = Piece { text: self.suggestion.push(&piece.text), ..piece };
         if self.ending().is_some() {
             self.generation.stop();
             self.has_ended = true;
@@ -121,9 +121,8 @@ fn fitted(mut reply: Reply, text: String, ending: Option<&Ending>) -> Reply {
     reply.text = text;
     // The engine's own reason would depend on how far ahead it had run.
     match ending {
-        Some(Ending::Stop(word)) => reply.finish = Finish::Stop(word.clone()),
         Some(Ending::Indent | Ending::Line) => reply.finish = Finish::Interrupted,
-        Some(Ending::Marker | Ending::Closer | Ending::Overlap | Ending::Unhealed) => reply.finish = Finish::End,
+        Some(Ending::Closer | Ending::Overlap) => reply.finish = Finish::End,
         None => {}
     }
     reply

@@ -17,9 +17,9 @@ use serde_json::Value;
 
 use self::jinja::Jinja;
 pub use self::message::{Message, Role};
-use self::reply::{END_THINK, THINK};
-pub use self::reply::{JsonNesting, Part, Reasoning, ReplyParser};
-use crate::{Error, Label, Prompt, Tokenizer};
+pub use self::reply::{JsonNesting, Part, ReplyParser};
+use crate::reasoning::{END_THINK, THINK};
+use crate::{Error, Label, Prompt, PromptKind, Reasoning, Tokenizer};
 
 /// A model's Jinja chat template, rendered as transformers renders it but without a clock: `strftime_now` is not
 /// defined, so the same messages always give the same prompt.
@@ -91,7 +91,8 @@ impl ChatTemplate {
         let text = self.jinja.render(chat)?;
         let quoted = guard::openers_from_chat(&self.jinja, chat, tokenizer.marker_openers(), &text)?;
         let tokens = tokenizer.encode(&text, |offset| quoted.binary_search(&offset).is_err())?;
-        spans::label(tokenizer, tokens, &text, spans::locate(&self.jinja, chat, &text))
+        let prompt = spans::label(tokenizer, tokens, &text, spans::locate(&self.jinja, chat, &text))?;
+        Ok(Prompt { kind: PromptKind::Chat(self.reasoning(tokenizer, &prompt)), ..prompt })
     }
 
     fn takes_tools(&self) -> bool {
@@ -109,7 +110,7 @@ impl ChatTemplate {
     }
 
     /// Whether the reply to `prompt`, which this template rendered, starts with reasoning.
-    pub fn reasoning(&self, tokenizer: &Tokenizer, prompt: &Prompt) -> Reasoning {
+    fn reasoning(&self, tokenizer: &Tokenizer, prompt: &Prompt) -> Reasoning {
         if !self.source.contains("think>") && tokenizer.marker(THINK).is_none() {
             return Reasoning::Absent;
         }

@@ -78,7 +78,7 @@ pub(super) fn label(
     };
 
     let count = tokens.len();
-    let mut prompt = Prompt { tokens, spans: Vec::new() };
+    let mut prompt = Prompt { tokens, ..Prompt::default() };
     for (range, label) in ranges {
         let (start, end) = (spelled_up_to(range.start)?, spelled_up_to(range.end)?);
         prompt.label_up_to(bounds[1..].partition_point(|&token_end| token_end <= start), Label::Template);

@@ -55,6 +55,10 @@ impl AddedTokens {
         self.tokens.binary_search_by_key(&id, |token| token.id).is_ok_and(|index| self.tokens[index].is_control())
     }
 
+    pub fn has_marker(&self, text: &str) -> bool {
+        self.finder.find_iter(text).any(|found| self.tokens[found.pattern().as_usize()].is_marker())
+    }
+
     pub fn openers(&self) -> &[char] {
         &self.openers
     }

@@ -111,6 +111,11 @@ impl Tokenizer {
         (text, offsets)
     }
 
+    /// Whether `text` spells a marker anywhere.
+    pub(crate) fn has_marker(&self, text: &str) -> bool {
+        self.added.has_marker(text)
+    }
+
     /// The characters with which markers begin.
     pub(crate) fn marker_openers(&self) -> &[char] {
         self.added.openers()

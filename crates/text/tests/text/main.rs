@@ -1,6 +1,7 @@
 //! The crate's public behaviour, on small generated vocabularies.
 
 mod chat;
+mod detokenizer;
 mod file;
 mod fixtures;
 mod jinja;

@@ -64,7 +64,7 @@ fn the_prompts_end_says_whether_reasoning_follows() {
         [(None, Reasoning::Possible), (Some(true), Reasoning::Begun), (Some(false), Reasoning::Absent)]
     {
         let prompt = template.render_chat(&tokenizer, Chat { messages: &messages, tools: &[], thinking }).unwrap();
-        assert_eq!(template.reasoning(&tokenizer, &prompt), expected);
+        assert_eq!(prompt.kind.reasoning(), expected);
     }
 }
 

@@ -7,9 +7,8 @@ use std::mem;
 
 use self::call::{Call, Halt, skip};
 pub use self::json::JsonNesting;
+use crate::reasoning::{END_THINK, Reasoning, THINK};
 
-pub(super) const THINK: &str = "<think>";
-pub(super) const END_THINK: &str = "</think>";
 /// Held text is read again once it has grown by this fraction. At every token, that would take quadratic time.
 const REREADING_DIVISOR: usize = 64;
 
@@ -24,17 +23,6 @@ pub enum Part {
     Call(String),
     /// JSON text of the latest call's arguments.
     Arguments(String),
-}
-
-/// Whether a turn starts with reasoning.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reasoning {
-    /// The model does not reason, or the prompt has closed its thoughts.
-    Absent,
-    /// The model may open with `<think>`.
-    Possible,
-    /// The prompt has opened it.
-    Begun,
 }
 
 /// Splits a turn's text into [`Part`]s, which add up to the same however the text is cut.
