@@ -107,6 +107,7 @@ class Dashboard(unittest.TestCase):
         replies = [self.infill(prefix)["timings"] for prefix in [text, text.replace("value_9", "other")]]
         reused, computed = replies[1]["cache_n"], replies[1]["prompt_n"]
         expect(self.page.locator("#misses .legend li")).to_have_text(["changed1", "cold1"])
+        expect(self.page.locator("#reused")).to_have_text(str(reused))
         rate = 1000 * reused // (reused + computed + replies[0]["prompt_n"]) / 10
         expect(self.page.locator("#hit-rate .figure")).to_contain_text(f"{rate:g}%")
         expect(self.page.locator("#tiers h2")).to_have_text(["RAM", "answers", "disk"])
@@ -124,7 +125,6 @@ class Dashboard(unittest.TestCase):
         self.assertEqual({family.type for family in families.values()}, {"counter", "gauge", "histogram"})
         self.assertEqual(families["skipfill_server_info"].samples[0].labels["model"], MODEL_NAME)
         self.assertEqual(sum(sample.value for sample in families["skipfill_prompt_tokens"].samples), tokens)
-        self.assertGreater(families["skipfill_saved_seconds"].samples[0].value, 0)
 
 
 if __name__ == "__main__":

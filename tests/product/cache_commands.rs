@@ -21,22 +21,9 @@ fn filled() -> Home {
     store.write_answer(&root(1, "a", ""), Key::from_bytes([0; 32]), &json!({ "text": "hello" }));
     assert!(store.write(&root(2, "b", "team\u{1b}[2J"), &[5, 6, 7, 8, 9], 0, &["x", "y"]));
     let metric = |reason: &str, disk| {
-        let (time, lookup, saved) = (SystemTime::now(), Duration::from_millis(2), Duration::from_secs(disk));
+        let (time, lookup) = (SystemTime::now(), Duration::from_millis(2));
         let (model, reason) = ("a".into(), reason.into());
-        Metric {
-            time,
-            model,
-            template: None,
-            reason,
-            prompt: 10,
-            gpu: 0,
-            ram: 0,
-            disk,
-            shared: 0,
-            answer: 0,
-            lookup,
-            saved,
-        }
+        Metric { time, model, template: None, reason, prompt: 10, gpu: 0, ram: 0, disk, shared: 0, answer: 0, lookup }
     };
     store.record("", &[metric("cold", 0), metric("appended", 9)]);
     home
@@ -109,7 +96,7 @@ fn metrics_report_in_every_grouping() {
         let shown = text(&home, &format!("metrics --since 1h --group-by {grouping}"));
         let total = Vec::from_iter(shown.lines().last().unwrap().split_whitespace()).join(" ");
         assert!(shown.starts_with(&grouping.to_uppercase()));
-        assert_eq!(total, "all 2 20 45.0% disk 45% 2.0 ms 2.0 ms 9.0 s appended 50%, cold 50%");
+        assert_eq!(total, "all 2 9 20 45.0% disk 45% 2.0 ms 2.0 ms appended 50%, cold 50%");
     }
     assert_eq!(json(&home, "metrics --group-by reason")["groups"]["appended"]["hit_rate"], 0.9);
     assert_eq!(json(&home, "metrics --namespace other")["total"]["requests"], 0);

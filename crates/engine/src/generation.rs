@@ -53,8 +53,7 @@ impl Generation {
     /// Yields a stored answer's pieces as they were first generated.
     pub(crate) fn replay(answer: Arc<Answer>, cache: CacheUse, ticket: Arc<Ticket>, engine: Arc<Shared>) -> Self {
         let elapsed = ticket.arrived.elapsed();
-        let saved = answer.cost.saturating_sub(elapsed);
-        let timings = Timings { lookup: elapsed, first_token: elapsed, generation: Duration::ZERO, saved };
+        let timings = Timings { lookup: elapsed, first_token: elapsed, generation: Duration::ZERO };
         let seed = ticket.options.sampling.seed_or_random();
         let start = Event::Start(Box::new((cache.clone(), Lookup::default())));
         let (finish, drafts) = (answer.finish.clone(), Drafts::default());

@@ -136,6 +136,4 @@ pub struct Timings {
     pub first_token: Duration,
     /// From the first token to the last.
     pub generation: Duration,
-    /// What computing the reused tokens would have taken at the measured speed, less `lookup`.
-    pub saved: Duration,
 }

@@ -8,7 +8,7 @@ const requestsOf = (tally) => sum(Object.entries(tally.reasons));
 const missesOf = (tally) => Object.entries(tally.reasons).filter(([reason]) => reason !== "hit");
 
 export function drawPeriod(period) {
-  drawSavings(period.total);
+  drawHeadline(period.total);
   drawHitRate(period);
   drawMisses(period);
   drawLookup(period);
@@ -24,11 +24,10 @@ export function drawTiers(tiers) {
   find("#tiers").replaceChildren(...tiers.flatMap(cells));
 }
 
-function drawSavings(total) {
-  const { saved_seconds: saved, reused, first_token: wait } = total;
-  find("#saved").textContent = duration(saved);
-  const each = saved > 0 ? `about ${duration(saved / requestsOf(total))} a request, ` : "";
-  find("#saved-note").textContent = `${each}${counted(reused, "token")} reused`;
+function drawHeadline(total) {
+  const { reused, computed, first_token: wait } = total;
+  find("#reused").textContent = count(reused);
+  find("#reused-note").textContent = `of ${counted(reused + computed, "prompt token")}`;
   find("#first-token").textContent = wait ? duration(wait.median_seconds) : NOTHING;
   find("#first-token-note").textContent = `median of ${counted(requestsOf(total), "request")}`;
 }

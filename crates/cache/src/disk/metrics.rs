@@ -45,8 +45,6 @@ pub struct Metric {
     pub answer: u64,
     /// The time taken to find and load them.
     pub lookup: Duration,
-    /// The time that computing them would have taken.
-    pub saved: Duration,
 }
 
 impl Store {

@@ -41,6 +41,8 @@ pub struct Summary {
     pub requests: u64,
     /// Tokens in their prompts.
     pub prompt_tokens: u64,
+    /// Those that were not computed, which the next five fields divide by their source.
+    pub reused_tokens: u64,
     /// Those that were on a card.
     pub gpu_tokens: u64,
     /// Those that came from RAM.
@@ -59,8 +61,6 @@ pub struct Summary {
     pub lookup_median_ms: f64,
     /// The time that 99% of lookups stayed within.
     pub lookup_p99_ms: f64,
-    /// The time that computing the reused tokens would have taken.
-    pub saved_seconds: f64,
 }
 
 /// A summary in the making, whose reasons are still counts.
@@ -113,7 +113,6 @@ impl Tally {
         ] {
             *sum = sum.saturating_add(tokens);
         }
-        sums.saved_seconds += metric.saved.as_secs_f64();
         *sums.reasons.entry(metric.reason.clone()).or_default() += 1.0;
         self.lookups.push(metric.lookup);
     }
@@ -127,7 +126,8 @@ impl Tally {
             let rank = (lookups.len() * percent).div_ceil(100).saturating_sub(1);
             lookups.get(rank).map_or(0.0, |lookup| lookup.as_nanos() as f64 / 1e6)
         };
-        let hit_rate = reused.iter().map(|&tokens| tokens as f64).sum::<f64>() / sums.prompt_tokens.max(1) as f64;
-        Summary { hit_rate, lookup_median_ms: percentile(50), lookup_p99_ms: percentile(99), ..sums }
+        let reused_tokens = reused.into_iter().fold(0, u64::saturating_add);
+        let hit_rate = reused_tokens as f64 / sums.prompt_tokens.max(1) as f64;
+        Summary { reused_tokens, hit_rate, lookup_median_ms: percentile(50), lookup_p99_ms: percentile(99), ..sums }
     }
 }

@@ -214,7 +214,6 @@ impl Sequence {
             lookup: lookup.time,
             first_token: first_token - self.ticket.arrived,
             generation: now - first_token,
-            saved: lookup.cost_of(cache.reused).saturating_sub(lookup.time),
         };
         // One that never started has nothing to keep, and is no miss.
         if self.reached > 0 {

@@ -120,7 +120,7 @@ impl Ticket {
         let prompt = self.prompt.tokens.len();
         let cache = CacheUse { prompt, reused: prompt, answer: prompt, answer_is_shared, ..CacheUse::default() };
         let lookup = Lookup { time: self.arrived.elapsed(), ..Lookup::default() };
-        self.tiers.hand_over(Job::Record(self.clone(), Record { cache: cache.clone(), lookup, spared: answer.cost }));
+        self.tiers.hand_over(Job::Record(self.clone(), Record { cache: cache.clone(), lookup }));
         Some((answer, cache))
     }
 

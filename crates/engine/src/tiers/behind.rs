@@ -75,7 +75,7 @@ impl Behind {
         let new_tokens = ticket.before_volatile(computed).saturating_sub(cache.reused);
         self.unwritten.retain(|(job, ..)| job.strong_count() > 0);
         self.unwritten.push((job, new_tokens.div_ceil(self.tiers.block_size), Instant::now()));
-        let record = Record { cache: cache.clone(), lookup: lookup.clone(), spared: lookup.cost_of(cache.reused) };
+        let record = Record { cache: cache.clone(), lookup: lookup.clone() };
         self.tiers.hand_over(Job::Record(ticket.clone(), record));
     }
 

@@ -44,8 +44,6 @@ pub(super) struct Blocks {
 pub(super) struct Record {
     pub cache: CacheUse,
     pub lookup: Lookup,
-    /// What computing the reused part would have taken.
-    pub spared: Duration,
 }
 
 struct Writer {
@@ -146,7 +144,7 @@ impl Writer {
         }
     }
 
-    fn record(&mut self, ticket: &Ticket, Record { cache, lookup, spared }: &Record) {
+    fn record(&mut self, ticket: &Ticket, Record { cache, lookup }: &Record) {
         let (answer, shared) = cache.local_answer_and_shared();
         let metric = Metric {
             time: SystemTime::now(),
@@ -160,7 +158,6 @@ impl Writer {
             shared: shared as u64,
             answer: answer as u64,
             lookup: lookup.time,
-            saved: spared.saturating_sub(lookup.time),
         };
         self.metrics.entry(ticket.root.namespace.clone()).or_default().push(metric);
         self.metrics_due.get_or_insert_with(|| Instant::now() + METRICS_DELAY);

@@ -35,7 +35,6 @@ pub(super) struct Counters {
     prompt_tokens: Family<[Label; 1], Counter>,
     generated_tokens: Counter,
     draft_tokens: Family<[Label; 1], Counter>,
-    saved: Counter<f64, AtomicU64>,
     generation: Counter<f64, AtomicU64>,
     lookup: Histogram,
     first_token: Family<Route, Histogram>,
@@ -43,10 +42,10 @@ pub(super) struct Counters {
 
 impl Default for Counters {
     fn default() -> Self {
-        let (requests, prompt_tokens, generated_tokens, draft_tokens, saved, generation) = Default::default();
+        let (requests, prompt_tokens, generated_tokens, draft_tokens, generation) = Default::default();
         let histogram: fn() -> Histogram = || Histogram::new(BUCKETS);
         let (lookup, first_token) = (histogram(), Family::new_with_constructor(histogram));
-        Self { requests, prompt_tokens, generated_tokens, draft_tokens, saved, generation, lookup, first_token }
+        Self { requests, prompt_tokens, generated_tokens, draft_tokens, generation, lookup, first_token }
     }
 }
 
@@ -63,7 +62,6 @@ impl Counters {
             self.draft_tokens.get_or_create(&[("outcome", outcome)]).inc_by(tokens as u64);
         }
         self.generated_tokens.inc_by(tokens.len() as u64);
-        self.saved.inc_by(timings.saved.as_secs_f64());
         self.generation.inc_by(timings.generation.as_secs_f64());
         self.lookup.observe(timings.lookup.as_secs_f64());
     }
@@ -73,7 +71,6 @@ impl Counters {
         registry.register("prompt_tokens", "Prompt tokens, by the tier that held them", self.prompt_tokens);
         registry.register("generated_tokens", "Tokens in replies", self.generated_tokens);
         registry.register("draft_tokens", "Tokens that speculation guessed", self.draft_tokens);
-        registry.register("saved_seconds", "Estimated time that the cache spared", self.saved);
         registry.register("generation_seconds", "Time from first tokens to last", self.generation);
         registry.register("lookup_seconds", "Time to find and load what was reused", self.lookup);
         registry.register("first_token_seconds", "Time to the first token", self.first_token);

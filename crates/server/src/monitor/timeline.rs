@@ -28,7 +28,6 @@ pub(super) struct Sample {
     reason: &'static str,
     reused: usize,
     computed: usize,
-    saved: Duration,
     lookup: Duration,
     first_token: Duration,
 }
@@ -39,7 +38,6 @@ pub(super) struct Tally {
     reasons: BTreeMap<&'static str, u64>,
     reused: usize,
     computed: usize,
-    saved_seconds: f64,
     lookup: Latencies,
     first_token: Latencies,
 }
@@ -108,8 +106,8 @@ impl Timeline {
 impl From<&Reply> for Sample {
     fn from(reply: &Reply) -> Self {
         let Reply { cache, timings, .. } = reply;
-        let (saved, lookup, first_token) = (timings.saved, timings.lookup, timings.first_token);
-        Self { reason: reason(reply), reused: cache.reused, computed: cache.computed, saved, lookup, first_token }
+        let (lookup, first_token) = (timings.lookup, timings.first_token);
+        Self { reason: reason(reply), reused: cache.reused, computed: cache.computed, lookup, first_token }
     }
 }
 
@@ -118,7 +116,6 @@ impl Tally {
         *self.reasons.entry(sample.reason).or_default() += 1;
         self.reused += sample.reused;
         self.computed += sample.computed;
-        self.saved_seconds += sample.saved.as_secs_f64();
         self.lookup.add(sample.lookup);
         self.first_token.add(sample.first_token);
     }
@@ -127,7 +124,6 @@ impl Tally {
         add_counts(&mut self.reasons, &other.reasons);
         self.reused += other.reused;
         self.computed += other.computed;
-        self.saved_seconds += other.saved_seconds;
         add_counts(&mut self.lookup.0, &other.lookup.0);
         add_counts(&mut self.first_token.0, &other.first_token.0);
     }
@@ -168,8 +164,7 @@ mod tests {
     use super::*;
 
     fn add(timelines: &mut Timelines, second: u64, reason: &'static str, lookup: Duration) {
-        let saved = Duration::from_millis(500);
-        let sample = Sample { reason, reused: 3, computed: 1, saved, lookup, first_token: 2 * lookup };
+        let sample = Sample { reason, reused: 3, computed: 1, lookup, first_token: 2 * lookup };
         timelines.add(Duration::from_secs(second), &sample);
     }
 
@@ -198,7 +193,7 @@ mod tests {
             add(&mut timelines, number, reason, Duration::from_micros(number));
         }
         let expected = json!({
-            "reasons": { "changed": 50, "hit": 150 }, "reused": 600, "computed": 200, "saved_seconds": 100.0,
+            "reasons": { "changed": 50, "hit": 150 }, "reused": 600, "computed": 200,
             "lookup": { "median_seconds": 100e-6, "p99_seconds": 200e-6 },
             "first_token": { "median_seconds": 200e-6, "p99_seconds": 400e-6 },
         });

@@ -15,7 +15,7 @@ Examples:
   skipfill metrics
   skipfill metrics --group-by reason --since 12h --json";
 
-/// Report the cache's hit rate, why prompts missed, and the time saved
+/// Report the tokens that the cache reused, its hit rate, and why prompts missed
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Metrics {
@@ -54,7 +54,7 @@ impl Metrics {
         let since = self.since.and_then(|age| SystemTime::now().checked_sub(age)).unwrap_or(SystemTime::UNIX_EPOCH);
         let report = self.folder.open()?.report(group_by, self.scope.namespace.as_deref(), since)?;
         let rows = report.groups.iter().map(|(name, group)| row(name, group)).chain([row("all", &report.total)]);
-        let titles = [title, "REQUESTS", "TOKENS", "HIT RATE", "TIERS", "LOOKUP P50", "P99", "SAVED", "REASONS"];
+        let titles = [title, "REQUESTS", "REUSED", "TOKENS", "HIT RATE", "TIERS", "LOOKUP P50", "P99", "REASONS"];
         let text =
             if report.groups.is_empty() { "no requests are recorded\n".to_owned() } else { titled(titles, rows) };
         self.folder.print(Shown { json: json!(report), text })
@@ -78,12 +78,12 @@ fn row(name: &str, summary: &Summary) -> [String; 9] {
     [
         or_dash(name),
         summary.requests.to_string(),
+        summary.reused_tokens.to_string(),
         summary.prompt_tokens.to_string(),
         format!("{:.1}%", 100.0 * summary.hit_rate),
         or_dash(&tiers.collect::<Vec<_>>().join(", ")),
         format!("{:.1} ms", summary.lookup_median_ms),
         format!("{:.1} ms", summary.lookup_p99_ms),
-        format!("{:.1} s", summary.saved_seconds),
         reasons.collect::<Vec<_>>().join(", "),
     ]
 }

@@ -19,7 +19,7 @@ fn a_report_counts_cold_starts() {
     store.record("team", &[Metric { answer: 200, ..templated }]);
 
     let total = report(&store, GroupBy::Day).total;
-    assert_eq!((total.requests, total.hit_rate, total.saved_seconds), (4, 0.3, 60.0));
+    assert_eq!((total.requests, total.hit_rate, total.reused_tokens), (4, 0.3, 300));
     assert_eq!((total.lookup_median_ms, total.lookup_p99_ms), (1.0, 9.0));
     assert_eq!(total.reasons, [("appended".into(), 0.5), ("changed".into(), 0.25), ("cold".into(), 0.25)].into());
     let rates = |group_by| -> Vec<_> {

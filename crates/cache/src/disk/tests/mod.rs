@@ -95,7 +95,7 @@ fn get(store: &Store, root: &Root, tokens: &[u32]) -> (usize, End) {
 }
 
 fn metric(reason: &str, prompt: u64, disk: u64) -> Metric {
-    let (time, lookup, saved) = (SystemTime::now(), Duration::from_millis(1), Duration::from_secs(disk));
+    let (time, lookup) = (SystemTime::now(), Duration::from_millis(1));
     Metric {
         time,
         model: "model".into(),
@@ -108,7 +108,6 @@ fn metric(reason: &str, prompt: u64, disk: u64) -> Metric {
         shared: 0,
         answer: 0,
         lookup,
-        saved,
     }
 }
 
