@@ -40,6 +40,13 @@ impl Key {
         let bytes: Vec<u8> = tokens.iter().flat_map(|token| token.to_le_bytes()).collect();
         Self(blake3::keyed_hash(&self.0, &bytes).into())
     }
+
+    /// The key of the recurrent state after `tail`, the tokens of a partial block that follows this whole block or
+    /// root. `tail` may be empty.
+    pub fn snapshot(&self, tail: &[u32]) -> Self {
+        // A hash domain of its own, or it would equal the key of the partial block.
+        Self(blake3::derive_key("skipfill cache snapshot 1", &self.child(tail).0))
+    }
 }
 
 #[cfg(test)]
@@ -56,6 +63,19 @@ mod tests {
             blake3::Hash::from(key.0).to_string(),
             "dbbc9aa7b0e23b58c9f45b21fda3fa49f4d41479b2b73e444e7f59c4417be3a3"
         );
+    }
+
+    #[test]
+    fn snapshot_keys_are_those_of_version_1_and_no_blocks() {
+        let block = Key::from_bytes([1; 32]);
+        assert_eq!(
+            blake3::Hash::from(block.snapshot(&[1, 2, 3]).0).to_string(),
+            "6554acc3b9209124dfaf3c3c64c599bf1e9eaa4e9b5f38912bb34c5b9460ed00"
+        );
+        let tails: [&[u32]; 3] = [&[], &[1], &[1, 0]];
+        let keys =
+            tails.iter().flat_map(|tail| [block.snapshot(tail), block.child(tail), block.child(&[1]).snapshot(tail)]);
+        assert_eq!(keys.chain([block]).collect::<HashSet<Key>>().len(), 10);
     }
 
     #[test]
