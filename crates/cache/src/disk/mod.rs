@@ -46,7 +46,7 @@ mod upkeep;
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::Once;
 use std::time::{Duration, SystemTime};
 
 pub use address::Kind;
@@ -107,7 +107,10 @@ pub struct Store {
     clock: fn() -> SystemTime,
     /// The bytes that the disk has available, and has in all.
     disk_space: fn(&Path) -> io::Result<(u64, u64)>,
-    warning: OnceLock<String>,
+    warning: Once,
+    /// Users are warned of the first alone, but a test must see a damaged file behind a full disk too.
+    #[cfg(test)]
+    faults: std::sync::Mutex<Vec<String>>,
 }
 
 impl Store {
@@ -124,7 +127,9 @@ impl Store {
             build: version.iter().fold(0, |build, part| build * 1000 + part.parse::<u32>().expect("Cargo checks it")),
             clock: SystemTime::now,
             disk_space: |folder| fs4::statvfs(folder).map(|disk| (disk.available_space(), disk.total_space())),
-            warning: OnceLock::new(),
+            warning: Once::new(),
+            #[cfg(test)]
+            faults: Default::default(),
         };
         folder::prepare(&store.folder).map_err(|fault| fault.at(folder))?;
         Ok(store)
@@ -159,11 +164,10 @@ impl Store {
     }
 
     fn warn(&self, fault: &Fault) {
-        self.warning.get_or_init(|| {
-            let warning = format!("cache folder {}: {fault}; results are unaffected", self.folder.display());
-            tracing::warn!("{warning}");
-            warning
-        });
+        #[cfg(test)]
+        self.faults.lock().unwrap().push(fault.to_string());
+        let folder = self.folder.display();
+        self.warning.call_once(|| tracing::warn!("cache folder {folder}: {fault}; results are unaffected"));
     }
 
     fn or_warn<T>(&self, result: Result<T, Fault>) -> Option<T> {

@@ -89,7 +89,7 @@ fn every_byte_of_a_block_is_checked() {
         assert_eq!(get(&store, &plain(), &prompt(1, 8)), (4, End::Damaged));
         assert!(!path.exists());
     }
-    assert!(store.warning.get().unwrap().contains("damaged"));
+    assert!(faults(&store)[0].contains("damaged"));
 }
 
 #[test]
@@ -148,7 +148,7 @@ fn the_whole_folder_may_be_deleted_under_a_running_process() {
     fill(&store);
     fs::remove_dir_all(folder.path()).unwrap();
     assert_right_then_healed(&store);
-    assert_eq!(store.warning.get(), None);
+    assert_no_fault(&store);
 }
 
 #[test]

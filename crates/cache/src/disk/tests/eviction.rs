@@ -57,7 +57,7 @@ fn what_exceeds_the_cap_keeps_its_start_or_harms_nothing() {
     assert!(!put_large(&store, 1, 5));
     assert!(!put_padded(&store, &plain(), &prompt(2, 4), 4 * LARGE));
     assert_eq!(held(&store, [1, 2]), [3, 0]);
-    assert!(store.warning.get().unwrap().contains("no room"));
+    assert!(faults(&store)[0].contains("no room"));
     assert_accounted(&store);
 }
 

@@ -92,7 +92,7 @@ fn a_folder_of_format_1_still_opens() {
         assert_eq!(get(&store, &root("model", "team"), &prompt(2, 6)).0, 0);
         assert_eq!(store.rollback(HOUR, None).unwrap().blocks, 2);
         assert_eq!(get(&store, &root("model", "team"), &prompt(2, 6)).0, 6);
-        assert_eq!(store.warning.get(), None);
+        assert_no_fault(&store);
     }
 }
 

@@ -23,7 +23,7 @@ fn a_match_is_the_longest_start_of_anything_written() {
         written.push(asked);
     }
     assert_accounted(&store);
-    assert_eq!(store.warning.get(), None);
+    assert_no_fault(&store);
 }
 
 #[test]

@@ -152,3 +152,20 @@ fn assert_accounted(store: &Store) {
     assert_eq!(files, rows);
     assert!(disk_usage(&store.folder) <= counted.unwrap());
 }
+
+/// All that it has met, whether or not it warned of it.
+fn faults(store: &Store) -> Vec<String> {
+    store.faults.lock().unwrap().clone()
+}
+
+#[track_caller]
+fn assert_no_fault(store: &Store) {
+    assert_eq!(faults(store), [""; 0]);
+}
+
+/// Each of its faults, if any, holds one of `causes`.
+#[track_caller]
+fn assert_only_faults(store: &Store, causes: &[&str]) {
+    let faults = faults(store);
+    assert!(faults.iter().all(|fault| causes.iter().any(|cause| fault.contains(cause))), "{faults:?}");
+}

@@ -1,6 +1,6 @@
 //! Real processes that are killed, stopped, or refused by the system. Each test runs itself again as its own child.
 
-use std::io::{BufRead, BufReader, Lines};
+use std::io::{BufRead, BufReader, Lines, Write};
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::process::{self, ChildStdout, Command, Stdio};
 use std::{env, thread};
@@ -17,6 +17,8 @@ use crate::disk::index::Index;
 
 const FOLDER: &str = "SKIPFILL_TEST_CHILD_FOLDER";
 const CAP: u64 = 1_500_000;
+/// What a process may meet when another purges the folder under it, or a busy machine keeps that one waiting.
+const RACES: [&str; 3] = ["keeps being removed", "No such file", "makes no progress"];
 
 /// Runs `child` in a process that a [`Child`] started, and `parent` otherwise.
 fn roles(child: impl FnOnce(&Path), parent: impl FnOnce(&Path)) {
@@ -86,8 +88,9 @@ fn a_writer_may_be_killed_at_any_point() {
     let write_for_ever = |folder: &Path| {
         let (store, mut random) =
             (open(folder, CAP), StdRng::seed_from_u64(env::var("SEED").unwrap().parse().unwrap()));
-        println!("ready");
         loop {
+            assert_no_fault(&store);
+            println!("serving");
             serve(&store, &mut random);
             if random.random_ratio(1, 4) {
                 store.clean(&Selection::default()).unwrap();
@@ -99,14 +102,17 @@ fn a_writer_may_be_killed_at_any_point() {
         let mut random = StdRng::seed_from_u64(3);
         for seed in 0..40 {
             let mut writer = Child::start(folder, &format!("export SEED={seed}"));
-            writer.expect("ready");
-            thread::sleep(Duration::from_micros(random.random_range(0..40_000)));
+            // Checking a varying amount of the folder lets the writer get to any point of a request.
+            (0..random.random_range(1..6)).for_each(|_| writer.expect("serving"));
+            let reader = open(folder, CAP);
+            (0..random.random_range(0..20))
+                .for_each(|number| assert_ne!(get(&reader, &plain(), &prompt(number % 12, 24)).1, End::Damaged));
             assert_eq!(writer.process.try_wait().unwrap(), None, "the writer failed");
             drop(writer);
             let store = open(folder, CAP);
             assert_sound(&store);
             serve(&store, &mut random);
-            assert_eq!(store.warning.get(), None);
+            assert_no_fault(&store);
         }
     });
 }
@@ -145,6 +151,7 @@ fn a_process_stopped_with_every_lock_blocks_nobody() {
         drop(holder.process.stdin.take());
         holder.expect("done");
         assert_eq!(store.stats(None).unwrap().groups[0].amount.answers, 1);
+        assert_only_faults(&store, &["makes no progress"]);
         assert_sound(&store);
     });
 }
@@ -166,26 +173,28 @@ fn a_process_stopped_in_a_lookup_blocks_nobody() {
         assert!(put(&store, &plain(), &prompt(1, 10)));
         assert_eq!(get(&store, &plain(), &prompt(1, 9)).0, 9);
         assert_sound(&store);
+        assert_only_faults(&store, &["database is locked"]);
     });
 }
 
 #[test]
 fn the_claim_of_a_stopped_or_killed_process_lapses() {
     let compute = |folder: &Path| {
-        let claim = open(folder, CAP).claim(&plain(), &prompt(1, 8));
+        let _claim = open(folder, CAP).claim(&plain(), &prompt(1, 8));
         println!("claimed");
-        loop {
-            claim.progress();
-            thread::sleep(Duration::from_millis(1));
-        }
+        std::io::stdin().read_line(&mut String::new()).unwrap();
     };
     roles(compute, |folder| {
         let mut holder = Child::start(folder, "");
         holder.expect("claimed");
         let claim = open(folder, CAP).claim(&plain(), &prompt(1, 8));
         holder.signal(Signal::SIGSTOP);
-        thread::sleep(Duration::from_millis(50));
-        assert!(claim.should_wait(1, HOUR) && !claim.should_wait(1, Duration::from_millis(50)));
+        // As if it had been stopped a minute ago.
+        for path in snapshot(&folder.join("claims")).keys() {
+            let file = fs::File::options().write(true).open(folder.join("claims").join(path)).unwrap();
+            file.set_modified(SystemTime::now() - HOUR / 60).unwrap();
+        }
+        assert!(claim.should_wait(1, HOUR) && !claim.should_wait(1, HOUR / 120));
         drop(holder);
         assert!(!claim.should_wait(1, HOUR));
     });
@@ -193,30 +202,35 @@ fn the_claim_of_a_stopped_or_killed_process_lapses() {
 
 #[test]
 fn four_processes_share_a_folder_that_another_cleans() {
+    const ROUNDS: usize = 18;
     let work = |folder: &Path| {
         let (store, mut random) =
             (open(folder, CAP), StdRng::seed_from_u64(env::var("SEED").unwrap().parse().unwrap()));
-        (0..60).for_each(|_| serve(&store, &mut random));
-        assert!(store.warning.get().is_none_or(|warning| !warning.contains("damaged")), "{:?}", store.warning);
+        for _ in 0..ROUNDS {
+            (0..3).for_each(|_| serve(&store, &mut random));
+            println!("round");
+            std::io::stdin().read_line(&mut String::new()).unwrap();
+        }
+        assert_only_faults(&store, &RACES);
         println!("done");
     };
     roles(work, |folder| {
         let mut workers = [1, 2, 3, 4].map(|seed| Child::start(folder, &format!("export SEED={seed}")));
         let store = open(folder, CAP);
-        for round in 0.. {
+        for round in 0..ROUNDS {
             match round % 6 {
                 0 | 2 => _ = store.clean(&Selection::default()).unwrap(),
                 1 => _ = store.rollback(HOUR, None).unwrap(),
                 3 => assert_eq!(store.verify().unwrap().damaged.len(), 0),
                 _ => _ = store.purge([Some("team"), None][round % 2]).unwrap(),
             }
-            thread::sleep(Duration::from_millis(30));
-            if workers.iter_mut().all(|worker| worker.process.try_wait().unwrap().is_some()) {
-                break;
-            }
+            // The next command runs while they all serve their next requests.
+            workers.iter_mut().for_each(|worker| worker.expect("round"));
+            workers.iter().for_each(|worker| writeln!(worker.process.stdin.as_ref().unwrap()).unwrap());
         }
         workers.iter_mut().for_each(|worker| worker.expect("done"));
         assert_sound(&store);
+        assert_only_faults(&store, &RACES);
     });
 }
 
@@ -230,7 +244,8 @@ fn read_but_fail_to_write(folder: &Path) {
     store.record("", &[metric("cold", 1, 0)]);
     assert!(!store.claim(&plain(), &prompt(2, 8)).should_wait(0, HOUR));
     assert_eq!([1, 2].map(|number| get(&store, &plain(), &prompt(number, 9)).0), [9, 0]);
-    assert!(store.warning.get().is_some());
+    assert!(!faults(&store).is_empty());
+    assert_only_faults(&store, &["File too large", "Permission denied", "disk I/O error", "disk is full"]);
     println!("done");
 }
 
@@ -246,6 +261,7 @@ fn a_full_disk_costs_only_writes() {
             assert_sound(&store);
         }
         assert!(put(&store, &plain(), &prompt(2, 8)));
+        assert_no_fault(&store);
     });
 }
 
