@@ -63,8 +63,8 @@ pub use skipfill_tasks::{
     Caller, Completer, Completion, Cursor, Editor, Ending, Error as TaskError, File, Fill, Layout, Question, Stops,
 };
 pub use skipfill_text::{
-    Boundary, Error as TextError, Label, Message, Place, Prompt, PromptKind, Reasoning, Role, SecretRules, Span,
-    Tokenizer,
+    Boundary, Error as TextError, Label, Message, Place, Prompt, PromptKind, Reasoning, Role, SecretMatch, SecretRules,
+    Span, Tokenizer,
 };
 
 /// Has the tests compile the examples in the README and the manual.

@@ -82,7 +82,11 @@ impl Generation {
             State::Finished(summary) => (&summary.cache, &summary.lookup),
             _ => self.start.as_deref().map(|(cache, lookup)| (cache, lookup))?,
         };
-        Some(CacheUse { miss: self.ticket.explain(cache, lookup), ..cache.clone() })
+        Some(CacheUse {
+            miss: self.ticket.explain(cache, lookup),
+            secret: self.ticket.secret(&[]).map(Box::new),
+            ..cache.clone()
+        })
     }
 
     /// The prompt that it continues.
@@ -178,7 +182,8 @@ impl Generation {
         let Summary { finish, seed, mut cache, drafts, timings, lookup } = *summary;
         cache.miss = self.ticket.explain(&cache, &lookup);
         let text = self.pieces.iter().map(|piece| piece.text.as_str()).collect();
-        let tokens = self.pieces.iter().map(|piece| piece.token).collect();
+        let tokens: Vec<u32> = self.pieces.iter().map(|piece| piece.token).collect();
+        cache.secret = self.ticket.secret(&tokens).map(Box::new);
         let logprobs = self.pieces.into_iter().filter_map(|piece| piece.logprobs).collect();
         Ok(Reply {
             text,

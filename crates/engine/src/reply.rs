@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use skipfill_text::{Span, Stop};
+use skipfill_text::{SecretMatch, Span, Stop};
 
 use crate::Miss;
 
@@ -112,6 +112,8 @@ pub struct CacheUse {
     pub answer_is_shared: bool,
     /// Why no more were reused, or `None` if no more could be.
     pub miss: Option<Miss>,
+    /// The first secret in the prompt or the reply. Only the text before it reaches the disk and the shared store.
+    pub secret: Option<Box<SecretMatch>>,
 }
 
 impl CacheUse {

@@ -154,10 +154,28 @@ fn the_longest_chain_of_rules_that_fits_compiles() {
 }
 
 #[test]
-fn a_grammar_that_grows_too_costly_fails_its_own_request_alone() {
-    let engine = engine();
+fn an_accepted_grammar_finishes_though_it_grows_wide_in_mid_reply() {
     let branches: Vec<String> = (0..10_000).map(|branch| format!("\"{branch}\" \".\"")).collect();
     let grammar = Grammar::lark(format!("start: /[ab]{{20}}/ wide\nwide: {}", branches.join(" | ")));
+    let reply = run(&engine(), noise(0).grammar(grammar));
+    assert!(reply.finish == Finish::End && reply.text.ends_with('.'), "{}", reply.text);
+}
+
+#[test]
+fn requests_that_share_a_compiled_grammar_reply_as_they_do_alone() {
+    let request = |seed| noise(seed).grammar(Grammar::lark("start: /[a-z]{8}/ \"-\" /[0-9]{8}/"));
+    let shared = engine();
+    // Cancelling the request that compiled it must not cancel the copies.
+    drop(shared.generate(request(0)).unwrap());
+    let together =
+        [1, 2, 3].map(|seed| shared.generate(request(seed)).unwrap()).map(|reply| reply.finish().unwrap().text);
+    assert_eq!(together, [1, 2, 3].map(|seed| run(&engine(), request(seed)).text));
+}
+
+#[test]
+fn a_grammar_that_grows_too_costly_fails_its_own_request_alone() {
+    let engine = engine();
+    let grammar = Grammar::lark("start: /[ab]{20}/ (/c{1000}/){300}");
     let failing = engine.generate(noise(0).grammar(grammar)).unwrap();
     assert_eq!(run(&engine, endless(1).max_tokens(300)).tokens.len(), 300);
     assert!(matches!(failing.finish(), Err(Error::Grammar(_))));

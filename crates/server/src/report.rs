@@ -25,9 +25,14 @@ pub(crate) fn headers(cache: &CacheUse) -> AppendHeaders<Vec<(&'static str, Stri
         vec![("x-skipfill-cache", status.to_owned()), ("x-skipfill-cached-tokens", cache.reused.to_string())];
     if let Some(miss) = &cache.miss {
         headers.push(("x-skipfill-miss-reason", miss.name().to_owned()));
-        headers.push(("x-skipfill-miss-detail", miss.to_string().escape_default().take(MAX_DETAIL_BYTES).collect()));
+        headers.push(("x-skipfill-miss-detail", detail(miss)));
     }
+    headers.extend(cache.secret.as_ref().map(|secret| ("x-skipfill-secret", detail(secret))));
     AppendHeaders(headers)
+}
+
+fn detail(text: impl ToString) -> String {
+    text.to_string().escape_default().take(MAX_DETAIL_BYTES).collect()
 }
 
 /// Which tiers served the prompt, and why they served no more. llama.cpp has no such field.
@@ -41,6 +46,10 @@ pub(crate) fn cache(Reply { cache, timings, .. }: &Reply) -> Value {
         "answer_is_shared": cache.answer_is_shared,
         "miss": cache.miss.as_ref().map(Miss::name),
         "explanation": cache.miss.as_ref().map(Miss::to_string),
+        "secret": cache.secret.as_ref().map(|secret| {
+            let place = secret.place.as_ref().map_or("the reply".to_owned(), ToString::to_string);
+            json!({ "rule": secret.rule, "place": place })
+        }),
         "lookup_ms": timings.lookup.as_secs_f64() * 1000.0,
     })
 }

@@ -39,10 +39,17 @@ pub fn summary(reply: &Reply) -> String {
         Finish::End | Finish::Stop(_) | Finish::Interrupted => "",
     };
     let (seed, why) = (reply.seed, explain(&reply.cache));
+    let secret = reply.cache.secret.as_ref().map(|secret| format!("; {}", secret_note(secret)));
     format!(
         "{reused} tokens reused, {computed} computed ({why}); first token in {first_token:.0} ms; \
-         {generated} generated{rate}; seed {seed}{cut}"
+         {generated} generated{rate}; seed {seed}{}{cut}",
+        secret.unwrap_or_default()
     )
+}
+
+/// Says why a restart will not find the rest of this prompt.
+pub fn secret_note(secret: &skipfill::SecretMatch) -> String {
+    format!("only the text before a secret is cached on disk ({secret})")
 }
 
 /// Which tiers served the prompt, and why they served no more.

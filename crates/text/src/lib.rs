@@ -28,6 +28,6 @@ pub use crate::file::{MAX_FILE_BYTES, decode_file, decode_file_with_line_ends, r
 pub use crate::place::Place;
 pub use crate::prompt::{Boundary, Label, Prompt, PromptKind, Span};
 pub use crate::reasoning::Reasoning;
-pub use crate::secrets::{Secret, SecretRules};
+pub use crate::secrets::{Secret, SecretMatch, SecretRules};
 pub use crate::stream::TextStream;
 pub use crate::tokenizer::{GgufVocabulary, Tokenizer};

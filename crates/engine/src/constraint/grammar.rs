@@ -1,22 +1,16 @@
-//! Grammars, and their compilation by llguidance.
+//! Grammars, as users give them and as llguidance takes them.
 
 use std::fmt::Display;
 use std::sync::Arc;
 
 use llguidance::api::TopLevelGrammar;
-use llguidance::toktrie::{TokEnv, TokRxInfo, TokTrie, TokenizerEnv};
-use llguidance::{Matcher, ParserFactory};
 use serde_json::{Value, json};
-use skipfill_text::Tokenizer;
 
 use super::numbers;
 use crate::Error;
-use crate::prompts::Prompts;
 
 /// Bounds the compiler's time and the depth of its recursion.
 pub(super) const MAX_BYTES: usize = 256_000;
-/// An optional property takes four, so llguidance's own limit would refuse a schema with 500.
-const MAX_PARSER_ITEMS: usize = 8000;
 /// Enough to indent, while a model that is lost cannot fill its reply with blanks.
 const JSON_WHITE_SPACE: &str = r"[ \t]{1,2}|\n{1,2}[ \t]{0,40}";
 
@@ -57,7 +51,15 @@ impl Grammar {
         }
     }
 
-    fn to_llguidance(&self) -> Result<TopLevelGrammar, Error> {
+    /// Covers its text, and so the order of a schema's properties.
+    pub(super) fn digest(&self) -> blake3::Hash {
+        match &*self.0 {
+            Source::Lark(text) => blake3::Hasher::new().update(b"lark ").update(text.as_bytes()).finalize(),
+            Source::JsonSchema(schema) => blake3::hash(schema.to_string().as_bytes()),
+        }
+    }
+
+    pub(super) fn to_llguidance(&self) -> Result<TopLevelGrammar, Error> {
         Ok(match &*self.0 {
             Source::Lark(text) => TopLevelGrammar::from_lark(numbers::in_lark(text)?),
             Source::JsonSchema(schema) => {
@@ -86,57 +88,10 @@ fn json_size(value: &Value) -> usize {
     size.unwrap_or(MAX_BYTES + 1)
 }
 
-/// A vocabulary as llguidance needs it.
-pub(crate) struct Compiler(ParserFactory);
-
-impl Compiler {
-    fn new(prompts: &Prompts) -> Result<Self, String> {
-        let (tokenizer, size) = (prompts.text.tokenizer.clone(), prompts.vocabulary as u32);
-        let ends: Vec<u32> = prompts.text.end_tokens.iter().copied().filter(|&id| id < size).collect();
-        let info = TokRxInfo::new(size, *ends.first().ok_or("the model has no end token")?);
-        let word = |id| {
-            let mark = (tokenizer.is_control(id) || ends.contains(&id)).then_some(&TokTrie::SPECIAL_TOKEN_MARKER);
-            mark.into_iter().chain(tokenizer.token_bytes(id)).copied().collect()
-        };
-        let trie = TokTrie::from(&info, &(0..size).map(word).collect::<Vec<_>>()).with_eos_tokens(&ends);
-        let vocabulary: TokEnv = Arc::new(Vocabulary { trie, tokenizer });
-        let mut factory = ParserFactory::new_simple(&vocabulary).map_err(|error| error.to_string())?;
-        // A verbose error would quote the reply.
-        factory.quiet().limits_mut().verbose_errors = false;
-        factory.limits_mut().max_items_in_row = MAX_PARSER_ITEMS;
-        Ok(Self(factory))
-    }
-}
-
-/// llguidance's own limits bound the work for the grammar and for each mask, except that on text which is forced.
-pub(super) fn compile(grammar: &Grammar, prompts: &Prompts) -> Result<Matcher, Error> {
-    let Compiler(factory) = prompts.compiler.get_or_init(|| Compiler::new(prompts)).as_ref().map_err(refusal)?;
-    Ok(Matcher::new(Ok(factory.create_parser(grammar.to_llguidance()?).map_err(refusal)?)).into_cancellable())
-}
-
 pub(super) fn refusal(cause: impl Display) -> Error {
     // Further lines quote the grammar, or hold a backtrace.
     let cause = cause.to_string();
     Error::Grammar(cause.lines().next().unwrap_or_default().chars().take(300).collect())
-}
-
-struct Vocabulary {
-    trie: TokTrie,
-    tokenizer: Arc<Tokenizer>,
-}
-
-impl TokenizerEnv for Vocabulary {
-    fn tok_trie(&self) -> &TokTrie {
-        &self.trie
-    }
-
-    /// Text that the grammar forces gets the tokens that the model knows it by, unless those spell something else:
-    /// the tokenizer normalizes, and makes a control token of its name.
-    fn tokenize_bytes(&self, bytes: &[u8]) -> Vec<u32> {
-        let usual = str::from_utf8(bytes).ok().and_then(|text| self.tokenizer.encode_raw(text).ok());
-        let is_faithful = |ids: &Vec<u32>| ids.iter().flat_map(|&id| self.trie.token(id)).eq(bytes);
-        usual.filter(is_faithful).unwrap_or_else(|| self.trie.greedy_tokenize(bytes))
-    }
 }
 
 #[cfg(test)]

@@ -1,19 +1,21 @@
 //! Follows a grammar on a thread of its own, so that a slow mask holds up no other request.
 
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, PoisonError, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use llguidance::{CancellationHandle, Matcher};
+use skipfill_cache::Key;
 
-use super::grammar::{MAX_BYTES, compile, refusal};
-use super::{Grammar, Mask};
+use super::compiled::Next;
+use super::compiler::Compiler;
+use super::grammar::{Grammar, MAX_BYTES, refusal};
 use crate::Error;
 use crate::prompts::Prompts;
 use crate::scheduler::Message;
 
-/// How long the scheduler waits for a mask. Most take far less, and the sequence of a slower one sits out a step.
-const PATIENCE: Duration = Duration::from_millis(1);
+/// How long the scheduler waits for a mask. Most take far less, and a request whose mask is late skips a step.
+const MASK_WAIT: Duration = Duration::from_millis(1);
 /// A few bytes of grammar can force terabytes of text, which llguidance would spell out in memory. Only a clock can stop it.
 const TIME_LIMIT: Duration = Duration::from_secs(2);
 /// The compiler recurses along a chain of rules, and an overflow would end the process. So the stack grows with the
@@ -21,14 +23,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(2);
 const BASE_STACK_BYTES: usize = 16 << 20;
 const STACK_BYTES_PER_BYTE: usize = 1000;
 
-/// What the grammar says of the next token.
-#[derive(Default)]
-pub(super) struct Next {
-    pub mask: Mask,
-    pub forced: Vec<u32>,
-}
-
-/// The scheduler's end. Dropping it ends the thread.
+/// The scheduler's handle on a grammar's thread. Dropping it ends the thread.
 pub(crate) struct Guide {
     pub(super) next: Next,
     tokens: flume::Sender<u32>,
@@ -42,6 +37,7 @@ impl Guide {
     /// Waits for the compilation and the first mask.
     pub(super) fn start(
         grammar: Grammar,
+        audience: Key,
         prompts: Arc<Prompts>,
         scheduler: mpsc::Sender<Message>,
     ) -> Result<Self, Error> {
@@ -49,12 +45,12 @@ impl Guide {
         let (compiled, compilation) = flume::bounded(1);
         let stack_bytes = BASE_STACK_BYTES + STACK_BYTES_PER_BYTE * grammar.size();
         let follow = move || {
-            let mut matcher = match compile(&grammar, &prompts) {
-                Ok(matcher) => matcher,
+            let announce = |matcher: &Matcher| _ = compiled.send(Ok(matcher.cancellation_handle().unwrap_or_default()));
+            let (mut matcher, first) = match begin(&grammar, audience, &prompts, announce) {
+                Ok(begun) => begun,
                 Err(error) => return drop(compiled.send(Err(error))),
             };
-            _ = compiled.send(Ok(matcher.cancellation_handle().unwrap_or_default()));
-            _ = sender.send(advance(&mut matcher, None));
+            _ = sender.send(first);
             for token in chosen {
                 _ = sender.send(advance(&mut matcher, Some(token)));
                 _ = scheduler.send(Message::Wake);
@@ -84,7 +80,7 @@ impl Guide {
     }
 
     pub(super) fn receive(&mut self) -> Result<(), Error> {
-        self.receive_within(PATIENCE)
+        self.receive_within(MASK_WAIT)
     }
 
     fn receive_within(&mut self, time: Duration) -> Result<(), Error> {
@@ -102,6 +98,31 @@ impl Drop for Guide {
     fn drop(&mut self) {
         self.cancellation.cancel();
     }
+}
+
+/// A matcher of the request's own, and its first mask. `announce` is called between the two, so that a mask that takes
+/// too long can be cancelled.
+fn begin(
+    grammar: &Grammar,
+    audience: Key,
+    prompts: &Prompts,
+    announce: impl Fn(&Matcher),
+) -> Result<(Matcher, Result<Next, Error>), Error> {
+    let compiler = Compiler::of(prompts)?;
+    let slot = compiler.compiled.slot(audience, grammar);
+    let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some((original, first)) = &*slot {
+        // A shallow clone would share the lexer, and its lock, with every other request.
+        let matcher = original.deep_clone();
+        announce(&matcher);
+        return Ok((matcher, Ok(first.clone())));
+    }
+    let mut matcher = compiler.compile(grammar)?;
+    announce(&matcher);
+    let first = advance(&mut matcher, None);
+    *slot =
+        first.as_ref().ok().map(|first| (matcher.deep_clone(), first.clone())).filter(|(copy, _)| !copy.is_cancelled());
+    Ok((matcher, first))
 }
 
 fn advance(matcher: &mut Matcher, token: Option<u32>) -> Result<Next, Error> {

@@ -1,38 +1,48 @@
-//! What limits the tokens that may come next: bytes to be spelled first, or a grammar.
+//! What limits the tokens that may come next: token healing, or a grammar.
 
+mod compiled;
+mod compiler;
 mod grammar;
 mod guide;
+mod healing;
 mod numbers;
-mod spelling;
 
 use std::sync::{Arc, mpsc};
 
 pub(crate) use llguidance::toktrie::SimpleVob as Mask;
+use skipfill_cache::Key;
 
 use crate::Error;
 use crate::prompts::Prompts;
 use crate::request::Options;
 use crate::scheduler::Message;
-pub(crate) use grammar::Compiler;
+pub(crate) use compiler::Compiler;
 pub use grammar::Grammar;
 use guide::Guide;
-pub(crate) use spelling::SortedTokens;
-use spelling::Spelling;
+use healing::Healing;
+pub(crate) use healing::SortedTokens;
 
-/// It only ever hears of tokens that were chosen, so a draft leaves no trace in it.
+/// It is told only of accepted tokens, so a rejected draft never has to be undone.
 pub(crate) enum Constraint {
     Free,
-    Spelling(Spelling),
+    Healing(Healing),
     Grammar(Guide),
 }
 
 impl Constraint {
-    /// It may take long, and so runs on the caller's thread.
-    pub fn new(options: &Options, prompts: &Arc<Prompts>, scheduler: &mpsc::Sender<Message>) -> Result<Self, Error> {
+    /// It may take long, and so runs on the caller's thread. Requests of one `audience` share compiled grammars.
+    pub fn new(
+        options: &Options,
+        audience: Key,
+        prompts: &Arc<Prompts>,
+        scheduler: &mpsc::Sender<Message>,
+    ) -> Result<Self, Error> {
         Ok(match &options.grammar {
-            Some(grammar) => Self::Grammar(Guide::start(grammar.clone(), prompts.clone(), scheduler.clone())?),
+            Some(grammar) => {
+                Self::Grammar(Guide::start(grammar.clone(), audience, prompts.clone(), scheduler.clone())?)
+            }
             None if options.spell_first.is_empty() => Self::Free,
-            None => Self::Spelling(Spelling::new(options.spell_first.clone(), prompts)?),
+            None => Self::Healing(Healing::new(options.spell_first.clone(), prompts)?),
         })
     }
 
@@ -41,7 +51,7 @@ impl Constraint {
         if let Self::Grammar(guide) = self { guide.receive() } else { Ok(()) }
     }
 
-    /// Fails if that thread has been at it for too long.
+    /// Fails if the next mask is overdue.
     pub fn check_progress(&self) -> Result<(), Error> {
         if let Self::Grammar(guide) = self { guide.check_progress() } else { Ok(()) }
     }
@@ -55,7 +65,7 @@ impl Constraint {
     pub fn mask(&self) -> Option<&Mask> {
         match self {
             Self::Free => None,
-            Self::Spelling(spelling) => Some(&spelling.mask),
+            Self::Healing(healing) => Some(&healing.mask),
             Self::Grammar(guide) => Some(&guide.next.mask),
         }
     }
@@ -65,18 +75,18 @@ impl Constraint {
         if let Self::Grammar(guide) = self { &guide.next.forced } else { &[] }
     }
 
-    /// How many bytes are still to be spelled.
+    /// How many bytes token healing must still produce.
     pub fn unspelled(&self) -> usize {
-        if let Self::Spelling(spelling) = self { spelling.bytes.len() } else { 0 }
+        if let Self::Healing(healing) = self { healing.bytes.len() } else { 0 }
     }
 
     /// Moves past a token that the mask allowed.
     pub fn accept(&mut self, token: u32, prompts: &Prompts) -> Result<(), Error> {
         match self {
             Self::Free => {}
-            Self::Spelling(spelling) => match spelling.bytes.get(prompts.text.tokenizer.token_bytes(token).len()..) {
+            Self::Healing(healing) => match healing.bytes.get(prompts.text.tokenizer.token_bytes(token).len()..) {
                 None | Some([]) => *self = Self::Free,
-                Some(rest) => *spelling = Spelling::new(rest.to_vec(), prompts)?,
+                Some(rest) => *healing = Healing::new(rest.to_vec(), prompts)?,
             },
             Self::Grammar(guide) => guide.send(token),
         }

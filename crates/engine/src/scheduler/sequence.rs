@@ -77,7 +77,7 @@ impl Sequence {
             tokens: prompt.tokens.clone(),
             lookup: Lookup::default(),
             reached: 0,
-            constraint: Constraint::new(options, prompts, scheduler)?,
+            constraint: Constraint::new(options, ticket.audience(), prompts, scheduler)?,
             drafts: Drafts::default(),
             drafter: Drafter::new(),
             unscored: 0..options.prompt_logprobs.map_or(0, |_| prompt.tokens.len() - 1),

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use skipfill_cache::Key;
 use skipfill_cache::disk::Root;
-use skipfill_text::{Detokenizer, Prompt, StopRules, Tokenizer};
+use skipfill_text::{Detokenizer, Prompt, SecretMatch, StopRules, Tokenizer};
 
 use super::{Answer, Tiers, check_namespace};
 use crate::prompts::Prompts;
@@ -33,7 +33,7 @@ pub(crate) struct Ticket {
     pub(super) is_refused: AtomicBool,
     /// How long it took to learn that no answer is stored.
     pub(super) answer_lookup: OnceLock<Duration>,
-    prompt_secret: OnceLock<Option<usize>>,
+    prompt_secret: OnceLock<Option<SecretMatch>>,
 }
 
 impl Ticket {
@@ -84,6 +84,11 @@ impl Ticket {
         self.use_cache.then_some(self.root.key)
     }
 
+    /// Names the namespace and the salt.
+    pub fn audience(&self) -> Key {
+        self.root.audience
+    }
+
     pub fn is_on_card(&self) -> bool {
         self.tiers.settings.places.is_some()
     }
@@ -105,7 +110,10 @@ impl Ticket {
     ///
     /// Until the request has ended, the rest of a line could still make a secret of its start.
     pub fn durable(&self, tokens: &[u32], has_ended: bool) -> usize {
-        let secret = if tokens.len() > self.prompt.tokens.len() { self.scan(tokens) } else { self.prompt_secret() };
+        let secret = match tokens.get(self.prompt.tokens.len()..) {
+            None | Some([]) => self.prompt_secret(),
+            Some(reply) => self.scan(reply).map(|secret| secret.position),
+        };
         let clean = self.before_volatile(secret.unwrap_or(tokens.len()));
         if has_ended {
             return clean;
@@ -125,13 +133,24 @@ impl Ticket {
 
     /// The position of the prompt's first secret.
     pub(super) fn prompt_secret(&self) -> Option<usize> {
-        *self.prompt_secret.get_or_init(|| self.scan(&self.prompt.tokens))
+        self.prompt_secret.get_or_init(|| self.scan(&[])).as_ref().map(|secret| secret.position)
     }
 
-    fn scan(&self, tokens: &[u32]) -> Option<usize> {
-        let span_ends = self.prompt.spans.iter().map(|span| span.tokens.end);
-        let ends: Vec<usize> = span_ends.chain([self.prompt.tokens.len()]).collect();
-        self.tiers.settings.secrets.find_in_tokens(&self.prompts.text.tokenizer, tokens, &ends)
+    /// The secret that keeps the rest of the prompt or of `reply` from the lower tiers. It scans them.
+    pub fn secret(&self, reply: &[u32]) -> Option<SecretMatch> {
+        if !self.use_cache || !self.tiers.has_lower_tier() {
+            return None;
+        }
+        let in_prompt = self.prompt_secret.get_or_init(|| self.scan(&[])).clone();
+        match self.volatile {
+            Some(volatile) => in_prompt.filter(|secret| secret.position < volatile),
+            None if in_prompt.is_some() || reply.is_empty() => in_prompt,
+            None => self.scan(reply),
+        }
+    }
+
+    fn scan(&self, reply: &[u32]) -> Option<SecretMatch> {
+        self.tiers.settings.secrets.find_in_prompt(&self.prompts.text.tokenizer, &self.prompt, reply)
     }
 }
 

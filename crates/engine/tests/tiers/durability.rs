@@ -22,6 +22,10 @@ fn nothing_from_a_secret_onward_reaches_the_disk_but_ram_serves_it() {
         let machine = Machine::new();
         let engine = machine.builder().answer_cache(true).build().unwrap();
         let cold = run(&engine, exact(request.clone()));
+        assert_eq!(
+            cold.cache.secret.as_ref().map(|found| (&*found.rule, found.position)),
+            Some(("github-token", secret))
+        );
         assert_eq!(run(&engine, exact(request.clone()).refresh(true)).cache.ram, cold.cache.prompt - 1);
         assert_eq!(run(&engine, exact(request.clone())).cache.answer, cold.cache.prompt);
         drop(engine);
@@ -52,7 +56,8 @@ fn a_generated_secret_keeps_its_blocks_and_its_answer_off_the_disk() {
     let pattern: String = reply.tokens[secret..secret + 4].iter().map(|byte| format!("\\x{byte:02x}")).collect();
     let mut rules = SecretRules::default();
     rules.extend(&format!("generated {pattern}")).unwrap();
-    once(machine.builder().answer_cache(true).secret_rules(rules), request());
+    let found = once(machine.builder().answer_cache(true).secret_rules(rules), request()).cache.secret.unwrap();
+    assert_eq!((found.to_string(), found.position), ("rule generated in the reply".to_owned(), 50 + secret));
 
     let whole: Vec<u32> = lines(50).bytes().map(u32::from).chain(reply.tokens).collect();
     assert_eq!(machine.once(Request::tokens(whole).max_tokens(0)).cache.disk, 50 + secret);

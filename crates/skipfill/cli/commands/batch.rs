@@ -10,7 +10,7 @@ use skipfill::tasks::{Answered, OutputFolder, Validator};
 use skipfill::{Error, File, Finish, TaskError, catalog, tasks};
 
 use crate::flags::{ModelFlags, parse_seconds};
-use crate::{input, model, output, progress, shutdown, template};
+use crate::{answer, input, model, output, progress, shutdown, template};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -122,6 +122,9 @@ impl Tally {
                 *(if reply.cache.answer > 0 { &mut self.stored } else { &mut self.computed }) += 1;
                 if is_cut_short(&reply.finish) {
                     output::note(format_args!("warning: {}: the answer is cut short at a limit", path.display()));
+                }
+                if let Some(secret) = &reply.cache.secret {
+                    output::note(format_args!("{}: {}", path.display(), answer::secret_note(secret)));
                 }
             }
             Err(error) => {

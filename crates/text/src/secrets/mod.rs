@@ -1,16 +1,25 @@
 //! Finds keys, tokens and passwords in text, so that they can be kept off the disk.
 
+mod assignment;
+mod found;
+mod key_body;
+mod name;
 mod rule;
+mod unescape;
+mod value;
+mod words;
 
-use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use self::rule::Rule;
-use crate::{Error, Tokenizer};
+pub use self::found::{Secret, SecretMatch};
+use self::rule::{IsPlaceholder, Rule};
+use self::unescape::Unescaped;
+use crate::{Error, Place, Prompt, Tokenizer};
 
 /// Compiled on first use, which a caller can arrange to be on a thread that nobody waits for.
-static BUILT_IN: LazyLock<Vec<Rule>> =
-    LazyLock::new(|| parse(include_str!("built_in.rules")).expect("the built-in rules are valid"));
+static BUILT_IN: LazyLock<Vec<Rule>> = LazyLock::new(|| {
+    parse(include_str!("built_in.rules"), value::is_placeholder).expect("the built-in rules are valid")
+});
 
 /// The built-in rules, and any that the user adds.
 ///
@@ -26,19 +35,10 @@ pub struct SecretRules {
     added: Vec<Rule>,
 }
 
-/// Where a rule fired.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Secret<'rules> {
-    /// The offset of the match's first byte.
-    pub start: usize,
-    /// The rule's name.
-    pub rule: &'rules str,
-}
-
 impl SecretRules {
     /// Adds rules, one a line: a name, white space and a regular expression. Lines that begin with `#` are comments.
     pub fn extend(&mut self, rules: &str) -> Result<(), Error> {
-        self.added.extend(parse(rules)?);
+        self.added.extend(parse(rules, value::is_reference)?);
         Ok(())
     }
 
@@ -47,31 +47,57 @@ impl SecretRules {
         self.find_with_ends(text, &[text.len()])
     }
 
-    /// The position of the first token that spells a part of a secret.
+    /// The first secret in a prompt and its `reply`.
     ///
-    /// An unfinished secret counts wherever a text ends: after the last token, before a marker, and at each of the
-    /// positions in `ends`.
-    pub fn find_in_tokens(&self, tokenizer: &Tokenizer, tokens: &[u32], ends: &[usize]) -> Option<usize> {
-        let (text, offsets) = tokenizer.spell(tokens);
-        let markers = (0..tokens.len()).filter(|&position| tokenizer.is_control(tokens[position]));
-        let ends = markers.chain(ends.iter().copied()).chain([tokens.len()]);
-        let ends: Vec<usize> = ends.filter_map(|position| offsets.get(position).copied()).collect();
-        let secret = self.find_with_ends(&text, &ends)?;
-        Some(offsets.partition_point(|&offset| offset <= secret.start) - 1)
+    /// An unfinished secret counts wherever a text ends: at the end of each span and of the reply, and before a marker.
+    pub fn find_in_prompt(&self, tokenizer: &Tokenizer, prompt: &Prompt, reply: &[u32]) -> Option<SecretMatch> {
+        let tokens = [&prompt.tokens, reply].concat();
+        let (mut text, offsets) = tokenizer.spell(&tokens);
+        let mut ends: Vec<usize> = prompt.spans.iter().map(|span| span.tokens.end).collect();
+        ends.extend([prompt.tokens.len(), tokens.len()]);
+        for position in (0..tokens.len()).filter(|&position| tokenizer.is_control(tokens[position])) {
+            // A marker's name is no part of the value before it.
+            text[offsets[position]..offsets[position + 1]].fill(b'\n');
+            ends.push(position);
+        }
+        let ends: Vec<usize> = ends.into_iter().filter_map(|position| offsets.get(position).copied()).collect();
+        let Secret { start, rule } = self.find_with_ends(&text, &ends)?;
+        let position = offsets.partition_point(|&offset| offset <= start) - 1;
+        let place = prompt.place(tokenizer, position).map(|place| Place { is_clock: false, ..place });
+        Some(SecretMatch { rule: rule.to_owned(), position, place })
     }
 
-    fn find_with_ends(&self, text: &[u8], ends: &[usize]) -> Option<Secret<'_>> {
-        // A message's end is also the place of the marker after it.
-        let ends: BTreeSet<usize> = ends.iter().map(|&end| text[..end].trim_ascii_end().len()).collect();
-        let found = BUILT_IN.iter().chain(&self.added).filter_map(|rule| {
-            let unfinished = ends.iter().filter_map(|&end| rule.find_unfinished(&text[..end]));
-            Some(Secret { start: unfinished.chain(rule.find(text)).min()?, rule: &rule.name })
-        });
-        found.min()
+    fn find_with_ends(&self, original: &[u8], ends: &[usize]) -> Option<Secret<'_>> {
+        let unescaped = Unescaped::new(original);
+        let (text, text_ends) = (&unescaped.text, ends.iter().map(|&end| unescaped.to_unescaped(end)));
+        let text_ends = trimmed(text, text_ends);
+        let by_rule = BUILT_IN.iter().chain(&self.added).filter_map(|rule| rule.find(text, &text_ends));
+        let first = by_rule.chain(assignment::find(text, &text_ends)).chain(key_body::find(text)).min();
+        let first = first.map(|secret| Secret { start: unescaped.to_original(secret.start), ..secret });
+
+        // A user's rule may be about backslashes, as in `CORP\tom`.
+        let ends = trimmed(original, ends.iter().copied());
+        let as_written =
+            self.added.iter().filter(|_| unescaped.differs()).filter_map(|rule| rule.find(original, &ends));
+        as_written.chain(first).min()
     }
 }
 
-fn parse(rules: &str) -> Result<Vec<Rule>, Error> {
+/// The distinct `ends` in order, each moved back over white space.
+fn trimmed(text: &[u8], ends: impl Iterator<Item = usize>) -> Vec<usize> {
+    let mut ends: Vec<usize> = ends.collect();
+    ends.sort_unstable();
+    // Each stretch is looked at once, however many ends lie in a long run of white space.
+    let (mut start, mut trimmed) = (0, Vec::new());
+    for end in ends {
+        let length = text[start..end].trim_ascii_end().len();
+        trimmed.extend((length > 0).then_some(start + length));
+        start = end;
+    }
+    trimmed
+}
+
+fn parse(rules: &str, is_placeholder: IsPlaceholder) -> Result<Vec<Rule>, Error> {
     // A lone CR ends a line too, or a comment would swallow the rules after it.
     let lines = rules
         .lines()
@@ -79,5 +105,7 @@ fn parse(rules: &str) -> Result<Vec<Rule>, Error> {
         .map(str::trim)
         .zip(1..)
         .filter(|(text, _)| !text.is_empty() && !text.starts_with('#'));
-    lines.map(|(text, line)| Rule::parse(text).map_err(|problem| Error::InvalidSecretRule { line, problem })).collect()
+    let parse =
+        |(text, line)| Rule::parse(text, is_placeholder).map_err(|problem| Error::InvalidSecretRule { line, problem });
+    lines.map(parse).collect()
 }

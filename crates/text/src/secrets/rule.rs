@@ -1,11 +1,11 @@
 //! One rule: its pattern, and the same pattern for a text that ends too soon.
 
-use std::sync::LazyLock;
-
-use regex::bytes::{Captures, Regex, RegexBuilder};
+use regex::bytes::{Captures, Regex};
 use regex_syntax::ParserBuilder;
 use regex_syntax::hir::{Capture, Hir, HirKind, Look, Repetition};
 
+use super::found::Secret;
+use super::words::compile;
 use crate::one_line;
 
 /// An unfinished secret longer than this has already matched as a whole one.
@@ -13,22 +13,20 @@ const UNFINISHED_BYTES: usize = 512;
 /// With no `secret` group to go by, fewer bytes of a match are as likely the start of a word.
 const TELLING_BYTES: usize = 6;
 
-/// Values that stand for a secret: `$NAME`, `${name}`, `{name}`, `<name>`, `%s`, `%(name)s`, `****`, `...`.
-static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
-    compile(r"^(?:\$(?:[A-Z_]+|[a-z_]+|[{(].*)|\{[\w.{ ]*(?:[}:!\[].*)?|<[\w -]+>?|%(?:\(\w+\))?s|[*.]+)$")
-        .expect("it is valid")
-});
+/// Whether the text of a `secret` group only stands for one.
+pub(super) type IsPlaceholder = fn(&[u8]) -> bool;
 
 #[derive(Clone, Debug)]
 pub(super) struct Rule {
-    pub name: String,
+    name: String,
     whole: Regex,
     /// Matches every start of a match that reaches the end of the text.
     unfinished: Regex,
+    is_placeholder: IsPlaceholder,
 }
 
 impl Rule {
-    pub fn parse(line: &str) -> Result<Self, String> {
+    pub fn parse(line: &str, is_placeholder: IsPlaceholder) -> Result<Self, String> {
         let (name, pattern) = line.split_once(char::is_whitespace).ok_or("it needs a name and a regular expression")?;
         let pattern = pattern.trim_start();
         let tree = ParserBuilder::new().unicode(false).utf8(false).build().parse(pattern).map_err(one_line)?;
@@ -36,32 +34,33 @@ impl Rule {
             return Err("it matches empty text".to_owned());
         }
         let unfinished = Hir::concat(vec![or_cut_short(&tree), Hir::look(Look::End)]);
-        Ok(Self { name: name.to_owned(), whole: compile(pattern)?, unfinished: compile(&unfinished.to_string())? })
+        let (whole, unfinished) = (compile(pattern)?, compile(&unfinished.to_string())?);
+        Ok(Self { name: name.to_owned(), whole, unfinished, is_placeholder })
     }
 
-    /// Where the first match starts.
-    pub fn find(&self, text: &[u8]) -> Option<usize> {
-        self.whole.captures_iter(text).find(|found| !is_harmless(found)).map(|found| found.get_match().start())
+    /// The first match in `text`, which also counts as ending at each of the offsets `ends`.
+    pub fn find(&self, text: &[u8], ends: &[usize]) -> Option<Secret<'_>> {
+        let whole = self.whole.captures_iter(text).find(|found| !self.is_harmless(found));
+        let unfinished = ends.iter().filter_map(|&end| self.find_unfinished(&text[..end]));
+        Some(Secret { start: unfinished.chain(whole.map(|found| found.get_match().start())).min()?, rule: &self.name })
     }
 
     /// Where a match starts that the text cuts short after some of its secret.
-    pub fn find_unfinished(&self, text: &[u8]) -> Option<usize> {
-        let found = self.unfinished.captures_at(text, text.len().saturating_sub(UNFINISHED_BYTES))?;
+    fn find_unfinished(&self, text: &[u8]) -> Option<usize> {
+        // Groups are slow to find, and at most ends nothing has begun.
+        let begun = self.unfinished.find_at(text, text.len().saturating_sub(UNFINISHED_BYTES))?;
+        let found = self.unfinished.captures_at(text, Some(begun).filter(|begun| !begun.is_empty())?.start())?;
         let has_begun = match found.name("secret") {
             Some(value) => !value.is_empty(),
-            None => found.get_match().len() >= TELLING_BYTES,
+            None => begun.len() >= TELLING_BYTES,
         };
-        (has_begun && !is_harmless(&found)).then(|| found.get_match().start())
+        (has_begun && !self.is_harmless(&found)).then_some(begun.start())
     }
-}
 
-fn is_harmless(found: &Captures) -> bool {
-    found.name("harmless").is_some() || found.name("secret").is_some_and(|value| PLACEHOLDER.is_match(value.as_bytes()))
-}
-
-/// Over bytes, since tokens need not spell whole characters. Classes such as `\w` are ASCII.
-fn compile(pattern: &str) -> Result<Regex, String> {
-    RegexBuilder::new(pattern).unicode(false).build().map_err(one_line)
+    fn is_harmless(&self, found: &Captures) -> bool {
+        found.name("harmless").is_some()
+            || found.name("secret").is_some_and(|value| (self.is_placeholder)(value.as_bytes()))
+    }
 }
 
 /// The same pattern, with the end of the text accepted in place of each character.

@@ -1,8 +1,10 @@
 //! Keys are put together at run time, so that no scanner finds one in this file.
 
-use skipfill_text::SecretRules;
+use proptest::prelude::*;
+use serde_json::json;
+use skipfill_text::{Label, Prompt, SecretRules};
 
-use crate::fixtures::tokenizer;
+use crate::fixtures::{seeded, tokenizer};
 
 fn noise(length: usize) -> String {
     "Z7Q4K2M9X".chars().cycle().take(length).collect()
@@ -10,6 +12,27 @@ fn noise(length: usize) -> String {
 
 fn found(text: &str) -> Option<usize> {
     SecretRules::default().find(text.as_bytes()).map(|secret| secret.start)
+}
+
+/// A file as agents' tools show it, each way plain and within one and two JSON strings.
+fn wrapped(file: &str) -> Vec<String> {
+    let prefixes: [fn(usize) -> String; 10] = [
+        |_| String::new(),
+        |line| format!("{line:6}\t"),
+        |line| format!("{line:4}\u{2192}"),
+        |line| format!("{line}: "),
+        |line| format!("{line} | "),
+        |_| "+".to_owned(),
+        |_| "-".to_owned(),
+        |line| format!("deploy/app.yml:{line}:"),
+        |line| format!("deploy/app.yml-{line}-"),
+        |_| "\x1b[32m+\x1b[m".to_owned(),
+    ];
+    let prefixed =
+        prefixes.map(|prefix| file.lines().zip(9..).map(|(text, line)| prefix(line) + text + "\n").collect());
+    let in_json = |text: &String| json!({ "output": text, "status": "done" }).to_string();
+    let plain = prefixed.into_iter().chain([file.replace('\n', "\r\n"), file.trim_end().to_owned()]);
+    plain.flat_map(|text| [in_json(&in_json(&text)), in_json(&text), text]).collect()
 }
 
 /// Each is the text before a secret's value, the value, and the text after it.
@@ -71,15 +94,70 @@ fn a_secret_is_found_before_its_value_however_little_of_it_ends_the_text() {
 }
 
 #[test]
+fn a_secret_is_found_however_a_tool_wraps_its_file() {
+    let (key, hex) = (noise(36), "0123456789abcdef".repeat(2));
+    let cases = [
+        ("AKIA", &*noise(16), ""),
+        ("npm_", &key, ""),
+        ("//registry.npmjs.org/:_authToken=", &key, ""),
+        ("password: ", "word", ""),
+        ("db:\n  password: ", "Swordfish", " # rotated in May"),
+        ("  adminPassword: ", "correct_horse", ""),
+        ("  password: ", "p@ss(w0rd)", ""),
+        ("  password: ", "482913", ""),
+        ("  password: |\n    ", "swordfish", ""),
+        ("db: { user: ann, password: ", "hunter22", " }"),
+        ("- name: DB_PASSWORD\n  value: ", "swordfish", ""),
+        ("- name: API_TOKEN\n  value: \"", &key, "\""),
+        ("{\"name\": \"DB_PASSWORD\", \"value\": \"", "swordfish", "\"}"),
+        ("<add key=\"ApiKey\" value=\"", &hex, "\"/>"),
+        ("DB_PASSWORD=", "Tr0ub(4dor", ""),
+        ("DB_PASSWORD=", "sword(fish)", " # local"),
+        ("DB_PASSWORD=", "(a,b);c9", ""),
+        ("JWT_SECRET=", "c3dvcmRmaXNoZXM=", ""),
+        ("SESSION_SECRET=", "/3dvc+RmaXNo9Q==", ""),
+        ("ENCRYPTION_KEY=", "swordfishing", ""),
+        ("AZURE_OPENAI_KEY=", &hex, ""),
+        ("azure_openai_key = '", &hex, "'"),
+        ("export SLACK_TOKEN=", "abc123def", ""),
+        ("{\"user\": \"ann\", \"pass\": \"", "swordfish", "\"}"),
+        ("{\"pwd\":\"", "swordfish", "\"}"),
+        ("define('DB_PASSWORD', '", "swordfish", "');"),
+        ("define( 'AUTH_KEY', '", "x9!k{Q|2 m+Zp7#rT", "' );"),
+        ("os.getenv(\"DB_PASSWORD\", \"", "swordfish", "\")"),
+        ("      DB_PASSWORD: ${DB_PASSWORD:-", "swordfish", "}"),
+        ("ENV DB_PASSWORD ", "swordfish", ""),
+        ("requirepass ", "swordfish", ""),
+        ("#define WIFI_PASSWORD \"", "swordfish", "\""),
+        ("machine example.com login ann password ", "swordfish", ""),
+        ("mysql -u ann -p", "swordfish", " shop"),
+        ("tool --password ", "hunter22", " --verbose"),
+        ("client-key-data: ", &key, ""),
+        ("The password is ", "hunter22", ", by the way."),
+    ];
+    let cases = cases.map(|(before, value, after)| [before, value, after].map(str::to_owned));
+    let mut missed = Vec::new();
+    for [before, value, after] in secrets().into_iter().chain(cases) {
+        let is_found = |text: &String| found(text).is_some_and(|start| start <= text.rfind(&value).unwrap());
+        missed.extend(wrapped(&format!("one line\n{before}{value}{after}\n")).into_iter().find(|text| !is_found(text)));
+    }
+    assert!(missed.is_empty(), "{missed:#?}");
+}
+
+#[test]
 fn a_private_key_without_its_first_line_is_found_from_its_body() {
     let text = format!("a\n{0}\n{0}\nZ7==\n-----END RSA {1} KEY-----\n", noise(64), "PRIVATE");
     assert_eq!((found(&text), found(&text.replace("PRIVATE", "PUBLIC"))), (Some(2), None));
+    for text in wrapped(&text) {
+        assert!(found(&text).is_some_and(|start| start <= text.find("Z7Q4").unwrap()), "{text}");
+    }
 }
 
 #[test]
 fn a_bare_word_in_a_settings_file_is_found() {
     for line in ["password = swordfish", "  spring.datasource.password=Swordfish\r", "passwd = correct-horse"] {
-        assert_eq!([found(&format!("[db]\n{line}")), found(&format!("[db]\n{line}\nport = 1\n"))], [Some(5); 2]);
+        let name = Some(5 + line.len() - line.trim_start().len());
+        assert_eq!([found(&format!("[db]\n{line}")), found(&format!("[db]\n{line}\nport = 1\n"))], [name; 2]);
     }
     for value in ["password", "newPassword", "None", "user_input", "settings.value", "input()"] {
         assert_eq!(found(&format!("self.password = {value}\nmore()\n")), None, "{value}");
@@ -114,10 +192,49 @@ fn ordinary_code_is_no_secret() {
         "usage: login <user> <password> [options]",
         "mysql --password=$PASSWORD",
         "bypass = 'always'",
+        "API_KEY=your-key-here",
+        "OPENAI_API_KEY=sk-your-openai-api-key-goes-here",
+        "GITHUB_TOKEN=ghp_xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx",
+        "DB_PASSWORD=changeme",
+        "DB_PASSWORD=",
+        "DB_PASSWORD=<your password>",
+        "DB_PASSWORD=$(cat /run/secrets/db)",
+        "DB_PASSWORD_FILE=/run/secrets/db",
+        "Authorization: Bearer YOUR_ACCESS_TOKEN_HERE",
+        "postgres://user:password@localhost",
+        "{\"pwd\": \"/srv/shop/app\"}",
+        "{\"pwd\": \"C:\\\\temp\"}",
+        "OLDPWD=/home/ann",
+        "MAX_TOKEN=4096",
+        "TOKEN=4096",
+        "EOS_TOKEN=\"</s>\"",
+        "CACHE_KEY=3f786850e387550fdab836ed7e6dc881de23001b",
+        "{\"key\": \"3f786850e387550fdab836ed7e6dc881de23001b\"}",
+        "--- PASS: TestLogin (0.00s)",
+        "    password: str",
+        "    password: Mapped[str] = mapped_column(String(128))",
+        "  password: hashedPassword",
+        "  password: z.string().min(8),",
+        "  password: !vault |",
+        "  password: \"{{ db_password }}\"",
+        "  password: ${{ secrets.DB_PASSWORD }}",
+        "- name: DB_PASSWORD\n  valueFrom:\n    secretKeyRef:",
+        "- name: LOG_LEVEL\n  value: verbose",
+        "\"forgotPassword\": \"Forgot it?\",",
+        "print(\"password: \", password, \"!\")",
+        "type={shown ? \"password\" : \"text\"}",
+        "fields(\"password\", \"nickname\")",
+        "this.password = password1;",
+        "Use the --password option.",
+        "ERROR_PASSWORD = 1323",
+        "API_KEY_HEADER = \"x-api-key\"",
     ];
+    let mut alarms = Vec::new();
     for line in lines {
-        assert_eq!((found(line), found(&format!("{line}\nmore();\n"))), (None, None), "{line}");
+        let texts = [line.to_owned()].into_iter().chain(wrapped(&format!("{line}\nmore();\n")));
+        alarms.extend(texts.into_iter().find(|text| found(text).is_some()));
     }
+    assert!(alarms.is_empty(), "{alarms:#?}");
 }
 
 #[test]
@@ -133,6 +250,14 @@ fn a_users_rule_fires_on_a_whole_or_unfinished_match() {
 }
 
 #[test]
+fn a_users_rule_sees_the_text_with_and_without_its_escapes() {
+    let mut rules = SecretRules::default();
+    rules.extend("login CORP\\\\tom\nstamp (?m)^internal only$").unwrap();
+    let start = |text: &str| rules.find(text.as_bytes()).map(|secret| secret.start);
+    assert_eq!([start(r"as CORP\tom."), start(r"a\nb\ninternal only\nc.")], [Some(3), Some(6)]);
+}
+
+#[test]
 fn a_bad_rule_is_refused_with_its_line() {
     for (rule, problem) in [("lonely", "needs a name"), ("open (a", "unclosed group"), ("all a*", "matches empty")] {
         let message = SecretRules::default().extend(&format!("\n{rule}")).unwrap_err().to_string();
@@ -141,9 +266,33 @@ fn a_bad_rule_is_refused_with_its_line() {
 }
 
 #[test]
-fn in_tokens_a_text_also_ends_at_a_marker_and_where_the_caller_says() {
+fn in_a_prompt_a_text_also_ends_at_a_marker_and_with_each_span() {
     let (tokenizer, rules) = (tokenizer("qwen2"), SecretRules::default());
-    let find = |text, ends: &[usize]| rules.find_in_tokens(&tokenizer, &tokenizer.encode_raw(text).unwrap(), ends);
-    assert_eq!(find("hello ghp_Z7<|im_end|> more", &[]), Some(2));
-    assert_eq!((find("hello ghp_Z7 more", &[8]), find("hello ghp_Z7 more", &[99])), (Some(2), None));
+    let find = |spans: &[&str], reply| {
+        let (mut prompt, encode) = (Prompt::default(), |text| tokenizer.encode_raw(text).unwrap());
+        spans.iter().for_each(|text| prompt.push(&encode(text), Label::Raw, false));
+        rules.find_in_prompt(&tokenizer, &prompt, &encode(reply)).map(|found| (found.position, found.to_string()))
+    };
+    let in_prompt = Some((2, "rule github-token at the prompt, line 1, column 7".to_owned()));
+    assert_eq!(find(&["hello ghp_Z7<|im_end|> more"], ""), in_prompt);
+    assert_eq!((find(&["hello ghp_Z7", " more"], ""), find(&["hello ghp_Z7 more"], "")), (in_prompt, None));
+    assert_eq!(find(&["hello"], " ghp_Z7"), Some((2, "rule github-token in the reply".to_owned())));
+    assert_eq!(find(&["PASSWORD=none<|im_end|>"], ""), None);
+}
+
+proptest! {
+    #![proptest_config(seeded(2000))]
+
+    #[test]
+    fn any_text_is_scanned_and_a_secret_after_it_is_found(
+        pieces in prop::collection::vec(prop::sample::select(&[
+            "password", "_KEY", "=", ":", " ", "\n", "\"", "'", "\\", "n", "u00", "\x1b[", "m", "(", ")", "${", "<", ">",
+            "a1", "é", "-----END PRIVATE KEY", "--", "value", "name",
+        ][..]), 0..16),
+    ) {
+        let text = pieces.concat();
+        prop_assert!(found(&text).is_none_or(|start| start < text.len()));
+        let longer = text.clone() + ".\nDB_PASSWORD=swordfish\n";
+        prop_assert!(found(&longer).is_some_and(|start| start <= text.len() + 2));
+    }
 }

@@ -1,4 +1,5 @@
-//! Token healing: the first tokens must spell bytes that were taken off the end of the prompt.
+//! Token healing: a prompt that ends in the middle of a token, as in `pri`, is cut back, and the reply must begin with
+//! the bytes that were cut. The model can then choose the token `print`.
 
 use skipfill_text::Tokenizer;
 
@@ -17,7 +18,7 @@ impl SortedTokens {
         Self(tokens.into_iter().map(|(_, id)| id).collect())
     }
 
-    /// Those with which `bytes` begin, and those that begin with `bytes`.
+    /// The tokens that are a prefix of `bytes`, and those of which `bytes` is a prefix.
     fn agreeing_with(&self, bytes: &[u8], tokenizer: &Tokenizer) -> Vec<u32> {
         let (mut shorter, mut matching) = (Vec::new(), &self.0[..]);
         for (offset, byte) in bytes.iter().enumerate() {
@@ -34,13 +35,13 @@ impl SortedTokens {
     }
 }
 
-pub(crate) struct Spelling {
-    /// What is left to spell.
+pub(crate) struct Healing {
+    /// The bytes that the reply must still produce.
     pub(super) bytes: Vec<u8>,
     pub(super) mask: Mask,
 }
 
-impl Spelling {
+impl Healing {
     pub(super) fn new(bytes: Vec<u8>, prompts: &Prompts) -> Result<Self, Error> {
         let tokenizer = &prompts.text.tokenizer;
         let mut mask = Mask::alloc(prompts.vocabulary);
