@@ -78,6 +78,60 @@ fn a_name_can_be_allowed() {
 }
 
 #[test]
+fn an_origin_is_refused_until_it_is_allowed() {
+    let home = Home::new();
+    let (app, page) = (("Origin", "app://obsidian.md"), ("Origin", "http://localhost:3000"));
+    let asks = [("Access-Control-Request-Method", "POST"), ("Access-Control-Request-Headers", "authorization, x-own")];
+    let closed = home.serve("");
+    for response in [
+        closed.client.send("OPTIONS", "/v1/models", &[app, asks[0]], ""),
+        closed.client.send("GET", "/props", &[app], ""),
+    ] {
+        response.refuses(403, &[app.1, "--allow-origin"]);
+        assert_eq!(response.header("access-control-allow-origin"), "");
+    }
+
+    let server = home.serve("--api-key key --allow-origin app://obsidian.md,vscode-webview://*");
+    let preflight = server.client.send("OPTIONS", "/v1/chat/completions", &[app, asks[0], asks[1]], "");
+    let granted =
+        ["origin", "methods", "headers"].map(|name| preflight.header(&format!("access-control-allow-{name}")));
+    assert_eq!((preflight.status, granted), (204, [app.1, "GET, POST", asks[1].1]));
+    let body = json!({ "prompt": "a", "max_tokens": 1, "stream": true }).to_string();
+    for (key, origin, status, shared_with) in [
+        ("key", app, 200, app.1),
+        ("key", ("Origin", "vscode-webview://1a2b"), 200, "vscode-webview://1a2b"),
+        ("wrong", app, 401, app.1),
+        ("key", page, 403, ""),
+    ] {
+        let response = server.client.with_key(key).send("POST", "/completion", &[origin], &body);
+        assert_eq!((response.status, response.header("access-control-allow-origin")), (status, shared_with));
+    }
+    server.client.send("GET", "/health", &[app, ("Host", "other.example")], "").refuses(403, &["--allow-host"]);
+    assert_eq!(home.run("serve -m tiny --allow-origin localhost:3000", &[]).status.code(), Some(2));
+}
+
+#[test]
+fn a_reply_names_a_secrets_rule_and_place_but_not_its_text() {
+    let home = Home::new();
+    let text = format!("{}password: swordfish\n", lines(3));
+    let server = home.serve("");
+    let reply = server.client.complete(&json!({ "prompt": text, "max_tokens": 1 }));
+    assert_eq!(reply["cache"]["secret"], json!({ "rule": "password", "place": "the prompt, line 4, column 1" }));
+    assert!(server.client.complete(&json!({ "prompt": lines(3), "max_tokens": 1 }))["cache"]["secret"].is_null());
+    for stream in [false, true] {
+        let chat = json!({ "messages": [{ "role": "user", "content": text }], "max_tokens": 1, "stream": stream });
+        let response = server.client.post_to("/v1/chat/completions", &chat);
+        assert_eq!(response.header("x-skipfill-secret"), "rule password at message 1 (user), line 4, column 1");
+    }
+    home.write("config.yml", &text);
+    for words in ["run -f config.yml Why?", "batch --template explain config.yml"] {
+        let stderr = home.run(&format!("{words} -m tiny -t 1 -n 1"), &[]).stderr;
+        assert!(stderr.contains("rule password at config.yml, line 4, column 1"), "{stderr}");
+        assert!(!stderr.contains("swordfish") && !home.cache_holds("swordfish"), "{stderr}");
+    }
+}
+
+#[test]
 fn a_full_queue_refuses_until_a_reader_that_has_stopped_is_dropped() {
     let home = Home::with(&Spec { context_length: 1 << 17, ..Spec::tiny() });
     let server = home.serve("--queue 1 --client-timeout 3");

@@ -223,3 +223,21 @@ fn a_switch_of_file_is_explained_by_the_new_files_name() {
     explain("main.py");
     assert_eq!(explain("main_test.py"), "changed at main_test.py, line 1, column 1");
 }
+
+#[test]
+fn a_reply_shows_no_chunk_that_its_request_did_not_send() {
+    let home = Home::new();
+    let server = home.serve("");
+    let private = json!({ "filename": "payroll.py", "text": "salary = 7\n" });
+    infill(server.client, &keystroke("a =", "", &[chunk(1), private, chunk(2), chunk(3), chunk(4)]));
+    // The second loses the chunk after the private one, so that a miss is explained at its end.
+    let replaced = with(&chunk(2), json!({ "filename": "other.py" }));
+    for chunks in [[chunk(1), chunk(2), chunk(3), chunk(4)], [chunk(1), chunk(3), chunk(4), replaced]] {
+        let body = keystroke("b =", "", &chunks);
+        for stream in [false, true] {
+            let response = server.client.post_to("/infill", &with(&body, json!({ "stream": stream })));
+            let all = format!("{response:?}");
+            assert!(all.contains("value_3 = 3") && !all.contains("payroll") && !all.contains("salary"), "{all}");
+        }
+    }
+}

@@ -1,8 +1,7 @@
 //! `skipfill run`
 
-use std::io::Write;
-use std::thread;
-use std::time::Duration;
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
 
 use skipfill::{Message, Request, Sampling};
 
@@ -78,18 +77,41 @@ fn only_a_raw_prompt_spells_markers() {
 }
 
 #[test]
-fn an_idle_pipe_is_left_out_unless_it_is_named() {
+fn a_slow_pipe_is_waited_for_with_a_note() {
     let home = Home::new();
-    let mut idle = home.command(&format!("run {COLD} Why?"), &[]).spawn().unwrap();
-    let mut slow = home.command(&format!("run {COLD} --file - Why?"), &[]).spawn().unwrap();
-    let _held_open = idle.stdin.take();
-    let outcome = Outcome::of(idle);
-    assert_asked(&home, &outcome, question("Why?"));
-    assert!(outcome.stderr.contains("nothing came on stdin"), "{outcome:?}");
+    let mut child = home.command(&format!("run {COLD} Why?"), &[]).spawn().unwrap();
+    let mut stderr = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(stderr.any(|line| line.contains("waiting for stdin") && line.contains("to skip it")));
+    child.stdin.take().unwrap().write_all(b"late").unwrap();
+    let outcome = Outcome { stderr: stderr.collect(), ..Outcome::of(child) };
+    assert_asked(&home, &outcome, question("late\n\nWhy?"));
+}
 
-    thread::sleep(Duration::from_millis(200));
-    slow.stdin.take().unwrap().write_all(b"late").unwrap();
-    assert_asked(&home, &Outcome::of(slow), question("late\n\nWhy?"));
+#[test]
+fn all_files_after_the_flag_are_read_and_the_words_after_them_are_the_question() {
+    let home = Home::new();
+    ["a.py", "b c.py", "Makefile"].iter().for_each(|name| home.write(name, "x"));
+    fs::create_dir(home.path("test")).unwrap();
+    let cases: [(&[&str], &[&str], &str); 7] = [
+        (
+            &["--file", "a.py", "b c.py", "Makefile", "what do these do?"],
+            &["a.py", "b c.py", "Makefile"],
+            "what do these do?",
+        ),
+        (&["-f", "a.py", "Makefile", "compare", "with", "a.py"], &["a.py", "Makefile"], "compare with a.py"),
+        (&["Why?", "-f", "a.py", "Makefile"], &["a.py", "Makefile"], "Why?"),
+        (&["-f", "a.py", "test", "this"], &["a.py"], "test this"),
+        (&["-f", "a.py", "explain", "the loop"], &["a.py"], "explain the loop"),
+        (&["-f", "a.py", "os.path", "why?"], &["a.py"], "os.path why?"),
+        (&["-f", "a.py", "--", "Makefile", "too?"], &["a.py"], "Makefile too?"),
+    ];
+    for (arguments, files, asked) in cases {
+        let files: String = files.iter().map(|name| format!("{name}\n```\nx\n```\n\n")).collect();
+        assert_asked(&home, &home.run(&format!("run {COLD}"), arguments), question(&(files + asked)));
+    }
+    for unreadable in ["mistyped.py", "test"] {
+        home.run("run -m tiny -f a.py", &[unreadable, "what is it?"]).fails(&["cannot read", unreadable]);
+    }
 }
 
 #[test]

@@ -7,6 +7,7 @@ use axum::http::header::AUTHORIZATION;
 use skipfill_tasks::Caller;
 
 use crate::Error;
+use crate::cors::AllowedOrigin;
 use crate::failure::Failure;
 
 /// Hexadecimal digits of a key's hash in its namespace's name.
@@ -19,8 +20,10 @@ pub struct Access {
     pub keys: Vec<ApiKey>,
     /// Names other than `localhost` that clients may know the server by.
     pub hosts: Vec<String>,
+    /// The web pages and apps that may use the server, beside its own dashboard.
+    pub origins: Vec<AllowedOrigin>,
     /// How long a client may take to send a request's head, to send its body, or to read on in a reply.
-    pub patience: Duration,
+    pub client_timeout: Duration,
     /// The most connections that are served at once. A further one is refused.
     pub connections: usize,
 }
@@ -57,7 +60,8 @@ impl ApiKey {
 impl Default for Access {
     fn default() -> Self {
         // Half of the files that Linux lets a process open by default, since the disk cache needs some too.
-        Self { keys: Vec::new(), hosts: Vec::new(), patience: Duration::from_secs(30), connections: 512 }
+        let (keys, hosts, origins) = Default::default();
+        Self { keys, hosts, origins, client_timeout: Duration::from_secs(30), connections: 512 }
     }
 }
 

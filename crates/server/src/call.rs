@@ -32,12 +32,13 @@ impl FromRequest<Served> for Call {
         const ADDED: &str = "the router adds it";
         let caller = request.extensions_mut().remove::<Caller>().ok_or(Failure::Unauthorized)?;
         let monitor = request.extensions_mut().remove::<Arc<Monitor>>().expect(ADDED);
-        let (patience, uri) = (request.extensions().get::<Arc<Access>>().expect(ADDED).patience, request.uri().clone());
+        let (client_timeout, uri) =
+            (request.extensions().get::<Arc<Access>>().expect(ADDED).client_timeout, request.uri().clone());
         if request.body().size_hint().lower() > MAX_BODY_BYTES as u64 {
             return Err(Failure::TooLarge);
         }
-        let body = tokio::time::timeout(patience, Bytes::from_request(request, served)).await;
-        let body = body.map_err(|_| Failure::TooSlow(patience))??;
+        let body = tokio::time::timeout(client_timeout, Bytes::from_request(request, served)).await;
+        let body = body.map_err(|_| Failure::TooSlow(client_timeout))??;
         Ok(Self { served: served.clone(), caller, monitor, uri, body })
     }
 }

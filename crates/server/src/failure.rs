@@ -23,7 +23,7 @@ pub(crate) enum Failure {
     #[error("the API key is missing or wrong: send it as \"Authorization: Bearer KEY\"")]
     Unauthorized,
     #[error("{0}")]
-    Forbidden(&'static str),
+    Forbidden(String),
     #[error("there is no such route")]
     NoRoute,
     #[error("this route does not take that method")]

@@ -9,18 +9,27 @@ use axum::http::{HeaderMap, HeaderValue};
 
 use crate::Access;
 
-pub(crate) fn refuse_foreign(headers: &HeaderMap, access: &Access) -> Result<(), &'static str> {
+/// Gives the request's origin if it is not the server's own, but one that the user has allowed.
+pub(crate) fn refuse_foreign(headers: &HeaderMap, access: &Access) -> Result<Option<HeaderValue>, String> {
+    if !headers.get_all(HOST).iter().all(|host| is_known(host, access)) {
+        return Err(
+            "the Host header names another site: use localhost, or give the server that name with --allow-host".into(),
+        );
+    }
     let host = headers.get(HOST).map(HeaderValue::as_bytes);
     // A proxy may have taken the TLS off.
     let site = |origin: &HeaderValue, scheme: &str| origin.as_bytes().strip_prefix(scheme.as_bytes()) == host;
     let is_own = |origin| host.is_some() && (site(origin, "http://") || site(origin, "https://"));
-    if !headers.get_all(HOST).iter().all(|host| is_known(host, access)) {
-        Err("the Host header names another site: use localhost, or give the server that name with --allow-host")
-    } else if !headers.get_all(ORIGIN).iter().all(is_own) {
-        Err("the Origin header names another site, and web pages may not use this server")
-    } else {
-        Ok(())
+    let mut shared_with = None;
+    for origin in headers.get_all(ORIGIN).iter().filter(|origin| !is_own(origin)) {
+        if !access.origins.iter().any(|allowed| allowed.allows(origin)) {
+            return Err(format!(
+                "the Origin header names another site, {origin:?}: if you trust it, start the server with --allow-origin"
+            ));
+        }
+        shared_with = Some(origin.clone());
     }
+    Ok(shared_with)
 }
 
 /// No page can point an address elsewhere, so a server with keys, which may be on a network, answers to any.

@@ -3,7 +3,7 @@
 //! A request moves one way, and only steps 4 and 7 know its protocol:
 //!
 //! 1. `listener` takes its connection.
-//! 2. `router` admits it, by `guard` and `access`.
+//! 2. `router` admits it, by `guard`, `cors` and `access`.
 //! 3. `call` receives its body.
 //! 4. `llama` or `openai` reads its `fields` into a prompt and `options`.
 //! 5. `start` hands those to the engine, and gets a `choice` for each reply.
@@ -13,6 +13,7 @@
 mod access;
 mod call;
 mod choice;
+mod cors;
 mod failure;
 mod fields;
 mod guard;
@@ -30,6 +31,7 @@ mod served;
 mod start;
 
 pub use crate::access::{Access, ApiKey};
+pub use crate::cors::{AllowedOrigin, InvalidOrigin};
 pub use crate::listener::{Error, Server, termination};
 pub use crate::served::Served;
 

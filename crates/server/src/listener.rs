@@ -78,16 +78,16 @@ impl Server {
 
     async fn serve(self, served: Served, stop: impl Future<Output = ()> + Send + 'static) -> io::Result<()> {
         let mut listener = tokio::net::TcpListener::from_std(self.listener)?;
-        let (patience, limit, stop) = (self.access.patience, self.access.connections, stop.shared());
+        let (client_timeout, limit, stop) = (self.access.client_timeout, self.access.connections, stop.shared());
         let (router, refusal) = (router::routes(served, self.access), router::refusal(limit));
-        let (mut connections, places) = (JoinSet::new(), Arc::new(Semaphore::new(limit)));
+        let (mut connections, permits) = (JoinSet::new(), Arc::new(Semaphore::new(limit)));
         loop {
             tokio::select! {
                 // axum's `accept` waits out errors such as too many open files.
                 (socket, _) = Listener::accept(&mut listener), if connections.len() < limit + MAX_REFUSALS => {
-                    let place = places.clone().try_acquire_owned();
-                    let (router, patience) = if place.is_ok() { (&router, patience) } else { (&refusal, LINGER_TIME) };
-                    connections.spawn(converse(socket, router.clone(), patience, stop.clone()).map(|()| drop(place)));
+                    let permit = permits.clone().try_acquire_owned();
+                    let (router, client_timeout) = if permit.is_ok() { (&router, client_timeout) } else { (&refusal, LINGER_TIME) };
+                    connections.spawn(converse(socket, router.clone(), client_timeout, stop.clone()).map(|()| drop(permit)));
                 }
                 Some(_) = connections.join_next() => {}
                 () = stop.clone() => break,
@@ -100,17 +100,17 @@ impl Server {
 }
 
 /// Serves one connection. Its errors are the client's, and dropping it cancels the request in progress.
-async fn converse(mut socket: TcpStream, router: Router, patience: Duration, stop: impl Future<Output = ()>) {
+async fn converse(mut socket: TcpStream, router: Router, client_timeout: Duration, stop: impl Future<Output = ()>) {
     // Otherwise a streamed token waits for the client to acknowledge the one before it.
     _ = socket.set_nodelay(true);
     let mut stop = pin!(stop);
     {
         let mut writer = TimeoutWriter::new(&mut socket);
-        writer.set_timeout(Some(patience));
+        writer.set_timeout(Some(client_timeout));
         let mut connection = pin!(
             http1::Builder::new()
                 .timer(TokioTimer::new())
-                .header_read_timeout(patience)
+                .header_read_timeout(client_timeout)
                 .serve_connection(TokioIo::new(Box::pin(writer)), TowerToHyperService::new(router))
         );
         tokio::select! {

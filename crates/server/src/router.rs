@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Router};
 
 use crate::failure::{Dialect, Failure};
-use crate::{Access, MAX_BODY_BYTES, Served, guard, llama, monitor, openai};
+use crate::{Access, MAX_BODY_BYTES, Served, cors, guard, llama, monitor, openai};
 
 /// The routes that need no key, beside the dashboard's files.
 const PUBLIC: [&str; 2] = ["/health", "/v1/health"];
@@ -38,15 +38,25 @@ pub(crate) fn refusal(limit: usize) -> Router {
 
 async fn around_every_route(State(access): State<Arc<Access>>, mut request: Request, next: Next) -> Response {
     let dialect = Dialect::of(request.uri().path());
-    dialect.finish(match admit(&access, &mut request) {
-        Ok(()) => next.run(request).await,
-        Err(failure) => failure.into_response(),
-    })
+    let origin = match guard::refuse_foreign(request.headers(), &access) {
+        Ok(origin) => origin,
+        Err(cause) => return dialect.finish(Failure::Forbidden(cause).into_response()),
+    };
+    let mut response = match origin.as_ref().and_then(|_| cors::preflight(request.method(), request.headers())) {
+        Some(preflight) => preflight,
+        None => dialect.finish(match admit(&access, &mut request) {
+            Ok(()) => next.run(request).await,
+            Err(failure) => failure.into_response(),
+        }),
+    };
+    if let Some(origin) = origin {
+        cors::share(&mut response, origin);
+    }
+    response
 }
 
-/// Refuses strangers, and leaves the `Caller` in the request.
+/// Refuses those without a key, and leaves the `Caller` in the request.
 fn admit(access: &Access, request: &mut Request) -> Result<(), Failure> {
-    guard::refuse_foreign(request.headers(), access).map_err(Failure::Forbidden)?;
     if !PUBLIC.contains(&request.uri().path()) && !monitor::is_public(request.uri().path()) {
         let caller = access.caller(request.headers())?;
         request.extensions_mut().insert(caller);

@@ -26,7 +26,7 @@ pub(crate) fn continuations(
     recorded(call, prompts.iter().flat_map(|prompt| (0..options.choices).map(move |choice| start(prompt, choice))))
 }
 
-/// Fills in the middle, and gives the prompt that was assembled. The length, the stop strings and the caller are the
+/// Fills in the middle, and gives the prompt as its caller may see it. The length, the stop strings and the caller are the
 /// request's, whatever `fill` says.
 pub(crate) fn suggestions(call: &Call, options: &Options, fill: Fill) -> Result<(Vec<Choice>, Prompt), Failure> {
     if options.schema.is_some() {
@@ -36,7 +36,7 @@ pub(crate) fn suggestions(call: &Call, options: &Options, fill: Fill) -> Result<
     let (caller, stops) = (call.caller.clone(), Stops { strings: options.stop.clone(), ..fill.stops });
     let prepared = call.served.completer.prepare(&Fill { caller, stops, max_tokens: options.max_tokens, ..fill })?;
     let start = |choice| Ok(Work::Fill(prepared.start(|prompt| options.request(prompt, choice))?.into()));
-    Ok((recorded(call, (0..options.choices).map(start))?, prepared.prompt().clone()))
+    Ok((recorded(call, (0..options.choices).map(start))?, prepared.own_prompt()))
 }
 
 /// More replies than the queue has seats would be told to try again for ever.

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, BufRead, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
@@ -14,8 +14,8 @@ use skipfill_text::{MAX_FILE_BYTES, decode_file, decode_file_with_line_ends, rea
 
 use crate::{output, progress, report};
 
-/// How long a pipe may stay silent before it is taken for one that a parent process merely left open.
-const PIPE_PATIENCE: Duration = Duration::from_secs(1);
+/// A pipe that is still open after this long may be one that a parent process merely left open.
+const PIPE_NOTICE: Duration = Duration::from_secs(1);
 
 pub fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
@@ -89,32 +89,27 @@ fn decoded(name: impl Display, bytes: io::Result<Vec<u8>>, decode: Decode) -> Re
 
 /// Stdin, where it is unknown whether anything will come. It is read while the model loads.
 pub struct Piped {
-    deadline: Instant,
-    has_begun: mpsc::Receiver<()>,
-    reader: JoinHandle<Result<String>>,
+    started: Instant,
+    text: mpsc::Receiver<Result<String>>,
 }
 
 impl Piped {
     /// `None` on a terminal.
     pub fn start() -> Option<Self> {
         (!io::stdin().is_terminal()).then(|| {
-            let (begun, has_begun) = mpsc::channel();
-            let reader = thread::spawn(move || {
-                // Waits for the first byte or the end. An error comes again when the rest is read.
-                _ = io::stdin().lock().fill_buf();
-                _ = begun.send(());
-                stdin()
-            });
-            Self { deadline: Instant::now() + PIPE_PATIENCE, has_begun, reader }
+            let (sender, text) = mpsc::channel();
+            thread::spawn(move || sender.send(stdin()));
+            Self { started: Instant::now(), text }
         })
     }
 
-    /// All of the input if it began in time, however long the rest takes.
+    /// All of the input, however long it takes.
     pub fn finish(self) -> Result<String> {
-        if self.has_begun.recv_timeout(self.deadline.saturating_duration_since(Instant::now())).is_err() {
-            output::note("nothing came on stdin, so it is left out (`--file -` waits for it)");
-            return Ok(String::new());
+        if let Ok(text) = self.text.recv_timeout(PIPE_NOTICE.saturating_sub(self.started.elapsed())) {
+            return text;
         }
-        self.reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        let nothing = if cfg!(windows) { "NUL" } else { "/dev/null" };
+        output::note(format_args!("waiting for stdin to end; to skip it, add `< {nothing}` to the command"));
+        self.text.recv()?
     }
 }

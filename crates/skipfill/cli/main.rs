@@ -3,6 +3,7 @@
 mod answer;
 mod commands;
 mod flags;
+mod globs;
 mod input;
 mod lines;
 mod model;

@@ -45,7 +45,7 @@ struct Anchor {
     slides: usize,
 }
 
-struct Choice {
+struct Candidate {
     cuts: Cuts,
     cost: usize,
     /// The anchor whose prefix and suffix it keeps.
@@ -56,7 +56,7 @@ struct Choice {
 impl Anchors {
     /// The cheapest cuts that start at `earliest` or later. They are remembered.
     pub fn place(&mut self, head: Hash, before: &Before, suffix: &[u32], earliest: usize) -> Cuts {
-        let Choice { cuts, cost, keeps, slides } = self.cheapest(head, before, suffix, earliest);
+        let Candidate { cuts, cost, keeps, slides } = self.cheapest(head, before, suffix, earliest);
         if cost > 0 {
             if let Some(index) = keeps {
                 self.0.remove(index);
@@ -68,13 +68,13 @@ impl Anchors {
         cuts
     }
 
-    fn cheapest(&self, head: Hash, before: &Before, suffix: &[u32], earliest: usize) -> Choice {
+    fn cheapest(&self, head: Hash, before: &Before, suffix: &[u32], earliest: usize) -> Candidate {
         let (tokens, end, latest) = (&before.tokens, before.tokens.len(), before.latest_start());
         let with_new_split = |start: usize, shared: usize, slides: usize| {
             // A new split goes before the last token's line: the next keystroke may change that token.
             let split = before.line_start(end.saturating_sub(1), latest.max(start));
             let cost = end - split.min(start + shared) + MARKERS + suffix.len();
-            Choice { cuts: Cuts { start, split }, cost, keeps: None, slides }
+            Candidate { cuts: Cuts { start, split }, cost, keeps: None, slides }
         };
 
         let (start, slides) = self.new_start(head, before, earliest);
@@ -98,7 +98,7 @@ impl Anchors {
                 let cuts = Cuts { start, split: start + anchor.prefix_length };
                 let choice =
                     if shared >= anchor.prefix_length && end - cuts.split <= MAX_MIDDLE && anchor.suffix == suffix {
-                        Choice { cuts, cost: end - start - shared, keeps: Some(index), slides: anchor.slides }
+                        Candidate { cuts, cost: end - start - shared, keeps: Some(index), slides: anchor.slides }
                     } else {
                         with_new_split(start, shared.min(anchor.prefix_length), anchor.slides.max(slides))
                     };

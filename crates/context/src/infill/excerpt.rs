@@ -59,10 +59,11 @@ impl Excerpt {
         self.text.match_indices(&other.text).any(|(at, _)| at == 0 || self.text[..at].ends_with('\n'))
     }
 
-    pub fn append_to(&self, prompt: &mut Prompt) {
+    /// The prompt's span gets the label `path`.
+    pub fn append_to(&self, prompt: &mut Prompt, path: &str) {
         let (heading, text) = self.tokens.split_at(self.heading_tokens);
         prompt.push(heading, Label::Template, false);
-        prompt.push(text, Label::File { path: self.path.clone(), first_line: self.first_line }, false);
+        prompt.push(text, Label::File { path: path.to_owned(), first_line: self.first_line }, false);
     }
 }
 

@@ -11,6 +11,7 @@ mod window;
 use std::cell::LazyCell;
 use std::collections::HashSet;
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use lru::LruCache;
@@ -30,6 +31,9 @@ use crate::{Error, File, Stops, Suggestion};
 
 /// Each takes at most 1.2 MB for anchors, and for each of its rings one context's worth of tokens.
 const MAX_NAMESPACES: NonZeroUsize = NonZeroUsize::new(64).unwrap();
+
+/// What spans and miss reasons call a retained chunk, whose real name may be another editor's secret.
+const RETAINED: &str = "an earlier chunk";
 
 /// Assembles one model's fill-in-the-middle prompts. Threads may share it.
 ///
@@ -56,10 +60,24 @@ pub struct Infill {
     /// The last text before the cursor, which the prompt leaves out. The first new tokens must be made to spell it;
     /// the last of them may go on beyond it.
     pub healed: String,
+    /// The positions of the chunks that the request did not send, with their headings.
+    retained: Vec<Range<usize>>,
     surroundings: Surroundings,
 }
 
 impl Infill {
+    /// The prompt without the chunks that only earlier requests sent. The protocol names no client, so those may have
+    /// been another editor's, and a reply must not show them.
+    pub fn own_prompt(&self) -> Prompt {
+        let mut own = Prompt::default();
+        for span in &self.prompt.spans {
+            if !self.retained.iter().any(|chunk| chunk.contains(&span.tokens.start)) {
+                own.push(&self.prompt.tokens[span.tokens.clone()], span.label.clone(), span.volatile);
+            }
+        }
+        own
+    }
+
     /// Starts to shape one reply to the prompt.
     pub fn suggestion(&self, stops: &Stops) -> Suggestion {
         Suggestion::new(self.surroundings.clone(), stops)
@@ -119,10 +137,15 @@ impl Assembler {
         let mut history = history.lock().unwrap_or_else(PoisonError::into_inner);
         let current = LazyCell::new(|| Lines::of(&[&*before.text, &after.text].concat()));
         let must_go = |chunk: &Excerpt| chunk.lines.resembles(&current) || is_excluded(&chunk.path);
-        let chunks = history.rings.arrange(&chunks, spare, must_go);
-        // The chunk gives way, since the files come first and must not move as the ring turns.
-        let chunks = chunks.iter().filter(|chunk| !files.iter().any(|file| file.holds(chunk)));
-        files.iter().chain(chunks).for_each(|excerpt| excerpt.append_to(&mut prompt));
+        let arranged = history.rings.arrange(&chunks, spare, must_go);
+        files.iter().for_each(|file| file.append_to(&mut prompt, &file.path));
+        let (sent, mut retained): (HashSet<_>, _) = (chunks.iter().map(|chunk| chunk.id).collect(), Vec::new());
+        // The chunk is left out, since the files come first and must not move as the ring turns.
+        for chunk in arranged.iter().filter(|chunk| !files.iter().any(|file| file.holds(chunk))) {
+            let (start, is_sent) = (prompt.tokens.len(), sent.contains(&chunk.id));
+            chunk.append_to(&mut prompt, if is_sent { &chunk.path } else { RETAINED });
+            retained.extend((!is_sent).then_some(start..prompt.tokens.len()));
+        }
         let room = usable.saturating_sub(prompt.tokens.len() + closing).min(MAX_BEFORE);
         let earliest = before.cut_from(end.saturating_sub(room)).min(latest);
         prompt.push(&headings.file, Label::Template, false);
@@ -134,7 +157,7 @@ impl Assembler {
 
         self.append_window(&mut prompt, request, &before, &after, cuts);
         let surroundings = Surroundings::of(request.cursor);
-        Ok(Infill { prompt, healed: before.healed, surroundings })
+        Ok(Infill { prompt, healed: before.healed, retained, surroundings })
     }
 
     /// The durable start of a request's prompt: all that comes before the text around the cursor, if the request has

@@ -1,7 +1,7 @@
 //! Decides how much of the model's text belongs at the cursor.
 
 use super::Ending;
-use super::nesting::places;
+use super::nesting::characters;
 use super::overlap::{self, Overlap, REPEATED_LINES};
 use crate::Cursor;
 use crate::cursor::QUOTES;
@@ -70,10 +70,10 @@ impl Surroundings {
         let closer = self.line_rest.trim_start().chars().next().filter(|_| self.only_closers);
         // The indentation so far, on a new line that has nothing else yet.
         let mut indent = None;
-        for place in places(text, closer.filter(|closer| QUOTES.contains(closer))) {
-            let ending = match place.character {
-                _ if place.closes_outer && closer.is_some() => Ending::Closer,
-                '\n' if limits.last_line.is_some_and(|start| place.offset >= start) => Ending::Line,
+        for at in characters(text, closer.filter(|closer| QUOTES.contains(closer))) {
+            let ending = match at.character {
+                _ if at.closes_outer && closer.is_some() => Ending::Closer,
+                '\n' if limits.last_line.is_some_and(|start| at.offset >= start) => Ending::Line,
                 '\n' => {
                     indent = Some(0);
                     continue;
@@ -85,7 +85,7 @@ impl Surroundings {
                 _ if indent.take().is_some_and(|count| count < limits.indent) => Ending::Indent,
                 _ => continue,
             };
-            return Some((place.offset, ending));
+            return Some((at.offset, ending));
         }
         None
     }

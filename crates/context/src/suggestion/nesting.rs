@@ -4,7 +4,7 @@ use crate::cursor::{CLOSING_BRACKETS, QUOTES};
 
 /// A character of a suggestion.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct Character {
     pub offset: usize,
     pub character: char,
     /// Whether all that the suggestion opened before it is closed again.
@@ -14,7 +14,7 @@ pub(super) struct Place {
 }
 
 /// The characters of `text`, which begins inside a string if there is an `outer_quote`.
-pub(super) fn places(text: &str, outer_quote: Option<char>) -> impl Iterator<Item = Place> {
+pub(super) fn characters(text: &str, outer_quote: Option<char>) -> impl Iterator<Item = Character> {
     let (mut depth, mut quote, mut is_escaped, mut previous) = (0_usize, None, false, ' ');
     text.char_indices().map(move |(offset, character)| {
         let is_outer = depth == 0 && quote.is_none();
@@ -33,6 +33,6 @@ pub(super) fn places(text: &str, outer_quote: Option<char>) -> impl Iterator<Ite
             _ => {}
         }
         (is_escaped, previous) = (character == '\\' && !is_escaped, character);
-        Place { offset, character, is_outer, closes_outer }
+        Character { offset, character, is_outer, closes_outer }
     })
 }

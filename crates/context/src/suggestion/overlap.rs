@@ -1,6 +1,6 @@
 //! Finds where a suggestion runs into the text after the cursor.
 
-use super::nesting::{Place, places};
+use super::nesting::{Character, characters};
 use crate::cursor::CLOSING_BRACKETS;
 
 /// One repeated line, such as `#[test]`, often begins something new. Two hardly do.
@@ -16,8 +16,8 @@ pub(super) enum Overlap {
 /// Where `text` repeats `rest`, the rest of the cursor's line.
 pub(super) fn with_line_rest(text: &str, rest: &str, is_whole: bool) -> Option<Overlap> {
     let rest = rest.trim_end();
-    let mut starts = places(text, None).filter(|place| place.is_outer && !is_inside_word(text, place.offset));
-    starts.find_map(|Place { offset, .. }| {
+    let mut starts = characters(text, None).filter(|at| at.is_outer && !is_inside_word(text, at.offset));
+    starts.find_map(|Character { offset, .. }| {
         let tail = &text[offset..];
         if !rest.starts_with(tail) {
             (tail.starts_with(rest) && !is_inside_word(tail, rest.len())).then_some(Overlap::Certain(offset))
@@ -35,11 +35,12 @@ pub(super) fn with_lines(text: &str, line_start: &str, following: &[String], is_
     let only_closes = first.trim_start().starts_with(CLOSING_BRACKETS);
     let following = if only_closes { &following[..1] } else { following };
     let first_lines = [line_start, text].concat();
-    let mut starts = places(text, None).filter(|place| place.character == '\n' && place.is_outer);
+    let mut starts = characters(text, None).filter(|at| at.character == '\n' && at.is_outer);
     // The cursor's own line is often the start of one much like the next, so only all of it counts.
     let is_own_line_cut_short = is_whole && !text.contains('\n') && first_lines.trim_end() != first;
     let own_line = repeats(&first_lines, following, is_whole, 0).filter(|_| !is_own_line_cut_short);
-    own_line.or_else(|| starts.find_map(|Place { offset, .. }| repeats(&text[offset..], following, is_whole, offset)))
+    own_line
+        .or_else(|| starts.find_map(|Character { offset, .. }| repeats(&text[offset..], following, is_whole, offset)))
 }
 
 fn repeats(text: &str, following: &[String], is_whole: bool, offset: usize) -> Option<Overlap> {

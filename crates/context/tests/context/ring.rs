@@ -13,12 +13,11 @@ fn prompt(assembler: &Assembler, chunks: &[(String, String)], base: InfillReques
     assembler.assemble(&InfillRequest { chunks: &files(chunks), ..base }).unwrap().prompt
 }
 
+/// The names in the headings of the other files.
 fn names(prompt: &Prompt) -> String {
-    let names = prompt.spans.iter().filter_map(|span| match &span.label {
-        Label::File { path, .. } if !span.volatile => Some(path.as_str()),
-        _ => None,
-    });
-    names.collect()
+    let text = CODER.decode(&prompt.tokens);
+    let names: Vec<&str> = text.split("<|file_sep|>").skip(1).filter_map(|file| file.lines().next()).collect();
+    names.split_last().map_or(String::new(), |(_current, others)| others.concat())
 }
 
 fn shown(assembler: &Assembler, chunks: &[(String, String)]) -> String {
@@ -67,6 +66,16 @@ fn two_editors_with_a_licence_in_common_keep_apart() {
     let headers = ["1", "2", "3"].map(|path| (path.to_owned(), source("licence", 8)));
     shown(&assembler, &[&chunks("a")[..], &headers].concat());
     assert_eq!(shown(&assembler, &[&headers, &chunks("x")[..]].concat()), "123x");
+}
+
+#[test]
+fn only_the_model_sees_a_chunk_that_the_request_did_not_send() {
+    let [turned, fresh] = [assembler(), assembler()];
+    shown(&turned, &chunks("xabc"));
+    let ring = chunks("abcy");
+    let infill = turned.assemble(&InfillRequest { chunks: &files(&ring), ..request("", "") }).unwrap();
+    assert_eq!((names(&infill.prompt), infill.own_prompt()), ("xabcy".into(), prompt(&fresh, &ring, request("", ""))));
+    assert!(!infill.prompt.spans.iter().any(|span| matches!(&span.label, Label::File { path, .. } if path == "x")));
 }
 
 #[test]

@@ -69,7 +69,7 @@ pub(super) async fn warm(call: Call) -> Result<Response, Failure> {
         if completer.repo().is_none() {
             return Err(Failure::Invalid("there is no repository: start the server with --repo".to_owned()));
         } else if call.caller.hide_repo {
-            return Err(Failure::Forbidden("this API key is not granted the repository"));
+            return Err(Failure::Forbidden("this API key is not granted the repository".to_owned()));
         }
         let SentPath(path) = fields.structure("path")?.ok_or_else(|| Failure::field("path", "is required"))?;
         Ok((completer.warm(path.as_ref(), editor(fields)?.as_ref(), &call.caller)?, call.recorder()))

@@ -28,7 +28,7 @@ Examples:
 pub struct Run {
     /// The question, or with --raw the text to continue [default: stdin]
     prompt: Vec<String>,
-    /// A text file to put before the question; may be repeated, and `-` is stdin
+    /// Text files to put before the question, as in `--file src/*.py`; `-` is stdin
     #[arg(short, long = "file", value_name = "PATH")]
     files: Vec<PathBuf>,
     /// Continue the text, without the chat template. Markers such as <|im_start|> count in the prompt, never in a file

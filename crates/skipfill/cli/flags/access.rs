@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::{Args, value_parser};
-use skipfill::server::{Access, ApiKey};
+use skipfill::server::{Access, AllowedOrigin, ApiKey};
 
 use crate::input;
 
@@ -27,9 +27,13 @@ pub struct AccessFlags {
     /// A name other than localhost that clients know the server by; may be repeated
     #[arg(long, value_name = "NAME")]
     allow_host: Vec<String>,
+    /// A web page or app that may use the server, such as http://localhost:3000 or vscode-webview://*; repeat it, or
+    /// separate origins by commas
+    #[arg(long, value_name = "ORIGIN", value_delimiter = ',')]
+    allow_origin: Vec<AllowedOrigin>,
     /// How long a client may take to send a request, or to read on in a reply
     #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u64).range(1..=86_400))]
-    #[arg(default_value_t = Access::default().patience.as_secs())]
+    #[arg(default_value_t = Access::default().client_timeout.as_secs())]
     client_timeout: u64,
     /// The most connections that may be open; further ones are refused
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
@@ -59,7 +63,13 @@ impl AccessFlags {
                 ensure!(keys.len() > before, "{} holds no key", path.display());
             }
         }
-        let (hosts, patience) = (self.allow_host.clone(), Duration::from_secs(self.client_timeout));
-        Ok(Access { keys, hosts, patience, connections: self.connections.into() })
+        let (hosts, client_timeout) = (self.allow_host.clone(), Duration::from_secs(self.client_timeout));
+        Ok(Access {
+            keys,
+            hosts,
+            origins: self.allow_origin.clone(),
+            client_timeout,
+            connections: self.connections.into(),
+        })
     }
 }

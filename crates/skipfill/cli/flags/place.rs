@@ -31,7 +31,7 @@ enum LayoutFlag {
 }
 
 /// A cursor that is known to be in its file.
-pub struct Place {
+pub struct FileCursor {
     pub path: PathBuf,
     pub text: String,
     line: usize,
@@ -42,7 +42,7 @@ pub struct Place {
 
 impl PlaceFlags {
     /// Reads the file and checks the cursor, and only then loads the model.
-    pub fn open(&self, place: &str, model: &ModelFlags) -> Result<(Place, Completer)> {
+    pub fn open(&self, place: &str, model: &ModelFlags) -> Result<(FileCursor, Completer)> {
         let (path, line, column) = parse(place).with_context(|| format!("{place:?} is not FILE:LINE:COLUMN"))?;
         let text = input::file_with_line_ends(&path)?;
         Cursor::at(&text, line, column).map_err(|error| anyhow!("{}: {error}", template::name_of(&path)))?;
@@ -52,12 +52,12 @@ impl PlaceFlags {
         };
         let repo = self.repo.index(Repo::open)?;
         let path = if repo.is_some() && !input::is_stdin(&path) { path::absolute(path)? } else { path };
-        let place = Place { path, text, line, column, layout, editor: self.editor.editor()? };
+        let place = FileCursor { path, text, line, column, layout, editor: self.editor.editor()? };
         Ok((place, self.repo.completer(model::load(model, catalog::DEFAULT_BASE)?, repo)))
     }
 }
 
-impl Place {
+impl FileCursor {
     pub fn fill(&self) -> Result<Fill<'_>> {
         Ok(Fill {
             is_whole_file: true,

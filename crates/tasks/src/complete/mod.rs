@@ -123,6 +123,11 @@ impl Prepared {
         &self.infill.prompt
     }
 
+    /// The same without the chunks that only earlier requests sent, which may have been another editor's.
+    pub fn own_prompt(&self) -> Prompt {
+        self.infill.own_prompt()
+    }
+
     /// The name that the prompt gives the cursor's file.
     pub fn path(&self) -> Option<&str> {
         self.path.as_deref()
