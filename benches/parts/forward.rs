@@ -11,7 +11,7 @@ use candle_core::{Device, Tensor};
 use candle_transformers::models::quantized_qwen2::ModelWeights;
 use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
 use skipfill_backend::conformance::{Noise, relative_error};
-use skipfill_backend::{Capacity, Shape, Step};
+use skipfill_backend::{Capacity, Step};
 use skipfill_cpu::CpuOptions;
 use skipfill_models::{Checkpoint, Model};
 
@@ -56,7 +56,10 @@ fn skipfill(path: &Path) -> Forward {
     let checkpoint = Checkpoint::open(path, None).unwrap();
     let cpu = CpuOptions::default().build(checkpoint.shape().clone()).unwrap();
     let (mut model, blocks) = (checkpoint.load(cpu, &|_, _| {}).unwrap(), Vec::from_iter(0..BLOCKS as u32));
-    model.device().reserve(Capacity { blocks: BLOCKS, block_size: BLOCK_SIZE, rows: PROMPT, wanted_rows: 1 }).unwrap();
+    model
+        .device()
+        .reserve(Capacity { blocks: BLOCKS, block_size: BLOCK_SIZE, states: 0, rows: PROMPT, wanted_rows: 1 })
+        .unwrap();
     Box::new(move |tokens, position| {
         let mut step = Step::default();
         step.push(tokens, position, &blocks, 1);
@@ -76,7 +79,8 @@ fn candle(path: &Path) -> Forward {
 
 fn write_model(path: &Path) {
     let shape = Checkpoint::open("synthetic:0.5b".as_ref(), None).unwrap().shape().clone();
-    let Shape { width, feed_forward_width: hidden, heads, kv_heads, .. } = shape;
+    let (width, hidden, attention) = (shape.width, shape.feed_forward_width(), shape.attention());
+    let (heads, kv_heads) = (attention.heads, attention.kv_heads);
     let (mut noise, mut tensors) = (Noise(0), Vec::new());
     let mut add = |name: String, dimensions: &[usize]| {
         let (mean, spread, kind) = match dimensions {
@@ -90,7 +94,7 @@ fn write_model(path: &Path) {
     add("token_embd.weight".to_owned(), &[VOCABULARY, width]);
     add("output_norm.weight".to_owned(), &[width]);
     for layer in 0..LAYERS {
-        for (name, rows) in [("q", width), ("k", shape.kv_width()), ("v", shape.kv_width())] {
+        for (name, rows) in [("q", width), ("k", attention.kv_width()), ("v", attention.kv_width())] {
             add(format!("blk.{layer}.attn_{name}.weight"), &[rows, width]);
             add(format!("blk.{layer}.attn_{name}.bias"), &[rows]);
         }

@@ -26,17 +26,18 @@ struct Layer {
 impl Layer {
     fn new(kernels: KernelSet, format: WeightFormat) -> Self {
         let whole = Checkpoint::open("synthetic:1.5b".as_ref(), None).unwrap();
-        let shape = Shape { layers: 1, vocabulary: VOCABULARY, ..whole.shape().clone() };
-        let Shape { width, feed_forward_width: hidden, .. } = shape;
+        let shape = Shape { layers: whole.shape().layers[..1].to_vec(), vocabulary: VOCABULARY, ..*whole.shape() };
+        let (width, hidden, attention) = (shape.width, shape.feed_forward_width(), shape.attention());
         let mut cpu = CpuOptions { threads: None, kernels: Some(kernels) }.build(shape.clone()).unwrap();
         let mut noise = Noise(0);
         let mut matrix = |rows, columns| cpu.load_matrix(&noise.matrix(format, rows, columns)).unwrap();
         let plain = |matrix| Projection { matrix, bias: None };
-        let qkv = [shape.query_width(), shape.kv_width(), shape.kv_width()].map(|rows| plain(matrix(rows, width)));
-        let (embedding, output) = (matrix(VOCABULARY, width), plain(matrix(width, shape.query_width())));
+        let qkv = attention.projection_widths().map(|rows| plain(matrix(rows, width)));
+        let (embedding, output) = (matrix(VOCABULARY, width), plain(matrix(width, attention.query_width())));
         let feed_forward = [matrix(hidden, width), matrix(hidden, width), matrix(width, hidden)];
         let norm = cpu.load_vector(&vec![1.0; width]).unwrap();
-        let capacity = Capacity { blocks: DEPTH / BLOCK_SIZE, block_size: BLOCK_SIZE, rows: ROWS[1], wanted_rows: 1 };
+        let capacity =
+            Capacity { blocks: DEPTH / BLOCK_SIZE, block_size: BLOCK_SIZE, states: 0, rows: ROWS[1], wanted_rows: 1 };
         cpu.reserve(capacity).unwrap();
         Self { cpu, embedding, norm, qkv, output, feed_forward }
     }

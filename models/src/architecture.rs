@@ -1,8 +1,8 @@
-//! The supported architectures, and the tensors that each one has.
+//! The supported architectures, and what a checkpoint says about its model.
 
 use std::str::FromStr;
 
-use skipfill_backend::Shape;
+use skipfill_backend::{AttentionSpec, DeltaSpec, FeedForward, LayerSpec, Mixer, Shape};
 
 /// A family of models.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,26 +13,42 @@ pub enum Architecture {
     Qwen2,
     /// Dense Qwen3: a Llama with a norm on each query and key head.
     Qwen3,
+    /// Qwen3.5, 3.6 and 3.8 without experts: a hybrid of Gated DeltaNet layers and Qwen3's attention with a gate.
+    Qwen35,
 }
 
 impl Architecture {
     /// Every architecture.
-    pub const ALL: [Self; 3] = [Self::Llama, Self::Qwen2, Self::Qwen3];
+    pub const ALL: [Self; 4] = [Self::Llama, Self::Qwen2, Self::Qwen3, Self::Qwen35];
 
-    /// Its `model_type` in `config.json`, which is also its `general.architecture` in a GGUF.
+    /// Its `general.architecture` in a GGUF.
     pub fn name(self) -> &'static str {
         match self {
             Self::Llama => "llama",
             Self::Qwen2 => "qwen2",
             Self::Qwen3 => "qwen3",
+            Self::Qwen35 => "qwen35",
         }
+    }
+
+    /// Whether it has recurrent layers as well as attention.
+    pub fn is_hybrid(self) -> bool {
+        self == Self::Qwen35
+    }
+
+    pub(crate) fn has_head_norms(self) -> bool {
+        matches!(self, Self::Qwen3 | Self::Qwen35)
     }
 }
 
+/// From a GGUF's `general.architecture`, or the `model_type` in `config.json`.
 impl FromStr for Architecture {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
+        if ["qwen3_5", "qwen3_5_text"].contains(&name) {
+            return Ok(Self::Qwen35);
+        }
         let known = Self::ALL.map(Self::name).join(", ");
         let found = Self::ALL.into_iter().find(|architecture| architecture.name() == name);
         found.ok_or_else(|| format!("the architecture {name:?} is not supported, only {known}"))
@@ -50,60 +66,54 @@ pub(crate) struct Config {
     pub tied: bool,
 }
 
-/// A tensor that a model must have.
-pub(crate) struct Part {
-    /// Also its name inside this crate.
-    pub gguf_name: String,
-    pub hub_name: String,
-    /// The length of a vector, or the rows and columns of a matrix.
-    pub dimensions: Vec<usize>,
+/// A model's layers as a checkpoint gives them: a count, and one set of sizes for each kind.
+pub(crate) struct LayerPlan {
+    pub count: usize,
+    pub attention: AttentionSpec,
+    pub feed_forward_width: usize,
+    /// For a hybrid.
+    pub delta: Option<DeltaPlan>,
 }
 
-impl Config {
-    /// Lazy, so that a claim of a billion layers fails at the first tensor that is missing.
-    pub fn parts(&self) -> impl Iterator<Item = Part> {
-        let Shape { width, vocabulary, layers, .. } = self.shape;
-        let outer = [
-            (true, "token_embd.weight", "model.embed_tokens.weight", vec![vocabulary, width]),
-            (true, "output_norm.weight", "model.norm.weight", vec![width]),
-            (!self.tied, "output.weight", "lm_head.weight", vec![vocabulary, width]),
-        ];
-        present(outer, String::new(), String::new()).chain((0..layers).flat_map(|layer| self.layer_parts(layer)))
-    }
+/// A hybrid's delta layers.
+pub(crate) struct DeltaPlan {
+    pub spec: DeltaSpec,
+    /// Tokens that the convolution reads.
+    pub taps: usize,
+    /// For each layer, whether it is a delta layer. Without the list, all are but every `attention_interval`th.
+    pub listed: Option<Vec<bool>>,
+    pub attention_interval: Option<usize>,
+}
 
-    fn layer_parts(&self, layer: usize) -> impl Iterator<Item = Part> {
-        let Shape { width, feed_forward_width, head_width, .. } = self.shape;
-        let (query_width, kv_width) = (self.shape.query_width(), self.shape.kv_width());
-        let head_norms = self.architecture == Architecture::Qwen3;
-        let table = [
-            (true, "attn_norm.weight", "input_layernorm.weight", vec![width]),
-            (true, "attn_q.weight", "self_attn.q_proj.weight", vec![query_width, width]),
-            (true, "attn_k.weight", "self_attn.k_proj.weight", vec![kv_width, width]),
-            (true, "attn_v.weight", "self_attn.v_proj.weight", vec![kv_width, width]),
-            (self.qkv_biases, "attn_q.bias", "self_attn.q_proj.bias", vec![query_width]),
-            (self.qkv_biases, "attn_k.bias", "self_attn.k_proj.bias", vec![kv_width]),
-            (self.qkv_biases, "attn_v.bias", "self_attn.v_proj.bias", vec![kv_width]),
-            (head_norms, "attn_q_norm.weight", "self_attn.q_norm.weight", vec![head_width]),
-            (head_norms, "attn_k_norm.weight", "self_attn.k_norm.weight", vec![head_width]),
-            (true, "attn_output.weight", "self_attn.o_proj.weight", vec![width, query_width]),
-            (self.output_bias, "attn_output.bias", "self_attn.o_proj.bias", vec![width]),
-            (true, "ffn_norm.weight", "post_attention_layernorm.weight", vec![width]),
-            (true, "ffn_gate.weight", "mlp.gate_proj.weight", vec![feed_forward_width, width]),
-            (true, "ffn_up.weight", "mlp.up_proj.weight", vec![feed_forward_width, width]),
-            (true, "ffn_down.weight", "mlp.down_proj.weight", vec![width, feed_forward_width]),
-        ];
-        present(table, format!("blk.{layer}."), format!("model.layers.{layer}."))
+impl LayerPlan {
+    /// Several times what the largest models have. A damaged file could claim billions.
+    const MOST_LAYERS: usize = 1024;
+
+    pub fn layers(&self) -> Result<Vec<LayerSpec>, String> {
+        if self.count > Self::MOST_LAYERS {
+            return Err(format!("its {} layers are over the limit of {}", self.count, Self::MOST_LAYERS));
+        }
+        let layer = |index| {
+            let mixer = match &self.delta {
+                Some(delta) if delta.has_layer(index)? => Mixer::DeltaNet(delta.spec),
+                _ => Mixer::Attention(self.attention.clone()),
+            };
+            Ok(LayerSpec { mixer, feed_forward: FeedForward::Dense { width: self.feed_forward_width } })
+        };
+        match &self.delta {
+            Some(DeltaPlan { taps, .. }) if *taps != DeltaSpec::TAPS => {
+                Err(format!("a convolution over {taps} tokens is not supported, only over {}", DeltaSpec::TAPS))
+            }
+            _ => (0..self.count).map(layer).collect(),
+        }
     }
 }
 
-fn present<const ROWS: usize>(
-    table: [(bool, &'static str, &'static str, Vec<usize>); ROWS],
-    gguf_prefix: String,
-    hub_prefix: String,
-) -> impl Iterator<Item = Part> {
-    table.into_iter().filter(|row| row.0).map(move |(_, gguf_name, hub_name, dimensions)| Part {
-        gguf_name: format!("{gguf_prefix}{gguf_name}"),
-        hub_name: format!("{hub_prefix}{hub_name}"),
-        dimensions,
-    })
+impl DeltaPlan {
+    fn has_layer(&self, index: usize) -> Result<bool, String> {
+        match &self.listed {
+            Some(listed) => listed.get(index).copied().ok_or_else(|| format!("the type of layer {index} is missing")),
+            None => Ok(!(index + 1).is_multiple_of(self.attention_interval.unwrap_or(4))),
+        }
+    }
 }

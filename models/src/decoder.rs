@@ -1,12 +1,13 @@
 //! The one decoder, for every architecture and every backend.
 
-use skipfill_backend::{Backend, Device, Projection, Step};
+use skipfill_backend::{Backend, DeltaWeights, Device, Mixer, Projection, Step};
 
-use crate::{checkpoint::Loader, error::Result};
+use crate::{architecture::Config, checkpoint::Loader, error::Result};
 
 /// A loaded model, whatever its backend.
 pub trait Model: Send {
-    /// Runs a step: stores its tokens' K and V in their blocks, and leaves the wanted logits on the device.
+    /// Runs a step: stores its tokens in the KV cache, writes the states that it asks for, and leaves the wanted
+    /// logits on the device.
     fn forward(&mut self, step: &Step) -> skipfill_backend::Result<()> {
         self.forward_while(step, &mut |_, _| true).map(drop)
     }
@@ -32,7 +33,7 @@ pub trait Model: Send {
     fn fingerprint(&self) -> [u8; 32];
 }
 
-/// A Llama, Qwen2 or Qwen3 decoder. The three differ only in which biases and head norms they have.
+/// Runs the layers that a model's [`Shape`](skipfill_backend::Shape) describes.
 pub struct Decoder<B: Backend> {
     backend: B,
     embedding: B::Matrix,
@@ -44,14 +45,19 @@ pub struct Decoder<B: Backend> {
 }
 
 struct Layer<B: Backend> {
-    attention_norm: B::Vector,
-    qkv: [Projection<B>; 3],
-    query_and_key_norms: Option<[B::Vector; 2]>,
-    attention_output: Projection<B>,
+    mixer_norm: B::Vector,
+    mixer: MixerWeights<B>,
+    /// Its number among the layers with the same kind of mixer, which is its part of a block or of a state slot.
+    cache_layer: usize,
     feed_forward_norm: B::Vector,
     gate: B::Matrix,
     up: B::Matrix,
     down: B::Matrix,
+}
+
+enum MixerWeights<B: Backend> {
+    Attention { qkv: [Projection<B>; 3], query_and_key_norms: Option<[B::Vector; 2]>, output: Projection<B> },
+    DeltaNet(DeltaWeights<B>),
 }
 
 impl<B: Backend> Model for Decoder<B> {
@@ -67,13 +73,7 @@ impl<B: Backend> Model for Decoder<B> {
                 if index > 0 && !B::RECORDS && !may_go_on(index, backend) {
                     return;
                 }
-                backend.project_qkv(&layer.attention_norm, &layer.qkv);
-                backend.rope_and_store(index, layer.query_and_key_norms.as_ref());
-                if index + 1 == self.layers.len() {
-                    backend.keep_wanted_rows();
-                }
-                backend.attend(index, &layer.attention_output);
-                backend.feed_forward(&layer.feed_forward_norm, &layer.gate, &layer.up, &layer.down);
+                layer.run(backend, index + 1 == self.layers.len());
             }
             backend.head(&self.head_norm, self.head.as_ref().unwrap_or(&self.embedding));
             is_finished = true;
@@ -95,9 +95,10 @@ impl<B: Backend> Model for Decoder<B> {
 }
 
 impl<B: Backend> Decoder<B> {
-    pub(crate) fn load(mut loader: Loader<B>, layers: usize) -> Result<Self> {
+    pub(crate) fn load(mut loader: Loader<B>, config: &Config) -> Result<Self> {
         let embedding = loader.matrix("token_embd")?;
-        let layers = (0..layers).map(|index| Layer::load(&mut loader, index)).collect::<Result<_>>()?;
+        let layers = (0..config.shape.layers.len()).map(|index| Layer::load(&mut loader, config, index));
+        let layers = layers.collect::<Result<_>>()?;
         let head_norm = loader.norm("output_norm")?;
         let head = loader.optional("output", Loader::matrix)?;
         let (backend, fingerprint) = loader.finish();
@@ -106,17 +107,53 @@ impl<B: Backend> Decoder<B> {
 }
 
 impl<B: Backend> Layer<B> {
-    fn load(loader: &mut Loader<B>, index: usize) -> Result<Self> {
-        let name = |part| format!("blk.{index}.{part}");
-        let [query, key, value] = ["attn_q", "attn_k", "attn_v"].map(name);
+    fn run(&self, backend: &mut B, is_last: bool) {
+        match &self.mixer {
+            MixerWeights::Attention { qkv, query_and_key_norms, output } => {
+                backend.project_qkv(&self.mixer_norm, qkv);
+                backend.rope_and_store(self.cache_layer, query_and_key_norms.as_ref());
+                if is_last {
+                    backend.keep_wanted_rows();
+                }
+                backend.attend(self.cache_layer, output);
+            }
+            MixerWeights::DeltaNet(weights) => backend.delta_net(self.cache_layer, &self.mixer_norm, weights),
+        }
+        backend.feed_forward(&self.feed_forward_norm, &self.gate, &self.up, &self.down);
+    }
+
+    /// The fingerprint, and so every stored cache key, depends on the order in which tensors are loaded.
+    fn load(loader: &mut Loader<B>, config: &Config, index: usize) -> Result<Self> {
+        let (name, layers) = (|part: &str| format!("blk.{index}.{part}"), &config.shape.layers);
         let query_norm = loader.optional(&name("attn_q_norm"), Loader::norm)?;
         let key_norm = loader.optional(&name("attn_k_norm"), Loader::norm)?;
+        let mixer_norm = loader.norm(&name("attn_norm"))?;
+        let mixer = match layers[index].mixer {
+            Mixer::Attention(_) => {
+                let [query, key, value] = ["attn_q", "attn_k", "attn_v"].map(name);
+                MixerWeights::Attention {
+                    qkv: [loader.projection(&query)?, loader.projection(&key)?, loader.projection(&value)?],
+                    query_and_key_norms: query_norm.zip(key_norm).map(Into::into),
+                    output: loader.projection(&name("attn_output"))?,
+                }
+            }
+            Mixer::DeltaNet(_) => MixerWeights::DeltaNet(DeltaWeights {
+                qkv: loader.matrix(&name("attn_qkv"))?,
+                alpha: loader.matrix(&name("ssm_alpha"))?,
+                beta: loader.matrix(&name("ssm_beta"))?,
+                gate: loader.matrix(&name("attn_gate"))?,
+                taps: loader.vector(&name("ssm_conv1d.weight"))?,
+                alpha_biases: loader.vector(&name("ssm_dt.bias"))?,
+                decay_rates: loader.vector(&name("ssm_a"))?,
+                head_norm: loader.norm(&name("ssm_norm"))?,
+                output: loader.matrix(&name("ssm_out"))?,
+            }),
+        };
         Ok(Self {
-            attention_norm: loader.norm(&name("attn_norm"))?,
-            qkv: [loader.projection(&query)?, loader.projection(&key)?, loader.projection(&value)?],
-            query_and_key_norms: query_norm.zip(key_norm).map(Into::into),
-            attention_output: loader.projection(&name("attn_output"))?,
-            feed_forward_norm: loader.norm(&name("ffn_norm"))?,
+            mixer_norm,
+            mixer,
+            cache_layer: layers[..index].iter().filter(|earlier| earlier.mixer == layers[index].mixer).count(),
+            feed_forward_norm: loader.norm(&name(config.feed_forward_norm()))?,
             gate: loader.matrix(&name("ffn_gate"))?,
             up: loader.matrix(&name("ffn_up"))?,
             down: loader.matrix(&name("ffn_down"))?,

@@ -20,14 +20,14 @@ pub enum Error {
         /// What is wrong with it.
         problem: String,
     },
-    /// The weights would not fit in memory.
+    /// The model would not fit in memory.
     #[error(
-        "the model's weights need {} of memory and {} is available: choose a smaller model or weight format",
+        "the model needs {} of memory and {} is available: choose a smaller model or weight format",
         ByteSize(*needed).display().si(),
         ByteSize(*available).display().si()
     )]
     TooBig {
-        /// Bytes of weights, in the formats that they would be loaded in.
+        /// Its [least bytes](crate::Checkpoint::least_bytes).
         needed: u64,
         /// Bytes free where the backend keeps weights.
         available: u64,

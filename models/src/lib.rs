@@ -11,7 +11,7 @@
 //! let tokens = checkpoint.load_text()?.tokenizer.encode_text("fn main() {")?;
 //!
 //! let mut model = checkpoint.load(Reference::new(checkpoint.shape().clone())?, &|_, _| {})?;
-//! model.device().reserve(Capacity { blocks: 1, block_size: 32, rows: 32, wanted_rows: 1 })?;
+//! model.device().reserve(Capacity { blocks: 1, block_size: 32, states: 0, rows: 32, wanted_rows: 1 })?;
 //! let mut step = Step::default();
 //! step.push(&tokens, 0, &[0], 1);
 //! model.forward(&step)?;
@@ -25,6 +25,7 @@ mod checkpoint;
 mod decoder;
 mod error;
 mod memory;
+mod parts;
 pub mod store;
 pub mod synthetic;
 

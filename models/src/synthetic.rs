@@ -1,6 +1,8 @@
 //! Models whose weights are seeded noise.
 //!
 //! `synthetic:0.5b`, `synthetic:1.5b` and `synthetic:7b` name Qwen2.5-Coder's shapes, for timing with no download.
+//! `synthetic:qwen3.5-0.8b`, `-4b`, `-9b` and `-27b` name the hybrids' shapes.
+//!
 //! For tests, a [`Spec`] writes a small checkpoint as real files in the real formats.
 //!
 //! ```
@@ -8,7 +10,7 @@
 //!
 //! let folder = tempfile::tempdir()?;
 //! Spec { layers: 3, ..Spec::tiny() }.write(folder.path())?;
-//! assert_eq!(Checkpoint::open(folder.path(), None)?.shape().layers, 3);
+//! assert_eq!(Checkpoint::open(folder.path(), None)?.shape().layers.len(), 3);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
@@ -17,12 +19,19 @@ use std::{fs, io, path::Path};
 use half::bf16;
 use safetensors::{Dtype, tensor::TensorView};
 use serde_json::{Map, Value, json};
+use skipfill_backend::DeltaSpec;
 
-use crate::{Architecture, architecture::Part, checkpoint::folder};
+use crate::{
+    Architecture,
+    checkpoint::folder,
+    parts::{Part, Role},
+};
 
 /// The tokenizer's markers. Their ids follow those of the 256 bytes and the merges.
 pub const MARKERS: [&str; 6] =
     ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|fim_prefix|>", "<|fim_middle|>", "<|fim_suffix|>"];
+
+const ROPE_BASE: f64 = 1000.0;
 
 const NAME_START: &str = "synthetic:";
 
@@ -51,6 +60,14 @@ pub struct Spec {
     pub kv_heads: usize,
     /// Values in a head.
     pub head_width: usize,
+    /// In a hybrid, every layer of this many is attention, and so is the last. The others are delta layers.
+    pub attention_interval: usize,
+    /// A delta layer's query heads, and as many key heads.
+    pub delta_key_heads: usize,
+    /// A delta layer's value heads.
+    pub delta_value_heads: usize,
+    /// Values in a delta layer's head.
+    pub delta_head_width: usize,
     /// Rows of the embedding. The tokenizer uses the first 266, and the rest are padding, as in Qwen.
     pub vocabulary: usize,
     /// The longest context.
@@ -74,6 +91,10 @@ impl Spec {
             heads: 2,
             kv_heads: 1,
             head_width: 32,
+            attention_interval: 2,
+            delta_key_heads: 2,
+            delta_value_heads: 4,
+            delta_head_width: 32,
             vocabulary: 272,
             context_length: 2048,
             tied: false,
@@ -82,18 +103,39 @@ impl Spec {
         }
     }
 
+    /// A Qwen3.5 that is as quick: two delta layers, each followed by attention.
+    pub fn tiny_hybrid() -> Self {
+        Self { architecture: Architecture::Qwen35, layers: 4, head_width: 64, ..Self::tiny() }
+    }
+
     /// The shape behind a name such as `synthetic:7b`.
     pub(crate) fn named(name: &Path) -> Result<Self, String> {
-        let size = name.to_string_lossy().to_lowercase();
-        let (layers, width, feed_forward_width, heads, kv_heads, vocabulary, tied) = match &size[NAME_START.len()..] {
-            "0.5b" => (24, 896, 4864, 14, 2, 151_936, true),
-            "1.5b" => (28, 1536, 8960, 12, 2, 151_936, true),
-            "7b" => (28, 3584, 18_944, 28, 4, 152_064, false),
-            _ => return Err("the synthetic sizes are 0.5b, 1.5b and 7b".to_owned()),
+        let coder = |layers, width, feed_forward_width, heads, kv_heads, vocabulary, tied| {
+            let sizes = Self { layers, width, feed_forward_width, heads, kv_heads, vocabulary, tied, ..Self::tiny() };
+            Self { head_width: width / heads, context_length: 32_768, ..sizes }
         };
-        let (head_width, context_length) = (width / heads, 32_768);
-        let sizes = Self { layers, width, feed_forward_width, heads, kv_heads, head_width, ..Self::tiny() };
-        Ok(Self { vocabulary, context_length, tied, ..sizes })
+        let hybrid = |layers, width, feed_forward_width, heads, kv_heads, delta_value_heads, tied| Self {
+            architecture: Architecture::Qwen35,
+            head_width: 256,
+            attention_interval: 4,
+            delta_key_heads: 16,
+            delta_value_heads,
+            delta_head_width: 128,
+            context_length: 262_144,
+            ..coder(layers, width, feed_forward_width, heads, kv_heads, 248_320, tied)
+        };
+        let sizes = [
+            ("0.5b", coder(24, 896, 4864, 14, 2, 151_936, true)),
+            ("1.5b", coder(28, 1536, 8960, 12, 2, 151_936, true)),
+            ("7b", coder(28, 3584, 18_944, 28, 4, 152_064, false)),
+            ("qwen3.5-0.8b", hybrid(24, 1024, 3584, 8, 2, 16, true)),
+            ("qwen3.5-4b", hybrid(32, 2560, 9216, 16, 4, 32, true)),
+            ("qwen3.5-9b", hybrid(32, 4096, 12_288, 16, 4, 32, false)),
+            ("qwen3.5-27b", hybrid(64, 5120, 17_408, 24, 4, 48, false)),
+        ];
+        let (wanted, known) = (name.to_string_lossy().to_lowercase(), sizes.each_ref().map(|size| size.0).join(", "));
+        let found = sizes.into_iter().find(|(size, _)| *size == &wanted[NAME_START.len()..]);
+        found.map(|(_, spec)| spec).ok_or_else(|| format!("the synthetic sizes are {known}"))
     }
 
     /// Writes the checkpoint to a folder, which is made if need be.
@@ -108,16 +150,20 @@ impl Spec {
         fs::write(path.join(folder::CONFIG), self.config().to_string())?;
 
         let config = folder::read_config(path).map_err(io::Error::other)?;
-        let weights: Vec<_> = config.parts().map(|part| (self.noise(&part), part)).collect();
+        let weights: Vec<_> = config.parts().into_iter().map(|part| (self.noise(&part), part)).collect();
         let views = weights.iter().map(|(values, part)| {
-            let view = TensorView::new(Dtype::BF16, part.dimensions.clone(), bytemuck::cast_slice(values));
-            (&part.hub_name, view.expect("the noise has the part's size"))
+            let view = TensorView::new(Dtype::BF16, part.hub_dimensions(), bytemuck::cast_slice(values));
+            let name = match part.hub_name.strip_prefix("model.") {
+                Some(rest) if self.architecture.is_hybrid() => format!("{}{rest}", folder::LANGUAGE_MODEL),
+                _ => part.hub_name.clone(),
+            };
+            (name, view.expect("the noise has the part's size"))
         });
         fs::write(path.join(folder::WEIGHTS), safetensors::serialize(views, None).map_err(io::Error::other)?)
     }
 
     pub(crate) fn config(&self) -> Value {
-        json!({
+        let mut config = json!({
             "model_type": self.architecture.name(),
             "num_hidden_layers": self.layers,
             "hidden_size": self.width,
@@ -131,22 +177,56 @@ impl Spec {
             "attention_bias": self.attention_bias,
             "hidden_act": "silu",
             "rms_norm_eps": 1e-5,
-            "rope_theta": 1000.0,
-        })
+            "rope_theta": ROPE_BASE,
+        });
+        if !self.architecture.is_hybrid() {
+            return config;
+        }
+        let is_attention = |layer: usize| layer.is_multiple_of(self.attention_interval) || layer == self.layers;
+        let kinds =
+            (1..=self.layers).map(|layer| if is_attention(layer) { "full_attention" } else { "linear_attention" });
+        // Backends rotate at least 32 channels.
+        let rotated_share = (32.0 / self.head_width as f64).max(0.25);
+        let rope = json!({ "rope_type": "default", "rope_theta": ROPE_BASE, "partial_rotary_factor": rotated_share });
+        for (key, value) in [
+            ("model_type", json!("qwen3_5_text")),
+            ("layer_types", kinds.collect()),
+            ("linear_num_key_heads", json!(self.delta_key_heads)),
+            ("linear_num_value_heads", json!(self.delta_value_heads)),
+            ("linear_key_head_dim", json!(self.delta_head_width)),
+            ("linear_value_head_dim", json!(self.delta_head_width)),
+            ("linear_conv_kernel_dim", json!(DeltaSpec::TAPS)),
+            ("rope_parameters", rope),
+        ] {
+            config[key] = value;
+        }
+        json!({ "model_type": "qwen3_5", "tie_word_embeddings": self.tied, "text_config": config })
     }
 
     /// Scaled so that every tensor, and every earlier token, has a plain effect on the logits.
     fn noise(&self, part: &Part) -> Vec<bf16> {
-        let (mean, spread) = match part.dimensions[..] {
-            [_, columns] => (0.0, 2.0 / (columns as f32).sqrt()),
-            _ if part.hub_name.ends_with(".bias") => (0.0, 1.0),
-            _ => (1.0, 0.5),
+        let (mean, spread) = match part.role {
+            Role::Matrix => (0.0, 2.0 / (part.dimensions[1] as f32).sqrt()),
+            // As safetensors store these two.
+            Role::ZeroCenteredNorm | Role::DecayRates => (0.0, 0.5),
+            role => vector_range(role),
         };
         let mut draws = vec![0_i16; part.dimensions.iter().product()];
         let mut hasher = blake3::Hasher::new();
         hasher.update(&self.seed.to_le_bytes()).update(part.hub_name.as_bytes());
         hasher.finalize_xof().fill(bytemuck::cast_slice_mut(&mut draws));
         draws.into_iter().map(|draw| bf16::from_f32(mean + spread * f32::from(draw) / 32768.0)).collect()
+    }
+}
+
+/// The mean and the spread of a vector's noise, as a backend takes it.
+pub(crate) fn vector_range(role: Role) -> (f32, f32) {
+    match role {
+        Role::Norm | Role::ZeroCenteredNorm => (1.0, 0.5),
+        Role::DecayRates => (-1.0, 0.5),
+        // Heads remember from a few tokens to thousands.
+        Role::DecayBias => (-5.0, 4.0),
+        Role::Bias | Role::Taps | Role::Matrix => (0.0, 1.0),
     }
 }
 

@@ -127,7 +127,7 @@ fn mistakes_are_named_before_anything_is_timed() {
     fs::File::create(home.path("huge.json")).unwrap().set_len(1 << 30).unwrap();
     let cases = [
         ("bench speed -m tiny", "\"prefill 4096\" takes 4097 tokens, and the context holds 4096"),
-        ("bench speed -m synthetic:2b", "sizes are 0.5b, 1.5b and 7b"),
+        ("bench speed -m synthetic:2b", "sizes are 0.5b, 1.5b, 7b, qwen3.5-0.8b"),
         ("bench speed -m tiny --html missing/page.html", "a folder that exists"),
         ("bench speed -m tiny --against localhost", "must start with http://"),
         (&closed, "cannot list the models of http://127.0.0.1"),

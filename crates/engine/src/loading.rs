@@ -55,6 +55,9 @@ pub(crate) struct Loaded {
 
 impl Settings {
     pub fn load(&self, checkpoint: &Checkpoint, kernels: impl FnOnce() -> Option<PathBuf>) -> Result<Loaded, Error> {
+        if checkpoint.shape().delta().is_some() {
+            return Err(Error::InvalidSetting("the engine cannot run models with recurrent layers yet".to_owned()));
+        }
         let ordinal = match self.device {
             Device::Cuda(ordinal) => ordinal,
             Device::Auto if self.kernels.is_none() => None,
@@ -105,7 +108,7 @@ impl Settings {
     }
 
     fn capacity(&self, blocks: usize, rows: usize) -> Capacity {
-        Capacity { blocks, block_size: self.block_size, rows, wanted_rows: MAX_WANTED_ROWS }
+        Capacity { blocks, block_size: self.block_size, states: 0, rows, wanted_rows: MAX_WANTED_ROWS }
     }
 
     fn ram_bytes(&self, weight_bytes: u64, block_bytes: u64) -> Result<u64, Error> {

@@ -1,12 +1,13 @@
 //! What a device must do to run a model: the [`Backend`] trait, a plain [`Reference`] that implements it, and the
 //! [`conformance`] checks that every backend runs.
 //!
-//! A backend owns weights, activations and block memory. Its results for a token depend on the tokens up to it and
+//! A backend owns weights, activations, blocks and state slots. Its results for a token depend on the tokens up to it and
 //! on nothing else: not on the other rows of a [`Step`], the block size, the thread count or stale bytes in a block.
 
 pub mod conformance;
 mod gpu;
 mod host_blocks;
+mod layer;
 mod reference;
 mod shape;
 mod step;
@@ -16,9 +17,10 @@ use std::ops::Range;
 
 pub use gpu::{Capability, GpuInfo, Unavailable, Version};
 pub use host_blocks::HostBlocks;
+pub use layer::{AttentionSpec, DeltaGates, DeltaSpec, FeedForward, HeadOrder, LayerSpec, Mixer};
 pub use reference::Reference;
 pub use shape::{BLOCK_SIZE_MULTIPLE, Capacity, Shape};
-pub use step::{Run, Step};
+pub use step::{Run, StateWrite, Step};
 pub use weights::{BAND_ROWS, IntegerBlock, WeightFormat, WeightSource, WeightsInMemory};
 
 /// Why a backend could not do its work.
@@ -46,7 +48,7 @@ pub enum Error {
 /// The result of a backend's operation.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// The part of a backend that the engine drives directly: block memory and the results of the last step.
+/// The part of a backend that the engine drives directly: blocks, state slots and the results of the last step.
 pub trait Device: Send {
     /// Names the device for people, such as `CPU, 8 threads, AVX-512 VNNI`.
     fn description(&self) -> String;
@@ -57,7 +59,7 @@ pub trait Device: Send {
     /// The bytes in a block of `block_size` tokens.
     fn block_bytes(&self, block_size: usize) -> usize;
 
-    /// Sets memory aside for blocks and activations. Call it once, before the first step.
+    /// Sets memory aside for blocks, state slots and activations. Call it once, before the first step.
     fn reserve(&mut self, capacity: Capacity) -> Result<()>;
 
     /// Copies one block over another.
@@ -75,7 +77,24 @@ pub trait Device: Send {
         Ok(None)
     }
 
-    /// Whether the K and V that the last step stored for these rows are all finite.
+    /// The bytes in a state slot: 0 for a dense model. It needs no [`reserve`](Self::reserve).
+    fn state_bytes(&self) -> usize;
+
+    /// Fills `bytes` with a state slot's bytes from `offset` on. Any range within the slot will do.
+    fn export_state(&mut self, slot: u32, offset: usize, bytes: &mut [u8]) -> Result<()>;
+
+    /// Overwrites a state slot from `offset` on with exported bytes. Import all of a state before a run reads it.
+    fn import_state(&mut self, slot: u32, offset: usize, bytes: &[u8]) -> Result<()>;
+
+    /// Writes the state after the first `tokens` tokens of one of the last step's [runs](Step::runs) to `slot`, with
+    /// the bits that a [`StateWrite`] would have given. It is how a partly accepted draft gets its state.
+    ///
+    /// The step must have finished and wanted all the run's rows, and the slot that the run read must be unchanged.
+    /// The step's logits stay valid.
+    fn replay_state(&mut self, run: usize, tokens: usize, slot: u32) -> Result<()>;
+
+    /// Whether the K and V that the last step stored for these rows are all finite, and the rows left the recurrent
+    /// state finite.
     fn stored_finite(&self, rows: Range<usize>) -> bool;
 
     /// The logits for entry `index` of the last step's [`Step::wanted`].
@@ -108,7 +127,7 @@ pub struct Candidate {
 pub trait Backend: Device + Sized + 'static {
     /// Weights with one row for each output, in the backend's own layout.
     type Matrix: Send;
-    /// A norm's weights or a bias.
+    /// A norm's weights, a bias or a convolution's taps.
     type Vector: Send;
 
     /// Whether operations are only recorded, to run later. If not, each is over when it returns, and a caller may
@@ -130,7 +149,8 @@ pub trait Backend: Device + Sized + 'static {
     /// Projects the RMS-normalized residual to queries, keys and values, in that order.
     fn project_qkv(&mut self, norm: &Self::Vector, qkv: &[Projection<Self>; 3]);
 
-    /// Rotates queries and keys by position, and stores keys and values in `layer` of their blocks.
+    /// Rotates queries and keys by position, and stores keys and values in `layer` of their blocks, where only
+    /// attention layers are counted.
     /// With `head_norms` (for queries, for keys), each head is RMS-normalized first.
     fn rope_and_store(&mut self, layer: usize, head_norms: Option<&[Self::Vector; 2]>);
 
@@ -138,8 +158,12 @@ pub trait Backend: Device + Sized + 'static {
     /// [`rope_and_store`](Self::rope_and_store), past which only logits need a row, and before [`head`](Self::head).
     fn keep_wanted_rows(&mut self);
 
-    /// Attends over `layer` of the blocks, and adds the projection of the result to the residual.
+    /// Attends over `layer` of the blocks, applies any gates, and adds the projection of the result to the residual.
     fn attend(&mut self, layer: usize, output: &Projection<Self>);
+
+    /// Runs a [delta layer](DeltaSpec) on the RMS-normalized residual, and adds its result to the residual. It reads
+    /// and writes `layer` of the step's state slots, where only delta layers are counted.
+    fn delta_net(&mut self, layer: usize, norm: &Self::Vector, weights: &DeltaWeights<Self>);
 
     /// Adds `down(silu(gate(x)) * up(x))` to the residual, where `x` is the RMS-normalized residual.
     fn feed_forward(&mut self, norm: &Self::Vector, gate: &Self::Matrix, up: &Self::Matrix, down: &Self::Matrix);
@@ -154,4 +178,26 @@ pub struct Projection<B: Backend> {
     pub matrix: B::Matrix,
     /// One value for each row of the matrix.
     pub bias: Option<B::Vector>,
+}
+
+/// The weights of a [delta layer](DeltaSpec).
+pub struct DeltaWeights<B: Backend> {
+    /// Projects to the convolution's [channels](DeltaSpec::channels).
+    pub qkv: B::Matrix,
+    /// Projects to the [`DeltaGates`]' `alpha` for each value head.
+    pub alpha: B::Matrix,
+    /// Projects to their `beta`.
+    pub beta: B::Matrix,
+    /// Projects to a gate for each value. Its SiLU multiplies the heads' normalized outputs.
+    pub gate: B::Matrix,
+    /// For each of the convolution's taps, from the oldest token on, a weight for each channel.
+    pub taps: B::Vector,
+    /// Added to each value head's `alpha`.
+    pub alpha_biases: B::Vector,
+    /// Each value head's `rate`.
+    pub decay_rates: B::Vector,
+    /// The RMS norm of each head's output.
+    pub head_norm: B::Vector,
+    /// Projects the gated outputs to the residual.
+    pub output: B::Matrix,
 }

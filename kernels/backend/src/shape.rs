@@ -1,6 +1,6 @@
 //! The sizes that a backend is built for.
 
-use crate::{Error, Result};
+use crate::{AttentionSpec, DeltaSpec, Error, FeedForward, LayerSpec, Mixer, Result};
 
 /// Block sizes are multiples of this, so that a vector of tokens never straddles two blocks.
 pub const BLOCK_SIZE_MULTIPLE: usize = 16;
@@ -8,72 +8,111 @@ pub const BLOCK_SIZE_MULTIPLE: usize = 16;
 /// A model's sizes and the constants of its arithmetic.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shape {
-    /// Decoder layers.
-    pub layers: usize,
+    /// The decoder's layers. The last is attention, and all layers of one kind have the same sizes.
+    pub layers: Vec<LayerSpec>,
     /// Values in a token's residual.
     pub width: usize,
-    /// Values between the two halves of the feed-forward network.
-    pub feed_forward_width: usize,
-    /// Query heads.
-    pub heads: usize,
-    /// Key and value heads, each shared by a group of neighbouring query heads.
-    pub kv_heads: usize,
-    /// Values in a head.
-    pub head_width: usize,
     /// Rows of the embedding, and logits for each token.
     pub vocabulary: usize,
     /// Added to the mean square in every RMS norm.
     pub norm_epsilon: f32,
-    /// Radians for each position. Entry `i` turns channel `i` of a head with channel `i + head_width / 2`.
-    pub rope_frequencies: Vec<f32>,
 }
 
 impl Shape {
-    /// The widest head that backends handle.
+    /// The widest attention head that backends handle.
     pub const MAX_HEAD_WIDTH: usize = 256;
+    /// The widest head of a delta layer that backends handle.
+    pub const MAX_DELTA_HEAD_WIDTH: usize = 128;
 
-    /// Values in all of a token's queries.
-    pub fn query_width(&self) -> usize {
-        self.heads * self.head_width
+    /// The sizes of the attention layers. It panics on a shape that [`check`](Self::check) refuses.
+    pub fn attention(&self) -> &AttentionSpec {
+        match self.layers.last().map(|layer| &layer.mixer) {
+            Some(Mixer::Attention(attention)) => attention,
+            _ => panic!("the last layer is attention"),
+        }
     }
 
-    /// Values in all of a token's keys, or all of its values, in one layer.
-    pub fn kv_width(&self) -> usize {
-        self.kv_heads * self.head_width
+    /// The sizes of the delta layers, if the model is a hybrid.
+    pub fn delta(&self) -> Option<&DeltaSpec> {
+        self.layers.iter().find_map(|layer| match &layer.mixer {
+            Mixer::DeltaNet(delta) => Some(delta),
+            Mixer::Attention(_) => None,
+        })
     }
 
-    /// Query heads for each key and value head.
-    pub fn group_size(&self) -> usize {
-        self.heads / self.kv_heads
+    /// The layers that a block holds.
+    pub fn attention_layers(&self) -> usize {
+        self.layers.iter().filter(|layer| matches!(layer.mixer, Mixer::Attention(_))).count()
+    }
+
+    /// The layers that a state slot holds.
+    pub fn delta_layers(&self) -> usize {
+        self.layers.len() - self.attention_layers()
+    }
+
+    /// The bytes in a state slot, which holds f32 values. A dense model has none.
+    pub fn state_bytes(&self) -> usize {
+        self.delta().map_or(0, |delta| self.delta_layers() * delta.state_values() * size_of::<f32>())
+    }
+
+    /// The bytes of one token in the KV cache, at 16 bits a value. A backend's scales may add a little: its
+    /// [`block_bytes`](crate::Device::block_bytes) is exact, and needs no weights either.
+    pub fn kv_bytes_per_token(&self) -> usize {
+        self.attention_layers() * 2 * self.attention().kv_width() * size_of::<u16>()
+    }
+
+    /// Values between the two halves of a feed-forward network.
+    pub fn feed_forward_width(&self) -> usize {
+        let FeedForward::Dense { width } = self.layers[0].feed_forward;
+        width
     }
 
     /// Refuses sizes that no backend handles.
     pub fn check(&self) -> Result<()> {
-        let widths = [("hidden", self.width), ("feed-forward", self.feed_forward_width), ("head", self.head_width)];
-        let problem = if let Some((name, width)) = widths.iter().find(|(_, width)| *width == 0 || width % 32 != 0) {
-            format!("its {name} size, {width}, is not a positive multiple of 32")
-        } else if self.head_width > Self::MAX_HEAD_WIDTH {
-            format!("its head size, {}, is over {}", self.head_width, Self::MAX_HEAD_WIDTH)
-        } else if self.heads == 0 || !self.heads.is_multiple_of(self.kv_heads) {
-            format!("its {} query heads do not divide among {} key and value heads", self.heads, self.kv_heads)
-        } else if self.layers == 0 || self.vocabulary == 0 {
-            "it has no layers or no vocabulary".to_owned()
-        } else if self.rope_frequencies.len() * 2 != self.head_width {
-            "its rope turns only part of each head".to_owned()
-        } else {
-            return Ok(());
-        };
-        Err(Error::Unsupported(format!("the model is not supported: {problem}")))
+        self.find_problem().map_err(|problem| Error::Unsupported(format!("the model is not supported: {problem}")))
     }
 
-    /// Writes the cosines, then the sines, of a position's angles to the `head_width` values of `turns`.
-    /// The platform's own functions differ between machines, so every backend takes them from here.
-    pub fn rope_turns(&self, position: usize, turns: &mut [f32]) {
-        let (cosines, sines) = turns.split_at_mut(self.rope_frequencies.len());
-        for ((cosine, sine), frequency) in cosines.iter_mut().zip(sines).zip(&self.rope_frequencies) {
-            (*sine, *cosine) = libm::sincosf(position as f32 * frequency);
+    fn find_problem(&self) -> std::result::Result<(), String> {
+        let Some(last) = self.layers.last().filter(|_| self.vocabulary > 0) else {
+            return Err("it has no layers or no vocabulary".to_owned());
+        };
+        let Mixer::Attention(attention) = &last.mixer else { return Err("its last layer is not attention".to_owned()) };
+        check_width("hidden", self.width, usize::MAX)?;
+        check_width("feed-forward", self.feed_forward_width(), usize::MAX)?;
+        check_width("head", attention.head_width, Self::MAX_HEAD_WIDTH)?;
+        check_width("rope", attention.rope_width(), attention.head_width)?;
+        check_heads(attention.heads, "query", attention.kv_heads, "key and value")?;
+        if let Some(delta) = self.delta() {
+            check_width("linear attention head", delta.head_width, Self::MAX_DELTA_HEAD_WIDTH)?;
+            check_heads(delta.value_heads, "linear attention value", delta.key_heads, "key")?;
         }
+        if !attention.rope_frequencies.iter().all(|frequency| frequency.is_finite()) {
+            return Err("its rope settings are not all positive".to_owned());
+        }
+        let is_alike = |layer: &LayerSpec| match &layer.mixer {
+            _ if layer.feed_forward != last.feed_forward => false,
+            Mixer::Attention(other) => other == attention,
+            Mixer::DeltaNet(other) => Some(other) == self.delta(),
+        };
+        if self.layers.iter().all(is_alike) { Ok(()) } else { Err("its layers differ in size".to_owned()) }
     }
+}
+
+fn check_width(name: &str, width: usize, most: usize) -> std::result::Result<(), String> {
+    match width {
+        _ if width == 0 || !width.is_multiple_of(32) => {
+            Err(format!("its {name} size, {width}, is not a positive multiple of 32"))
+        }
+        _ if width > most => Err(format!("its {name} size, {width}, is over {most}")),
+        _ => Ok(()),
+    }
+}
+
+fn check_heads(many: usize, name: &str, few: usize, shared: &str) -> std::result::Result<(), String> {
+    if many > 0 && many.is_multiple_of(few) {
+        return Ok(());
+    }
+    Err(format!("its {many} {name} heads do not divide among {few} {shared} heads"))
 }
 
 /// How much a backend holds at once. Memory is committed as it is used, where the device allows.
@@ -83,6 +122,8 @@ pub struct Capacity {
     pub blocks: usize,
     /// Tokens in a block: a multiple of [`BLOCK_SIZE_MULTIPLE`].
     pub block_size: usize,
+    /// State slots, numbered from 0. Each holds the recurrent state of all delta layers after some token.
+    pub states: usize,
     /// The most rows in a step.
     pub rows: usize,
     /// The most rows in a step that want logits.

@@ -1,4 +1,5 @@
-//! skipfill's CPU backend: integer matmul on packed weights and paged attention, for the instruction set at hand.
+//! skipfill's CPU backend: integer matmul on packed weights, paged attention and the recurrence of delta layers, for the
+//! instruction set at hand.
 //!
 //! A vector has 16 lanes on every processor, and in a product each lane is a different output. So a sum never depends
 //! on the width of a register or the height of a tile. That is why every [`KernelSet`], thread count and batch gives
@@ -7,6 +8,7 @@
 #![allow(unsafe_code, reason = "intrinsics, and tasks that write disjoint parts of one buffer")]
 
 mod attention;
+mod delta;
 mod kernel_set;
 mod limits;
 mod linear;
@@ -18,15 +20,22 @@ mod refine;
 mod rowwise;
 mod simd;
 
-use std::{num::NonZeroUsize, ops::Range, sync::atomic::Ordering::Relaxed};
+use std::{
+    num::NonZeroUsize,
+    ops::Range,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 pub use kernel_set::KernelSet;
 pub use limits::{Limits, Probe};
 pub use matmul::Matrix;
-use skipfill_backend::{Backend, Capacity, Device, Error, Projection, Result, Shape, Step, WeightSource};
+use skipfill_backend::{
+    Backend, Capacity, DeltaWeights, Device, Error, Projection, Result, Shape, StateWrite, Step, WeightSource,
+};
 
 use crate::{
     attention::Blocks, kernel_set::with_simd, matmul::Layout, memory::Arena, pass::Pass, pool::Pool, rowwise::Lanes,
+    simd::LANES,
 };
 
 /// Changes with any change to the arithmetic or the block layout. A test pins a digest of the output to it.
@@ -74,8 +83,9 @@ pub struct Cpu {
     pass: Option<Pass>,
 }
 
-/// A norm's weights or a bias.
-pub struct Vector(Vec<Lanes>);
+/// A norm's weights, a bias or a convolution's taps, padded with zeros to whole SIMD vectors.
+#[derive(Clone)]
+pub struct Vector(Arc<[Lanes]>);
 
 impl Cpu {
     fn pass(&self) -> &Pass {
@@ -89,6 +99,15 @@ impl Cpu {
     fn blocks(&mut self) -> &mut Blocks {
         &mut self.pass_and_pool().0.attention.blocks
     }
+}
+
+/// Calls an operation of the pass with the chosen kernel set.
+macro_rules! dispatch {
+    ($cpu:ident.$operation:ident($($argument:expr),*)) => {{
+        let kernels = $cpu.kernels;
+        let (pass, pool) = $cpu.pass_and_pool();
+        with_simd!(kernels, S => pass.$operation::<S>($($argument,)* pool))
+    }};
 }
 
 impl Device for Cpu {
@@ -128,6 +147,29 @@ impl Device for Cpu {
         Ok(())
     }
 
+    fn state_bytes(&self) -> usize {
+        self.shape.state_bytes()
+    }
+
+    fn export_state(&mut self, slot: u32, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        if !bytes.is_empty() {
+            self.pass_and_pool().0.delta().states.export(slot, offset, bytes);
+        }
+        Ok(())
+    }
+
+    fn import_state(&mut self, slot: u32, offset: usize, bytes: &[u8]) -> Result<()> {
+        if !bytes.is_empty() {
+            self.pass_and_pool().0.delta().states.import(slot, offset, bytes);
+        }
+        Ok(())
+    }
+
+    fn replay_state(&mut self, run: usize, tokens: usize, slot: u32) -> Result<()> {
+        dispatch!(self.replay_state(run, StateWrite { tokens, slot }));
+        Ok(())
+    }
+
     fn stored_finite(&self, rows: Range<usize>) -> bool {
         self.pass().finite[rows].iter().all(|finite| finite.load(Relaxed))
     }
@@ -141,15 +183,6 @@ impl Device for Cpu {
     }
 }
 
-/// Calls an operation of the pass with the chosen kernel set.
-macro_rules! dispatch {
-    ($cpu:ident.$operation:ident($($argument:expr),*)) => {{
-        let kernels = $cpu.kernels;
-        let (pass, pool) = $cpu.pass_and_pool();
-        with_simd!(kernels, S => pass.$operation::<S>($($argument,)* pool))
-    }};
-}
-
 impl Backend for Cpu {
     type Matrix = Matrix;
     type Vector = Vector;
@@ -160,9 +193,9 @@ impl Backend for Cpu {
     }
 
     fn load_vector(&mut self, values: &[f32]) -> Result<Vector> {
-        let (vectors, rest) = values.as_chunks();
-        assert!(rest.is_empty(), "widths are multiples of 32");
-        Ok(Vector(vectors.to_vec()))
+        let mut vectors = vec![[0.0; LANES]; values.len().div_ceil(LANES)];
+        vectors.as_flattened_mut()[..values.len()].copy_from_slice(values);
+        Ok(Vector(vectors.into()))
     }
 
     fn run(&mut self, step: &Step, operations: impl FnOnce(&mut Self)) -> Result<()> {
@@ -190,6 +223,10 @@ impl Backend for Cpu {
 
     fn attend(&mut self, layer: usize, output: &Projection<Self>) {
         dispatch!(self.attend(layer, output));
+    }
+
+    fn delta_net(&mut self, layer: usize, norm: &Vector, weights: &DeltaWeights<Self>) {
+        dispatch!(self.delta_net(layer, norm, weights));
     }
 
     fn feed_forward(&mut self, norm: &Vector, gate: &Matrix, up: &Matrix, down: &Matrix) {

@@ -2,11 +2,12 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use skipfill_backend::{Capacity, Projection, Result, Shape, Step};
+use skipfill_backend::{Capacity, DeltaWeights, Projection, Result, Shape, StateWrite, Step};
 
 use crate::{
     Cpu, Matrix, Vector,
     attention::{Attention, Layer, Token},
+    delta::{self, DeltaNet},
     linear::{GateScratch, Linear, Write},
     matmul::{Operand, STRIP, TILE_MULTIPLE},
     memory::{Arena, Buffer},
@@ -29,13 +30,18 @@ pub struct Pass {
     runs: Vec<usize>,
     pub finite: Vec<AtomicBool>,
     pub attention: Attention,
-    turns: Buffer<Lanes>,
+    delta: Option<DeltaNet>,
+    /// Each row's rope angles: cosines, then sines.
+    cos_sin: Buffer<Lanes>,
+    /// Each row's gates for attention's output, if it is gated.
+    attention_gates: Buffer<Lanes>,
     residual: Buffer<Lanes>,
     projections: Buffer<Lanes>,
     logits: Buffer<Lanes>,
     gate_scratch: GateScratch,
     normalized: Operand,
     attended: Operand,
+    delta_output: Operand,
     hidden: Operand,
     /// A tile for each thread.
     remainders: Operand,
@@ -44,6 +50,8 @@ pub struct Pass {
 impl Pass {
     pub fn new(shape: &Shape, capacity: Capacity, threads: usize) -> Result<Self> {
         let (arena, rows, purpose) = (&mut Arena::default(), capacity.rows, "activations");
+        let (attention, delta) = (shape.attention(), shape.delta());
+        let projections = projection_vectors(shape).max(delta.map_or(0, delta::row_vectors));
         Ok(Self {
             shape: shape.clone(),
             capacity,
@@ -52,20 +60,23 @@ impl Pass {
             runs: Vec::new(),
             finite: Vec::new(),
             attention: Attention::new(shape, &capacity, threads, arena)?,
-            turns: arena.buffer(rows * shape.head_width / LANES, purpose)?,
+            delta: DeltaNet::new(shape, &capacity, threads, arena)?,
+            cos_sin: arena.buffer(rows * attention.rope_width() / LANES, purpose)?,
+            attention_gates: arena.buffer(rows * gate_vectors(shape), purpose)?,
             residual: arena.buffer(rows * shape.width / LANES, purpose)?,
-            projections: arena.buffer(rows * projection_vectors(shape), purpose)?,
+            projections: arena.buffer(rows * projections, purpose)?,
             logits: arena.buffer(capacity.wanted_rows * logit_vectors(shape), purpose)?,
-            gate_scratch: GateScratch::new(rows, shape.feed_forward_width, threads, arena)?,
+            gate_scratch: GateScratch::new(rows, shape.feed_forward_width(), threads, arena)?,
             normalized: Operand::new(rows, shape.width, arena)?,
-            attended: Operand::new(rows, shape.query_width(), arena)?,
-            hidden: Operand::new(rows, shape.feed_forward_width, arena)?,
+            attended: Operand::new(rows, attention.query_width(), arena)?,
+            delta_output: Operand::new(rows, delta.map_or(0, |delta| delta.value_width()), arena)?,
+            hidden: Operand::new(rows, shape.feed_forward_width(), arena)?,
             remainders: Operand::new(threads * TILE_MULTIPLE, shape.width, arena)?,
         })
     }
 
     pub fn begin(&mut self, step: &Step) {
-        step.assert_fits(&self.capacity, self.shape.vocabulary);
+        step.assert_fits(&self.capacity, &self.shape);
         self.step.clone_from(step);
         self.rows = step.tokens().len();
         self.runs.clear();
@@ -88,13 +99,13 @@ impl Pass {
     }
 
     pub fn embed(&mut self, table: &Matrix, pool: &mut Pool) {
-        let (width, head) = (self.shape.width / LANES, self.shape.head_width / LANES);
+        let (width, rope) = (self.shape.width / LANES, self.shape.attention().rope_width() / LANES);
         self.for_each_row(pool, |row| {
             // SAFETY: each row is one task's.
-            let (residual, turns) =
-                unsafe { (self.residual.share(row * width, width), self.turns.share(row * head, head)) };
+            let (residual, cos_sin) =
+                unsafe { (self.residual.share(row * width, width), self.cos_sin.share(row * rope, rope)) };
             table.read_row(self.step.tokens()[row] as usize, residual.as_flattened_mut());
-            self.shape.rope_turns(self.position(row), turns.as_flattened_mut());
+            self.shape.attention().rope_cos_sin(self.position(row), cos_sin.as_flattened_mut());
         });
     }
 
@@ -111,8 +122,7 @@ impl Pass {
 
     pub fn project_qkv<S: Simd>(&mut self, norm: &Vector, qkv: &[Projection<Cpu>; 3], pool: &mut Pool) {
         let matrices = &qkv.each_ref().map(|projection| &projection.matrix);
-        let widths = [self.shape.query_width(), self.shape.kv_width(), self.shape.kv_width()];
-        assert_eq!(matrices.map(|matrix| matrix.outputs), widths);
+        assert_eq!(matrices.map(|matrix| matrix.outputs), self.shape.attention().projection_widths());
         let biases = qkv.each_ref().map(|projection| projection.bias.as_ref().map(|bias| &bias.0[..]));
         self.normalize::<S>(norm, matrices, pool);
         let linear = Linear { input: &self.normalized, rows: self.rows, matrices };
@@ -120,16 +130,23 @@ impl Pass {
     }
 
     pub fn rope_and_store<S: Simd>(&mut self, layer: usize, head_norms: Option<&[Vector; 2]>, pool: &mut Pool) {
-        assert!(layer < self.shape.layers);
+        assert!(layer < self.shape.attention_layers());
         let norms = head_norms.map(|norms| norms.each_ref().map(|norm| &norm.0[..]));
-        let (width, head) = (projection_vectors(&self.shape), self.shape.head_width / LANES);
+        let (attention, width, gates) =
+            (self.shape.attention(), projection_vectors(&self.shape), gate_vectors(&self.shape));
+        let (head, rope) = (attention.head_width / LANES, attention.rope_width() / LANES);
         self.for_each_row(pool, |row| {
             let table = &self.step.tables()[self.step.runs()[self.runs[row]].table.clone()];
-            let (position, turns) = (self.position(row), self.turns.get(row * head, head));
+            let (position, cos_sin) = (self.position(row), self.cos_sin.get(row * rope, rope));
             // SAFETY: each row is one task's, and the rows of a step have slots of their own.
             let finite = unsafe {
                 let projections = self.projections.share(row * width, width);
-                self.attention.store::<S>(Token { row, position, table, turns, projections }, layer, norms)
+                // Attention's output will overwrite the projections.
+                let kept_gates = self.attention_gates.share(row * gates, gates).chunks_exact_mut(head);
+                kept_gates
+                    .zip(projections.chunks_exact(2 * head))
+                    .for_each(|(kept, both)| kept.copy_from_slice(&both[head..]));
+                self.attention.store::<S>(Token { row, position, table, cos_sin, projections }, layer, norms)
             };
             if !finite {
                 self.finite[row].store(false, Relaxed);
@@ -140,6 +157,7 @@ impl Pass {
     pub fn keep_wanted_rows(&mut self) {
         for (to, &from) in self.step.wanted().iter().enumerate() {
             self.residual.move_row(self.shape.width / LANES, from, to);
+            self.attention_gates.move_row(gate_vectors(&self.shape), from, to);
             self.attention.move_queries(from, to);
         }
         self.rows = self.step.wanted().len();
@@ -153,12 +171,16 @@ impl Pass {
         // The projections have been stored by now, so their room is free.
         let (layer, width) = (
             Layer { index: layer, tables: self.step.tables(), output: &self.projections },
-            self.shape.query_width() / LANES,
+            self.shape.attention().query_width() / LANES,
         );
         self.attention.attend::<S>(layer, pool);
         // SAFETY: each row is one task's.
         self.for_each_row(pool, |row| unsafe {
-            rowwise::copy::<S>(self.projections.get(row * width, width), &self.attended, row)
+            let heads = self.projections.share(row * width, width);
+            if self.shape.attention().gated {
+                rowwise::sigmoid_gate::<S>(self.attention_gates.get(row * width, width), heads);
+            }
+            rowwise::copy::<S>(heads, &self.attended, row)
         });
         Linear { input: &self.attended, rows: self.rows, matrices }.project::<S>(Write::Add, &mut self.residual, pool);
         if let Some(Vector(bias)) = &output.bias {
@@ -167,8 +189,41 @@ impl Pass {
         }
     }
 
+    pub fn delta(&mut self) -> &mut DeltaNet {
+        self.delta.as_mut().expect("the model has delta layers")
+    }
+
+    pub fn delta_net<S: Simd>(&mut self, layer: usize, norm: &Vector, weights: &DeltaWeights<Cpu>, pool: &mut Pool) {
+        let (spec, rows) = (self.delta().spec, self.rows);
+        assert_eq!(rows, self.step.tokens().len(), "a delta layer needs every row");
+        let (matrices, output) = (&[&weights.qkv, &weights.alpha, &weights.beta, &weights.gate], &[&weights.output]);
+        let widths = [spec.channels(), spec.value_heads, spec.value_heads, spec.value_width()];
+        assert_eq!((matrices.map(|matrix| matrix.outputs), weights.output.outputs), (widths, self.shape.width));
+        self.normalize::<S>(norm, matrices, pool);
+        let linear = Linear { input: &self.normalized, rows, matrices };
+        linear.project::<S>(Write::Replace(&[None; 4]), &mut self.projections, pool);
+
+        let delta = self.delta.as_mut().expect("the model has delta layers");
+        delta.run::<S>(&self.step, layer, weights, &mut self.projections, pool);
+
+        self.delta_output.prepare_for(output);
+        let (width, start) = (delta::row_vectors(&spec), delta::replayed_vectors(&spec));
+        // SAFETY: each row is one task's.
+        self.for_each_row(pool, |row| unsafe {
+            rowwise::copy::<S>(self.projections.get(row * width + start, width - start), &self.delta_output, row)
+        });
+        Linear { input: &self.delta_output, rows, matrices: output }.project::<S>(Write::Add, &mut self.residual, pool);
+    }
+
+    pub fn replay_state<S: Simd>(&mut self, run: usize, write: StateWrite, pool: &mut Pool) {
+        let rows = self.step.replayed_rows(run, write, &self.capacity);
+        if let Some(delta) = &mut self.delta {
+            delta.replay::<S>(rows.start, self.step.runs()[run].read, write, pool);
+        }
+    }
+
     pub fn feed_forward<S: Simd>(&mut self, norm: &Vector, [gate, up, down]: [&Matrix; 3], pool: &mut Pool) {
-        assert_eq!([gate.outputs, down.outputs], [self.shape.feed_forward_width, self.shape.width]);
+        assert_eq!([gate.outputs, down.outputs], [self.shape.feed_forward_width(), self.shape.width]);
         let (rows, matrices) = (self.rows, &[gate, up]);
         self.normalize::<S>(norm, matrices, pool);
         self.hidden.prepare_for(&[down]);
@@ -209,7 +264,11 @@ impl Pass {
 }
 
 fn projection_vectors(shape: &Shape) -> usize {
-    (shape.query_width() + 2 * shape.kv_width()) / LANES
+    shape.attention().projection_widths().iter().sum::<usize>() / LANES
+}
+
+fn gate_vectors(shape: &Shape) -> usize {
+    if shape.attention().gated { shape.attention().query_width() / LANES } else { 0 }
 }
 
 fn logit_vectors(shape: &Shape) -> usize {

@@ -90,14 +90,34 @@ pub unsafe fn copy<S: Simd>(values: &[Lanes], output: &Operand, row: usize) {
     );
 }
 
+/// `values` times the sigmoid of `gates`. A gate that is not finite may give a finite result.
+#[inline(always)]
+pub fn times_sigmoid<S: Simd>(values: S::Floats, gates: S::Floats) -> S::Floats {
+    let power = S::min(S::mul(gates, S::splat(-LOG2_E)), S::splat(80.0));
+    S::div(values, S::add(S::exp2(power), S::splat(1.0)))
+}
+
+/// Multiplies `values` by the sigmoid of `gates`.
+pub fn sigmoid_gate<S: Simd>(gates: &[Lanes], values: &mut [Lanes]) {
+    S::compile(
+        #[inline(always)]
+        move || {
+            for (gate, values) in gates.iter().zip(values) {
+                // Adding zero times the gate turns one that is not finite into NaN.
+                let gated = times_sigmoid::<S>(S::load(values), S::load(gate));
+                *values = S::lanes(S::mul_add(S::load(gate), S::splat(0.0), gated));
+            }
+        },
+    );
+}
+
 /// Multiplies `ups` by the SiLU of `gates`.
 pub fn gate<S: Simd>(gates: &[Lanes], ups: &mut [Lanes]) {
     S::compile(
         #[inline(always)]
         move || {
             for (gate, up) in gates.iter().zip(ups) {
-                let power = S::min(S::mul(S::load(gate), S::splat(-LOG2_E)), S::splat(80.0));
-                *up = S::lanes(S::div(S::mul(S::load(gate), S::load(up)), S::add(S::exp2(power), S::splat(1.0))));
+                *up = S::lanes(times_sigmoid::<S>(S::mul(S::load(gate), S::load(up)), S::load(gate)));
             }
         },
     );

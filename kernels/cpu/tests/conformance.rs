@@ -51,7 +51,8 @@ fn every_set_and_thread_count_gives_the_output_pinned_to_the_numerics_id() {
 
 /// The logits after each token, from steps of `rows`.
 fn logits<B: Backend>(make: impl Fn(Shape) -> Result<B>, case: &Case, tokens: &[u32], rows: usize) -> Vec<Vec<f32>> {
-    let capacity = Capacity { blocks: 1, block_size: tokens.len().next_multiple_of(16), rows, wanted_rows: rows };
+    let capacity =
+        Capacity { blocks: 1, block_size: tokens.len().next_multiple_of(16), states: 0, rows, wanted_rows: rows };
     let mut fixture = Fixture::new(make(case.shape.clone()).unwrap(), case, capacity).unwrap();
     let steps = tokens.chunks(rows).enumerate().flat_map(|(index, tokens)| {
         let mut step = Step::default();
@@ -68,7 +69,7 @@ fn a_long_step_of_a_wide_model_gives_the_bits_of_short_ones() {
     let tokens: Vec<u32> = (0..275).map(|position| position * 7 % 77).collect();
     for (formats, hidden) in [(&[Q8_0][..], 1888), (&[Q4_0, Q5_0, F16], 1120), (&[Q4_K, Q6_K], 1280)] {
         let mut case = Case::new(formats, 4, 2, 64, true);
-        case.shape.feed_forward_width = hidden;
+        case.set_feed_forward_width(hidden);
         let short = logits(cpu(KernelSet::available()[0], 2), &case, &tokens, 11);
         let plain = logits(Reference::new, &case, &tokens[..8], 8);
         assert!(plain.iter().zip(&short).all(|(plain, short)| conformance::relative_error(plain, short) < 0.05));
@@ -87,7 +88,9 @@ fn a_wide_residual_gives_the_bits_of_short_steps() {
     let tokens: Vec<u32> = (0..264).map(|position| position * 7 % 77).collect();
     for (format, width) in [(WeightFormat::Q4_0, 1120), (WeightFormat::Q8_0, 1888)] {
         let mut case = Case::new(&[format], 1, 1, 32, true);
-        (case.shape.layers, case.shape.width, case.shape.feed_forward_width) = (1, width, 32);
+        case.shape.layers.truncate(1);
+        case.shape.width = width;
+        case.set_feed_forward_width(32);
         let short = conformance::bits(&logits(cpu(KernelSet::available()[0], 1), &case, &tokens, 11));
         for set in KernelSet::available() {
             assert!(conformance::bits(&logits(cpu(set, 2), &case, &tokens, tokens.len())) == short, "{set}, {format}");
@@ -99,7 +102,7 @@ fn a_wide_residual_gives_the_bits_of_short_steps() {
 #[test]
 fn attention_over_whole_spans_gives_the_bits_of_single_rows() {
     let tokens: Vec<u32> = (0..560).map(|position| position * 7 % 77).collect();
-    for head_width in [64, 96, 128] {
+    for head_width in [64, 96, 128, 256] {
         let case = Case::new(&[WeightFormat::Q8_0], 3, 1, head_width, true);
         let single = conformance::bits(&logits(cpu(KernelSet::available()[0], 1), &case, &tokens, 1));
         for set in KernelSet::available() {

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use half::f16;
 use skipfill_backend::{
-    Backend, Capacity, Projection, Reference, Shape, Step, WeightFormat, WeightsInMemory,
+    AttentionSpec, Backend, Capacity, Mixer, Projection, Reference, Shape, Step, WeightFormat, WeightsInMemory,
     conformance::{Case, bits, relative_error},
 };
 use skipfill_cpu::{CpuOptions, KernelSet};
@@ -12,8 +12,11 @@ use skipfill_cpu::{CpuOptions, KernelSet};
 const WIDTH: usize = 256;
 
 fn shape() -> Shape {
-    let shape = Case::new(&[WeightFormat::F32], 1, 1, WIDTH, true).shape;
-    Shape { layers: 1, width: WIDTH, vocabulary: 32, rope_frequencies: vec![0.0; WIDTH / 2], ..shape }
+    let mut shape = Case::new(&[WeightFormat::F32], 1, 1, WIDTH, true).shape;
+    let attention = AttentionSpec { rope_frequencies: vec![0.0; WIDTH / 2], ..shape.attention().clone() };
+    shape.layers.truncate(1);
+    shape.layers[0].mixer = Mixer::Attention(attention);
+    Shape { width: WIDTH, vocabulary: 32, ..shape }
 }
 
 fn floats(rows: usize, weight: impl Fn(usize, usize) -> f32) -> WeightsInMemory {
@@ -47,7 +50,7 @@ fn attend<B: Backend>(mut backend: B, qkv: &[WeightsInMemory; 3], tokens: &[u32]
     // Rounds to the largest input, with a power of two as its scale or not.
     let norm = backend.load_vector(&[0.875; WIDTH]).unwrap();
     let block_size = tokens.len().next_multiple_of(16);
-    backend.reserve(Capacity { blocks: 1, block_size, rows, wanted_rows: rows }).unwrap();
+    backend.reserve(Capacity { blocks: 1, block_size, states: 0, rows, wanted_rows: rows }).unwrap();
     let mut logits = Vec::new();
     for (index, tokens) in tokens.chunks(rows).enumerate() {
         let mut step = Step::default();

@@ -14,7 +14,7 @@ fn cpu(kernels: KernelSet, threads: usize) -> impl Fn(Shape) -> Result<Cpu> {
 
 fn one_layer(format: WeightFormat, biases: bool) -> Case {
     let mut case = Case::new(&[format], 4, 1, 64, biases);
-    case.shape.layers = 1;
+    case.shape.layers.truncate(1);
     case
 }
 
@@ -44,7 +44,7 @@ fn one_in_the_kv_cache_spoils_exactly_the_rows_that_see_it() {
         step
     };
     for (set, threads) in KernelSet::available().into_iter().flat_map(|set| [(set, 1), (set, 2)]) {
-        let capacity = Capacity { blocks: 1, block_size: 304, rows: 300, wanted_rows: 300 };
+        let capacity = Capacity { blocks: 1, block_size: 304, states: 0, rows: 300, wanted_rows: 300 };
         let mut fixture = Fixture::new(cpu(set, threads)(case.shape.clone()).unwrap(), &case, capacity).unwrap();
         let expected = fixture.forward(&step(0, 300)).unwrap();
         let mut sound = vec![0; fixture.backend.block_bytes(304)];

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use bytemuck::cast_slice;
 use skipfill_backend::{
-    Backend, Candidate, Capacity, Device, HostBlocks, Projection, Result, Shape, Step, WeightSource,
+    Backend, Candidate, Capacity, DeltaWeights, Device, Error, HostBlocks, Projection, Result, Shape, Step,
+    WeightSource,
 };
 
 use crate::{
@@ -57,6 +58,10 @@ impl Vector {
 impl Cuda {
     pub(crate) fn new(gpu: Gpu, shape: Shape) -> Result<Self> {
         shape.check()?;
+        let attention = shape.attention();
+        if shape.delta().is_some() || attention.gated || attention.rope_width() != attention.head_width {
+            return Err(Error::Unsupported("hybrid models have no CUDA kernels".to_owned()));
+        }
         let stream = gpu.context.stream()?;
         Ok(Self { shape, graphs: Graphs::default(), reserved: None, weights: Vec::new(), stream, gpu })
     }
@@ -145,6 +150,24 @@ impl Device for Cuda {
         Ok(Some(Box::new(PinnedBlocks::new(&self.gpu.context, self.reserved().pass.blocks.clone(), host_slots)?)))
     }
 
+    fn state_bytes(&self) -> usize {
+        0
+    }
+
+    fn export_state(&mut self, _slot: u32, _offset: usize, bytes: &mut [u8]) -> Result<()> {
+        assert!(bytes.is_empty(), "a dense model has no state");
+        Ok(())
+    }
+
+    fn import_state(&mut self, _slot: u32, _offset: usize, bytes: &[u8]) -> Result<()> {
+        assert!(bytes.is_empty(), "a dense model has no state");
+        Ok(())
+    }
+
+    fn replay_state(&mut self, _run: usize, _tokens: usize, _slot: u32) -> Result<()> {
+        Ok(())
+    }
+
     fn stored_finite(&self, rows: Range<usize>) -> bool {
         let Reserved { pass, results, succeeded, .. } = self.reserved();
         let flags = || results.get::<u32>(pass.flags_offset(), 4 * pass.plan.tokens.count);
@@ -229,6 +252,10 @@ impl Backend for Cuda {
 
     fn attend(&mut self, layer: usize, output: &Projection<Self>) {
         self.pass().attend(layer, output);
+    }
+
+    fn delta_net(&mut self, _layer: usize, _norm: &Vector, _weights: &DeltaWeights<Self>) {
+        unreachable!("`new` refuses hybrids");
     }
 
     fn feed_forward(&mut self, norm: &Vector, gate: &Matrix, up: &Matrix, down: &Matrix) {

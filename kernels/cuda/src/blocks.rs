@@ -13,7 +13,7 @@ use crate::driver::{Address, Context, Event, Memory, Pinned, Stream};
 const SLAB_BYTES: usize = 64 << 20;
 
 pub fn slot_values(shape: &Shape) -> usize {
-    shape.layers * 2 * shape.kv_width()
+    shape.attention_layers() * 2 * shape.attention().kv_width()
 }
 
 pub fn block_bytes(shape: &Shape, block_size: usize) -> usize {
@@ -36,8 +36,8 @@ impl Blocks {
 
     /// A layer's part of the first slot.
     pub fn layer(&self, shape: &Shape, layer: usize) -> Address {
-        assert!(layer < shape.layers);
-        self.memory.address() + (layer * self.slot_bytes / shape.layers) as Address
+        assert!(layer < shape.attention_layers());
+        self.memory.address() + (layer * self.slot_bytes / shape.attention_layers()) as Address
     }
 
     fn offset(&self, block: u32) -> usize {

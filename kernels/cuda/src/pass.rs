@@ -38,11 +38,11 @@ impl Buffer {
             floats * shape.width,
             wanted_floats * shape.width,
             halves * padded(shape.width),
-            floats * (shape.query_width() + 2 * shape.kv_width()),
-            halves * shape.query_width(),
+            floats * (shape.attention().query_width() + 2 * shape.attention().kv_width()),
+            halves * shape.attention().query_width(),
             plan::partials(shape, capacity) * plan::partial_bytes(shape),
-            halves * padded(shape.query_width()),
-            halves * padded(shape.feed_forward_width),
+            halves * padded(shape.attention().query_width()),
+            halves * padded(shape.feed_forward_width()),
             wanted_floats * shape.vocabulary,
             capacity.wanted_rows * best_bytes(shape.vocabulary) + floats,
         ]
@@ -106,7 +106,7 @@ impl Pass {
     }
 
     pub fn begin(&mut self, context: &Context, step: &Step) -> Result<()> {
-        step.assert_fits(&self.capacity, self.shape.vocabulary);
+        step.assert_fits(&self.capacity, &self.shape);
         self.plan = Plan::new(step, &self.shape, &self.capacity);
         // Sequences that share blocks make the tables as long as they like, so no capacity bounds this.
         if self.plan.bytes.len() > self.plan_on_gpu.bytes {
@@ -149,7 +149,11 @@ impl Pass {
 
     pub fn project_qkv(&mut self, norm: &Vector, qkv: &[Projection<Cuda>; 3]) {
         let matrices = qkv.each_ref().map(|projection| &projection.matrix);
-        let widths = [self.shape.query_width(), self.shape.kv_width(), self.shape.kv_width()];
+        let widths = [
+            self.shape.attention().query_width(),
+            self.shape.attention().kv_width(),
+            self.shape.attention().kv_width(),
+        ];
         assert_eq!(matrices.map(|matrix| matrix.outputs), widths);
         let parts = [0, 1, 2].map(|index| {
             let output = self.address(Buffer::Projections) + 4 * widths[..index].iter().sum::<usize>() as Address;
@@ -160,7 +164,7 @@ impl Pass {
 
     pub fn rope_and_store(&mut self, layer: usize, head_norms: Option<&[Vector; 2]>) {
         let shape = &self.shape;
-        let norm = |index: usize| head_norms.map_or(0, |norms| norms[index].address_for(shape.head_width));
+        let norm = |index: usize| head_norms.map_or(0, |norms| norms[index].address_for(shape.attention().head_width));
         let argument = arguments::Rotation {
             projections: self.address(Buffer::Projections),
             turns: self.planned(self.plan.turns),
@@ -171,13 +175,13 @@ impl Pass {
             layer: self.blocks.layer(shape, layer),
             not_finite: self.flags(),
             slot_values: slot_values(shape) as u32,
-            heads: shape.heads as u32,
-            kv_heads: shape.kv_heads as u32,
-            head_width: shape.head_width as u32,
+            heads: shape.attention().heads as u32,
+            kv_heads: shape.attention().kv_heads as u32,
+            head_width: shape.attention().head_width as u32,
             epsilon: shape.norm_epsilon,
             padding: 0,
         };
-        let grid = [self.rows, (shape.heads + shape.kv_heads).div_ceil(4)];
+        let grid = [self.rows, (shape.attention().heads + shape.attention().kv_heads).div_ceil(4)];
         self.launches.push(Launch::new(Kernel::RopeAndStore, grid, argument));
     }
 
@@ -203,26 +207,26 @@ impl Pass {
             layer: self.blocks.layer(shape, layer),
             partials: self.address(Buffer::Partials),
             output: self.address(Buffer::Attended),
-            output_stride: padded(shape.query_width()) as u32,
+            output_stride: padded(shape.attention().query_width()) as u32,
             slot_values: slot_values(shape) as u32,
             block_size: self.capacity.block_size as u32,
-            heads: shape.heads as u32,
-            kv_heads: shape.kv_heads as u32,
-            head_width: shape.head_width as u32,
+            heads: shape.attention().heads as u32,
+            kv_heads: shape.attention().kv_heads as u32,
+            head_width: shape.attention().head_width as u32,
         };
-        let kernel = match shape.head_width {
+        let kernel = match shape.attention().head_width {
             0..=64 => Kernel::Attend64,
             65..=128 => Kernel::Attend128,
             _ => Kernel::Attend256,
         };
-        self.launches.push(Launch::new(kernel, [work.tasks.count, shape.kv_heads], argument));
-        self.launches.push(Launch::new(Kernel::FoldSpans, [work.split_rows.count, shape.heads], argument));
-        let input = self.input(Buffer::Attended, shape.query_width(), &[&output.matrix]);
+        self.launches.push(Launch::new(kernel, [work.tasks.count, shape.attention().kv_heads], argument));
+        self.launches.push(Launch::new(Kernel::FoldSpans, [work.split_rows.count, shape.attention().heads], argument));
+        let input = self.input(Buffer::Attended, shape.attention().query_width(), &[&output.matrix]);
         self.add_to_residual(input, &output.matrix, Action::Add, output.bias.as_ref());
     }
 
     pub fn feed_forward(&mut self, norm: &Vector, [gate, up, down]: [&Matrix; 3]) {
-        let (width, hidden) = (self.shape.feed_forward_width, self.address(Buffer::Hidden));
+        let (width, hidden) = (self.shape.feed_forward_width(), self.address(Buffer::Hidden));
         assert_eq!([gate.outputs, up.outputs], [width; 2]);
         let parts = [(gate, Action::Activate), (up, Action::Gate)];
         let parts = parts.map(|(matrix, action)| matrix.part(action, None, hidden, padded(width)));

@@ -15,7 +15,7 @@ const MOST_PARTIAL_BYTES: usize = 128 << 20;
 
 /// The bytes that one row keeps for one span.
 pub fn partial_bytes(shape: &Shape) -> usize {
-    shape.heads * (shape.head_width + 2) * size_of::<f32>()
+    shape.attention().heads * (shape.attention().head_width + 2) * size_of::<f32>()
 }
 
 /// How many of those there is room for.
@@ -54,12 +54,15 @@ pub struct Plan {
 impl Plan {
     pub fn new(step: &Step, shape: &Shape, capacity: &Capacity) -> Self {
         let (rows, block_size) = (step.tokens().len(), capacity.block_size);
-        let (mut slots, mut turns) = (Vec::with_capacity(rows), vec![0.0; rows * shape.head_width]);
+        let (mut slots, mut turns) = (Vec::with_capacity(rows), vec![0.0; rows * shape.attention().head_width]);
         for run in step.runs() {
             for (row, position) in run.rows.clone().zip(run.position..) {
                 let block = step.tables()[run.table.start + position / block_size] as usize;
                 slots.push((block * block_size + position % block_size) as u32);
-                shape.rope_turns(position, &mut turns[row * shape.head_width..][..shape.head_width]);
+                shape.attention().rope_cos_sin(
+                    position,
+                    &mut turns[row * shape.attention().head_width..][..shape.attention().head_width],
+                );
             }
         }
         let mut plan = Self::default();
@@ -89,13 +92,13 @@ impl Plan {
         let (mut tasks, mut split_rows, mut partial) = (Vec::new(), Vec::new(), 0);
         for (run, query_row) in runs {
             let spans_of = |row: usize| (run.position + row) / SPAN + 1;
-            let (rows, queries) = (run.rows.len(), run.rows.len() * shape.group_size());
+            let (rows, queries) = (run.rows.len(), run.rows.len() * shape.attention().group_size());
             let partials_in_row = spans_of(rows - 1);
             let split = rows <= LONGEST_SPLIT_RUN && partial + rows * partials_in_row <= room;
             // Later queries see more spans, so they start first.
             for first_query in (0..queries).step_by(TASK_QUERIES).rev() {
                 let queries = TASK_QUERIES.min(queries - first_query);
-                let spans = spans_of((first_query + queries - 1) / shape.group_size()) as u32;
+                let spans = spans_of((first_query + queries - 1) / shape.attention().group_size()) as u32;
                 let task = Task {
                     query_row: query_row as u32,
                     output_row: run.rows.start as u32,

@@ -12,7 +12,7 @@ const TOKENS: usize = 70;
 /// The same tokens again, with the logits wanted of each step: a dropped row, a batch, a few rows, then single ones.
 /// The last two replay a graph.
 const STEPS: [(usize, usize); 7] = [(33, 1), (26, 26), (3, 3), (5, 5), (1, 1), (1, 1), (1, 1)];
-const CAPACITY: Capacity = Capacity { blocks: 10, block_size: 16, rows: TOKENS, wanted_rows: TOKENS };
+const CAPACITY: Capacity = Capacity { blocks: 10, block_size: 16, states: 0, rows: TOKENS, wanted_rows: TOKENS };
 /// Rounding to 16 bits stays well under this, and a wrong lane or scale is far over it.
 const BOUND: f32 = 0.02;
 
@@ -20,7 +20,7 @@ const BOUND: f32 = 0.02;
 fn cases() -> [Case; 3] {
     use WeightFormat::{F16, Q4_0, Q4_K, Q5_0, Q5_K, Q6_K, Q8_0};
     let mut wide = Case::new(&[Q8_0], 7, 1, 64, true);
-    wide.shape.feed_forward_width = 1120;
+    wide.set_feed_forward_width(1120);
     [Case::new(&[Q6_K, Q4_K, F16, Q5_0, Q8_0, Q5_K, Q4_0], 2, 1, 128, false), wide, Case::new(&[F16], 1, 1, 256, true)]
 }
 

@@ -1,11 +1,11 @@
 //! `config.json`, read as transformers reads it.
 
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
-use skipfill_backend::Shape;
+use skipfill_backend::{AttentionSpec, DeltaSpec, HeadOrder, Shape};
 
 use super::rope::{self, Llama3Scaling};
-use crate::architecture::{Architecture, Config};
+use crate::architecture::{Architecture, Config, DeltaPlan, LayerPlan};
 
 /// Sizes are 32 bits, so that the product of two cannot overflow.
 #[derive(Deserialize)]
@@ -34,31 +34,48 @@ struct ConfigJson {
     layer_types: Option<Vec<String>>,
 }
 
+/// What a hybrid adds to that.
+#[derive(Deserialize)]
+struct HybridJson {
+    linear_num_key_heads: u32,
+    linear_num_value_heads: u32,
+    linear_key_head_dim: u32,
+    linear_value_head_dim: u32,
+    linear_conv_kernel_dim: u32,
+    full_attention_interval: Option<u32>,
+    attn_output_gate: Option<bool>,
+    output_gate_type: Option<String>,
+}
+
+const ATTENTION: &str = "full_attention";
+const DELTA_NET: &str = "linear_attention";
+const SILU_NAMES: [&str; 2] = ["silu", "swish"];
+
 pub(super) fn parse(json: &Value) -> Result<Config, String> {
     // These come first: another kind of model would otherwise be reported as lacking some field.
-    let architecture = json["model_type"].as_str().ok_or("it has no model_type")?.parse()?;
+    let architecture: Architecture = json["model_type"].as_str().ok_or("it has no model_type")?.parse()?;
     if !json["quantization_config"].is_null() {
         let method = json["quantization_config"]["quant_method"].as_str().unwrap_or("another tool");
         return Err(format!("weights quantized with {method} are not supported: use the original model or a GGUF"));
     }
-    let json: ConfigJson = serde_path_to_error::deserialize(json).map_err(|error| error.to_string())?;
-    if let Some(feature) = json.unsupported_feature() {
+    // A model that also reads images keeps the decoder's settings apart.
+    let (outer, text) = (json, json.get("text_config").filter(|_| architecture.is_hybrid()).unwrap_or(json));
+    let json: ConfigJson = deserialize(text)?;
+    if let Some(feature) = json.unsupported_feature(architecture) {
         return Err(format!("{feature} is not supported"));
     }
-    let head_width = json.head_dim.unwrap_or(match architecture {
-        Architecture::Qwen3 => 128,
-        _ => json.hidden_size.checked_div(json.num_attention_heads).unwrap_or(0),
-    }) as usize;
-    let shape = Shape {
-        layers: json.num_hidden_layers as usize,
-        width: json.hidden_size as usize,
+    let delta = architecture.is_hybrid().then(|| deserialize::<HybridJson>(text)?.plan(&json)).transpose()?;
+    let layers = LayerPlan {
+        count: json.num_hidden_layers as usize,
+        attention: json.attention(architecture)?,
         feed_forward_width: json.intermediate_size as usize,
-        heads: json.num_attention_heads as usize,
-        kv_heads: json.num_key_value_heads.unwrap_or(json.num_attention_heads) as usize,
-        head_width,
+        delta,
+    };
+    let shape = Shape {
+        layers: layers.layers()?,
+        width: json.hidden_size as usize,
         vocabulary: json.vocab_size as usize,
         norm_epsilon: json.rms_norm_eps.unwrap_or(1e-6),
-        rope_frequencies: json.rope_frequencies(head_width)?,
     };
     let output_bias = architecture != Architecture::Qwen2 && json.attention_bias == Some(true);
     Ok(Config {
@@ -67,16 +84,60 @@ pub(super) fn parse(json: &Value) -> Result<Config, String> {
         context_length: json.max_position_embeddings as usize,
         qkv_biases: architecture == Architecture::Qwen2 || output_bias,
         output_bias,
-        tied: json.tie_word_embeddings == Some(true),
+        tied: outer["tie_word_embeddings"] == true || json.tie_word_embeddings == Some(true),
     })
 }
 
+fn deserialize<T: DeserializeOwned>(json: &Value) -> Result<T, String> {
+    serde_path_to_error::deserialize(json).map_err(|error| error.to_string())
+}
+
+impl HybridJson {
+    fn plan(&self, json: &ConfigJson) -> Result<DeltaPlan, String> {
+        if self.linear_key_head_dim != self.linear_value_head_dim {
+            return Err("a linear_key_head_dim other than linear_value_head_dim is not supported".to_owned());
+        }
+        if self.attn_output_gate == Some(false) {
+            return Err("a hybrid without attn_output_gate is not supported".to_owned());
+        }
+        if let Some(kind) = self.output_gate_type.as_deref().filter(|kind| !SILU_NAMES.contains(kind)) {
+            return Err(format!("the output gate {kind} is not supported"));
+        }
+        Ok(DeltaPlan {
+            spec: DeltaSpec {
+                key_heads: self.linear_num_key_heads as usize,
+                value_heads: self.linear_num_value_heads as usize,
+                head_width: self.linear_key_head_dim as usize,
+                value_order: HeadOrder::Grouped,
+            },
+            taps: self.linear_conv_kernel_dim as usize,
+            listed: json.layer_types.as_ref().map(|kinds| kinds.iter().map(|kind| kind == DELTA_NET).collect()),
+            attention_interval: self.full_attention_interval.map(|interval| interval as usize),
+        })
+    }
+}
+
 impl ConfigJson {
-    fn unsupported_feature(&self) -> Option<String> {
+    fn attention(&self, architecture: Architecture) -> Result<AttentionSpec, String> {
+        let head_width = self.head_dim.unwrap_or(match architecture {
+            Architecture::Qwen3 => 128,
+            Architecture::Qwen35 => 256,
+            _ => self.hidden_size.checked_div(self.num_attention_heads).unwrap_or(0),
+        }) as usize;
+        Ok(AttentionSpec {
+            heads: self.num_attention_heads as usize,
+            kv_heads: self.num_key_value_heads.unwrap_or(self.num_attention_heads) as usize,
+            head_width,
+            rope_frequencies: self.rope_frequencies(architecture, head_width)?,
+            gated: architecture.is_hybrid(),
+        })
+    }
+
+    fn unsupported_feature(&self, architecture: Architecture) -> Option<String> {
         let activation = self.hidden_act.as_deref().unwrap_or("silu");
         // Only the layers from `max_window_layers` on have the window.
         let has_windowed_layers = self.max_window_layers.unwrap_or(0) < self.num_hidden_layers;
-        if !["silu", "swish"].contains(&activation) {
+        if !SILU_NAMES.contains(&activation) {
             Some(format!("the activation {activation}"))
         } else if self.mlp_bias == Some(true) {
             Some("mlp_bias".to_owned())
@@ -85,21 +146,25 @@ impl ConfigJson {
         } else if self.use_sliding_window == Some(true) && has_windowed_layers {
             Some("a sliding window (use_sliding_window)".to_owned())
         } else {
-            let other = self.layer_types.iter().flatten().find(|kind| *kind != "full_attention");
+            let is_known = |kind: &str| kind == ATTENTION || (kind == DELTA_NET && architecture.is_hybrid());
+            let other = self.layer_types.iter().flatten().find(|kind| !is_known(kind));
             other.map(|kind| format!("the layer type {kind}"))
         }
     }
 
-    fn rope_frequencies(&self, head_width: usize) -> Result<Vec<f32>, String> {
+    /// A hybrid's `mrope_section` is left out: it tells the axes of an image apart, and for text changes nothing.
+    fn rope_frequencies(&self, architecture: Architecture, head_width: usize) -> Result<Vec<f32>, String> {
         // They may be given for each type of layer.
         let given = self.rope_parameters.iter().chain(&self.rope_scaling);
-        let settings = given.flat_map(|all| all.get("full_attention").and_then(Value::as_object).unwrap_or(all));
+        let settings = given.flat_map(|all| all.get(ATTENTION).and_then(Value::as_object).unwrap_or(all));
         let settings: Value = settings.map(|(key, value)| (key.clone(), value.clone())).collect();
-        if settings["partial_rotary_factor"].as_f64().or(self.partial_rotary_factor).is_some_and(|part| part != 1.0) {
-            return Err("partial_rotary_factor is not supported".to_owned());
-        }
+        let rotated_share = match settings["partial_rotary_factor"].as_f64().or(self.partial_rotary_factor) {
+            share if architecture.is_hybrid() => share.unwrap_or(0.25),
+            None | Some(1.0) => 1.0,
+            Some(_) => return Err("partial_rotary_factor is not supported".to_owned()),
+        };
         let base = settings["rope_theta"].as_f64().map(|base| base as f32).or(self.rope_theta);
-        let frequencies = rope::frequencies(base.unwrap_or(10_000.0), head_width);
+        let frequencies = rope::frequencies(base.unwrap_or(10_000.0), (head_width as f64 * rotated_share) as usize);
         // A `rope_scaling` added by hand names its kind `type`, beside the saved `rope_type` of "default".
         let mut kinds = [&settings["rope_type"], &settings["type"]].into_iter().filter_map(Value::as_str);
         match kinds.find(|kind| *kind != "default") {

@@ -16,7 +16,7 @@ use super::{
     tensor::Tensor,
 };
 use crate::{
-    architecture::Config,
+    architecture::{Architecture, Config},
     error::{Error, InFile, Result},
 };
 
@@ -28,6 +28,8 @@ pub(crate) const SPECIAL_TOKENS: &str = "special_tokens_map.json";
 pub(crate) const CHAT_TEMPLATE: &str = "chat_template.jinja";
 pub(crate) const WEIGHTS: &str = "model.safetensors";
 pub(crate) const SHARD_INDEX: &str = "model.safetensors.index.json";
+/// How the names of the decoder's tensors start, in place of `model.`, in a model that also reads images.
+pub(crate) const LANGUAGE_MODEL: &str = "model.language_model.";
 
 pub(super) fn has_weights(folder: &Path) -> bool {
     is_present(&folder.join(WEIGHTS)) || is_present(&folder.join(SHARD_INDEX))
@@ -65,10 +67,8 @@ pub(super) fn read(folder: &Path) -> Result<(Config, Tensors)> {
     let mut config = read_config(folder)?;
     let mut tensors = Tensors::new();
     for name in weight_files(folder)? {
-        read_safetensors(&folder.join(name), &mut tensors)?;
+        read_safetensors(&folder.join(name), config.architecture, &mut tensors)?;
     }
-    // Old checkpoints hold these, and transformers computes them afresh.
-    tensors.retain(|name, _| !name.ends_with("rotary_emb.inv_freq"));
     config.tied = config.tied && tie(&mut tensors)?;
     Ok((config, tensors))
 }
@@ -89,7 +89,18 @@ fn tie(tensors: &mut Tensors) -> Result<bool> {
     Ok(true)
 }
 
-fn read_safetensors(path: &Path, tensors: &mut Tensors) -> Result<()> {
+/// A tensor's name as a model of text alone would have it, or `None` if the decoder has no use for the tensor.
+fn decoder_name(name: &str, architecture: Architecture) -> Option<String> {
+    // The vision encoder, and the layer that drafts tokens (multi-token prediction).
+    let is_extra = ["model.visual.", "visual.", "mtp."].iter().any(|start| name.starts_with(start));
+    // Old checkpoints hold rope's frequencies, and transformers computes them afresh.
+    if name.ends_with("rotary_emb.inv_freq") || (architecture.is_hybrid() && is_extra) {
+        return None;
+    }
+    Some(name.strip_prefix(LANGUAGE_MODEL).map_or_else(|| name.to_owned(), |rest| format!("model.{rest}")))
+}
+
+fn read_safetensors(path: &Path, architecture: Architecture, tensors: &mut Tensors) -> Result<()> {
     let file = Arc::new(OpenFile::open(path)?);
     let mut length = [0; 8];
     file.read_exact_at(0, &mut length).in_file(path)?;
@@ -102,6 +113,7 @@ fn read_safetensors(path: &Path, tensors: &mut Tensors) -> Result<()> {
     let header: Metadata = serde_json::from_slice(&header)
         .map_err(|error| Error::file(path, format!("its header is damaged: {error}")))?;
     for (name, info) in header.tensors().into_iter().collect::<BTreeMap<_, _>>() {
+        let Some(name) = decoder_name(&name, architecture) else { continue };
         let format = match info.dtype {
             Dtype::F32 => GgmlDType::F32,
             Dtype::F16 => GgmlDType::F16,

@@ -2,13 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use skipfill_backend::Shape;
-
-use super::{
-    Tensors,
-    gguf_header::{Header, Metadata},
-    rope,
-};
+use super::{Tensors, gguf_config, gguf_header::Header, tensor::Encoding};
 use crate::{
     architecture::{Architecture, Config},
     error::{Error, InFile, Result},
@@ -61,7 +55,7 @@ pub(super) fn first_part(path: &Path) -> PathBuf {
 pub(super) fn read(path: &Path) -> Result<(Config, Tensors)> {
     let mut header = Header::read(path)?;
     let architecture = header.metadata.required::<String>("general.architecture").in_file(path)?;
-    let architecture = architecture.parse().in_file(path)?;
+    let architecture: Architecture = architecture.parse().in_file(path)?;
     let mut tensors = Tensors::new();
     header.add_tensors_to(&mut tensors)?;
 
@@ -74,82 +68,14 @@ pub(super) fn read(path: &Path) -> Result<(Config, Tensors)> {
         Header::read(part)?.add_tensors_to(&mut tensors)?;
     }
 
-    let mut config = read_config(architecture, &mut header.metadata, &tensors).in_file(path)?;
-    let frequencies = &mut config.shape.rope_frequencies;
     // Llama 3's scaling comes as a divisor for each frequency.
-    if let Some(divisors) = tensors.remove("rope_freqs.weight") {
-        if divisors.dimensions != [frequencies.len()] {
-            return Err(Error::file(path, "the tensor rope_freqs.weight is not half a head long"));
-        }
-        frequencies.iter_mut().zip(divisors.read_vector()?).for_each(|(frequency, divisor)| *frequency /= divisor);
-    }
+    let divisors = tensors.remove("rope_freqs.weight");
+    let config = gguf_config::read(architecture, &mut header.metadata, &mut tensors, divisors).in_file(path)?;
     if architecture == Architecture::Llama {
+        config.shape.check().in_file(path)?;
+        let encoding = Encoding::InterleavedHeads { head_width: config.shape.attention().head_width };
         let rotated = tensors.iter_mut().filter(|(name, _)| name.contains(".attn_q.") || name.contains(".attn_k."));
-        rotated.for_each(|(_, tensor)| tensor.interleaved_heads = Some(config.shape.head_width));
+        rotated.for_each(|(_, tensor)| tensor.encoding = encoding);
     }
     Ok((config, tensors))
-}
-
-fn read_config(
-    architecture: Architecture,
-    metadata: &mut Metadata,
-    tensors: &Tensors,
-) -> std::result::Result<Config, String> {
-    let key = |name: &str| format!("{}.{name}", architecture.name());
-    let context_length = metadata.required(&key("context_length"))?;
-    let width: usize = metadata.required(&key("embedding_length"))?;
-    let heads = metadata.required(&key("attention.head_count"))?;
-    let head_width = metadata.optional(&key("attention.key_length"))?.or(width.checked_div(heads)).unwrap_or(0);
-    if let Some(feature) = unsupported_feature(metadata, &key, context_length, head_width)? {
-        return Err(format!("{feature} is not supported"));
-    }
-    let embedding = tensors.get("token_embd.weight").ok_or("the tensor token_embd.weight is missing")?;
-    let rope_base = metadata.optional(&key("rope.freq_base"))?.unwrap_or(10_000.0);
-    let shape = Shape {
-        layers: metadata.required(&key("block_count"))?,
-        width,
-        feed_forward_width: metadata.required(&key("feed_forward_length"))?,
-        heads,
-        kv_heads: metadata.optional(&key("attention.head_count_kv"))?.unwrap_or(heads),
-        head_width,
-        vocabulary: embedding.dimensions.first().copied().unwrap_or(0),
-        norm_epsilon: metadata.required(&key("attention.layer_norm_rms_epsilon"))?,
-        rope_frequencies: rope::frequencies(rope_base, head_width),
-    };
-    Ok(Config {
-        architecture,
-        shape,
-        context_length,
-        qkv_biases: architecture == Architecture::Qwen2 || tensors.contains_key("blk.0.attn_q.bias"),
-        output_bias: tensors.contains_key("blk.0.attn_output.bias"),
-        tied: !tensors.contains_key("output.weight"),
-    })
-}
-
-fn unsupported_feature(
-    metadata: &mut Metadata,
-    key: &dyn Fn(&str) -> String,
-    context_length: usize,
-    head_width: usize,
-) -> std::result::Result<Option<String>, String> {
-    // A factor with no type means linear scaling, and a factor of 0 means none.
-    let scaling = metadata.optional(&key("rope.scaling.type"))?.unwrap_or("linear".to_owned());
-    let factor = metadata.optional(&key("rope.scaling.factor"))?.or(metadata.optional(&key("rope.scale_linear"))?);
-    let is_scaled = scaling != "none" && (scaling != "linear" || ![0.0, 1.0].contains(&factor.unwrap_or(1.0)));
-    let window = metadata.optional(&key("attention.sliding_window"))?.unwrap_or(0);
-    Ok(Some(if is_scaled {
-        format!("the rope type {scaling}")
-    } else if metadata.optional(&key("rope.scaling.attn_factor"))?.unwrap_or(1.0) != 1.0 {
-        "rope.scaling.attn_factor".to_owned()
-    } else if metadata.optional(&key("rope.dimension_count"))?.unwrap_or(head_width) != head_width {
-        "a rope over part of each head (rope.dimension_count)".to_owned()
-    } else if metadata.optional(&key("expert_count"))?.unwrap_or(0) > 0 {
-        "a mixture of experts".to_owned()
-    } else if (1..context_length).contains(&window) {
-        "a sliding window".to_owned()
-    } else if metadata.optional(&key("attention.causal"))? == Some(false) {
-        "attention that is not causal".to_owned()
-    } else {
-        return Ok(None);
-    }))
 }

@@ -174,3 +174,15 @@ impl<T: FromValue> FromValue for Vec<T> {
         if let Value::Array(items) = value { items.into_iter().map(T::from_value).collect() } else { None }
     }
 }
+
+/// A value that may be given once, or as a list with an entry for each layer.
+pub(super) struct OneOrMany<T>(pub Vec<T>);
+
+impl<T: FromValue> FromValue for OneOrMany<T> {
+    fn from_value(value: Value) -> Option<Self> {
+        match value {
+            Value::Array(_) => Vec::from_value(value).map(Self),
+            one => T::from_value(one).map(|one| Self(vec![one])),
+        }
+    }
+}

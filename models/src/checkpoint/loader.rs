@@ -8,7 +8,9 @@ use std::{
     sync::{Mutex, OnceLock, PoisonError},
 };
 
-use skipfill_backend::{BAND_ROWS, Backend, Projection, Shape, WeightFormat, WeightSource};
+use skipfill_backend::{
+    AttentionSpec, BAND_ROWS, Backend, DeltaSpec, HeadOrder, Projection, Shape, WeightFormat, WeightSource,
+};
 
 use super::{
     Checkpoint,
@@ -70,7 +72,7 @@ impl<'a, B: Backend> Loader<'a, B> {
         (self.backend, self.fingerprint.finalize().into())
     }
 
-    fn vector(&mut self, name: &str) -> Result<B::Vector> {
+    pub fn vector(&mut self, name: &str) -> Result<B::Vector> {
         let values = self.checkpoint.tensors[name].read_vector()?;
         self.fingerprint.update(format!("{name}\n").as_bytes()).update(bytemuck::cast_slice(&values));
         self.progress.advance(size_of_val(&values[..]));
@@ -80,21 +82,17 @@ impl<'a, B: Backend> Loader<'a, B> {
 
 fn hash_shape(shape: &Shape) -> blake3::Hasher {
     // No `..`: a new field must not be left out of the fingerprint unnoticed.
-    let Shape {
-        layers,
-        width,
-        feed_forward_width,
-        heads,
-        kv_heads,
-        head_width,
-        vocabulary,
-        norm_epsilon,
-        rope_frequencies,
-    } = shape;
-    let sizes = [layers, width, feed_forward_width, heads, kv_heads, head_width, vocabulary].map(|&size| size as u64);
+    let Shape { layers, width, vocabulary, norm_epsilon } = shape;
+    // The names and sizes of the tensors tell the kinds of layers apart, and whether attention is gated.
+    let AttentionSpec { heads, kv_heads, head_width, rope_frequencies, gated: _ } = shape.attention();
+    let sizes = [layers.len(), *width, shape.feed_forward_width(), *heads, *kv_heads, *head_width, *vocabulary];
     let mut hasher = blake3::Hasher::new_derive_key("skipfill model fingerprint 1");
-    hasher.update(bytemuck::cast_slice(&sizes)).update(&norm_epsilon.to_le_bytes());
+    hasher.update(bytemuck::cast_slice(&sizes.map(|size| size as u64))).update(&norm_epsilon.to_le_bytes());
     hasher.update(bytemuck::cast_slice(rope_frequencies));
+    if let Some(&DeltaSpec { key_heads, value_heads, head_width, value_order }) = shape.delta() {
+        let sizes = [key_heads, value_heads, head_width, usize::from(value_order == HeadOrder::Tiled)];
+        hasher.update(bytemuck::cast_slice(&sizes.map(|size| size as u64)));
+    }
     hasher
 }
 

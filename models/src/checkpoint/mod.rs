@@ -5,6 +5,7 @@ mod convert;
 mod file;
 pub(crate) mod folder;
 pub(crate) mod gguf;
+mod gguf_config;
 mod gguf_header;
 mod loader;
 mod noise;
@@ -19,14 +20,15 @@ use std::{
 
 pub(crate) use loader::Loader;
 use skipfill_backend::{Backend, Shape, WeightFormat};
-use tensor::Tensor;
+use tensor::{Encoding, Tensor};
 pub use text::ModelText;
 
 use crate::{
     Decoder,
-    architecture::{Config, Part},
+    architecture::Config,
     available_memory,
     error::{Error, InFile, Result},
+    parts::Role,
 };
 
 type Tensors = BTreeMap<String, Tensor>;
@@ -36,7 +38,7 @@ type Tensors = BTreeMap<String, Tensor>;
 pub struct Checkpoint {
     source: Source,
     config: Config,
-    /// Exactly the model's [`Part`]s, by their GGUF names.
+    /// Exactly the model's [parts](Config::parts), by their GGUF names.
     tensors: Tensors,
     /// `None` keeps each matrix as it is stored.
     weights: Option<WeightFormat>,
@@ -62,12 +64,12 @@ impl Checkpoint {
             Source::Noise(name) => return noise::open(name, weights),
             Source::Folder(path) => {
                 let (config, stored) = folder::read(path)?;
-                let tensors = take_parts(&config, stored, |part| &part.hub_name).in_file(path)?;
+                let tensors = take_parts(&config, stored, &source).in_file(path)?;
                 (config, tensors, weights.or(Some(WeightFormat::Q8_0)))
             }
             Source::Gguf(path) => {
                 let (config, stored) = gguf::read(path)?;
-                let tensors = take_parts(&config, stored, |part| &part.gguf_name).in_file(path)?;
+                let tensors = take_parts(&config, stored, &source).in_file(path)?;
                 (config, tensors, weights)
             }
         };
@@ -98,7 +100,13 @@ impl Checkpoint {
         self.tensors.values().map(bytes).sum()
     }
 
-    /// The part of them that each step reads: all but an embedding that is not the head too.
+    /// The least memory that the model runs in: its weights, and for a hybrid the state that a step reads and the one
+    /// that it writes.
+    pub fn least_bytes(&self) -> u64 {
+        self.weight_bytes() + 2 * self.shape().state_bytes() as u64
+    }
+
+    /// The part of the weights that each step reads: all but an embedding that is not the head too.
     pub fn step_bytes(&self) -> u64 {
         let looked_up = if self.config.tied { 0 } else { self.loaded_bytes(&self.tensors["token_embd.weight"]) };
         self.weight_bytes() - looked_up
@@ -114,24 +122,24 @@ impl Checkpoint {
         }
     }
 
-    /// Loads the weights into a backend that was built for [`shape`](Self::shape), if they fit in RAM.
+    /// Loads the weights into a backend that was built for [`shape`](Self::shape), if the model fits in RAM.
     /// `progress` gets the bytes done and the total, in order, from any thread.
     pub fn load<B: Backend>(&self, backend: B, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<Decoder<B>> {
         self.load_within(available_memory(), backend, progress)
     }
 
-    /// The same for a backend that keeps weights in memory of its own, such as a card's, with `available` bytes free.
+    /// The same for a backend that keeps weights in memory of its own, such as a GPU's, with `available` bytes free.
     pub fn load_within<B: Backend>(
         &self,
         available: u64,
         backend: B,
         progress: &(dyn Fn(u64, u64) + Sync),
     ) -> Result<Decoder<B>> {
-        let needed = self.weight_bytes();
+        let needed = self.least_bytes();
         if needed > available {
             return Err(Error::TooBig { needed, available });
         }
-        Decoder::load(Loader::new(self, backend, progress), self.shape().layers)
+        Decoder::load(Loader::new(self, backend, progress), &self.config)
     }
 
     fn loaded_bytes(&self, tensor: &Tensor) -> u64 {
@@ -168,24 +176,29 @@ impl Source {
 }
 
 /// Matches a checkpoint's tensors with the model's parts. One left over is refused, as it would have had a use.
-fn take_parts(
-    config: &Config,
-    mut stored: Tensors,
-    stored_name: fn(&Part) -> &String,
-) -> std::result::Result<Tensors, String> {
+fn take_parts(config: &Config, mut stored: Tensors, source: &Source) -> std::result::Result<Tensors, String> {
     let shape = &config.shape;
     shape.check().map_err(|error| error.to_string())?;
     let is_positive = |value: &f32| value.is_finite() && *value > 0.0;
-    if config.context_length == 0 || !shape.rope_frequencies.iter().chain([&shape.norm_epsilon]).all(is_positive) {
+    let frequencies = &shape.attention().rope_frequencies;
+    if config.context_length == 0 || !frequencies.iter().chain([&shape.norm_epsilon]).all(is_positive) {
         return Err("its context length, norm epsilon and rope settings must all be positive".to_owned());
     }
-    let mut tensors = Tensors::new();
+    let (mut tensors, is_folder) = (Tensors::new(), matches!(source, Source::Folder(_)));
     for part in config.parts() {
-        let name = stored_name(&part);
-        let tensor = stored.remove(name).ok_or_else(|| format!("the tensor {name} is missing"))?;
-        if tensor.dimensions != part.dimensions {
-            let (found, expected) = (tensor.dimensions, &part.dimensions);
+        let (name, expected) =
+            if is_folder { (&part.hub_name, part.hub_dimensions()) } else { (&part.gguf_name, part.dimensions) };
+        let mut tensor = stored.remove(name).ok_or_else(|| format!("the tensor {name} is missing"))?;
+        if tensor.dimensions != expected {
+            let found = tensor.dimensions;
             return Err(format!("the tensor {name} is {found:?}, where the configuration makes it {expected:?}"));
+        }
+        match part.role {
+            Role::Taps => (tensor.encoding, tensor.dimensions) = (Encoding::TapsByChannel, vec![tensor.values()]),
+            // A GGUF's converter has decoded these two.
+            Role::ZeroCenteredNorm if is_folder => tensor.encoding = Encoding::LessOne,
+            Role::DecayRates if is_folder => tensor.encoding = Encoding::LogOfNegative,
+            _ => {}
         }
         tensors.insert(part.gguf_name, tensor);
     }

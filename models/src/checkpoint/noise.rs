@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     error::{InFile, Result},
+    parts::Role,
     synthetic::{self, Spec},
 };
 
@@ -27,12 +28,14 @@ const PERIOD: usize = 160_001;
 pub(super) fn open(name: &Path, weights: Option<WeightFormat>) -> Result<Checkpoint> {
     let config = config_json::parse(&Spec::named(name).in_file(name)?.config()).in_file(name)?;
     let endless = |bytes| Arc::new(OpenFile::endless(name, bytes));
-    let floats = |mean| endless(bytemuck::cast_slice(&Noise(0).floats(PERIOD, mean, 0.5)).to_vec());
-    let (norms, biases, mut matrices) = (floats(1.0), floats(0.0), HashMap::new());
-    let mut tensors = Tensors::new();
-    for (index, part) in config.parts().enumerate() {
-        let (file, format) = match part.dimensions[..] {
-            [_, columns] => {
+    let floats = |role| {
+        let (mean, spread) = synthetic::vector_range(role);
+        endless(bytemuck::cast_slice(&Noise(0).floats(PERIOD, mean, spread.min(0.5))).to_vec())
+    };
+    let (mut vectors, mut matrices, mut tensors) = (HashMap::new(), HashMap::new(), Tensors::new());
+    for (index, mut part) in config.parts().into_iter().enumerate() {
+        let (file, format) = match (part.role, &part.dimensions[..]) {
+            (Role::Matrix, &[_, columns]) => {
                 let format = fitting_format(weights.unwrap_or(WeightFormat::Q8_0), columns);
                 if let Entry::Vacant(entry) = matrices.entry(columns) {
                     let rows = (PERIOD * format.block_values()).div_ceil(columns);
@@ -42,8 +45,10 @@ pub(super) fn open(name: &Path, weights: Option<WeightFormat>) -> Result<Checkpo
                 }
                 (&matrices[&columns], format)
             }
-            _ if part.gguf_name.ends_with(".bias") => (&biases, WeightFormat::F32),
-            _ => (&norms, WeightFormat::F32),
+            (role, dimensions) => {
+                part.dimensions = vec![dimensions.iter().product()];
+                (&*vectors.entry(role).or_insert_with(|| floats(role)), WeightFormat::F32)
+            }
         };
         let offset = (index * format.block_bytes()) as u64;
         tensors.insert(part.gguf_name, Tensor::new(file, offset, ggml_type(format), &part.dimensions)?);

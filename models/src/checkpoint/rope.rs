@@ -5,11 +5,11 @@ use std::f32::consts::TAU;
 use serde::Deserialize;
 use skipfill_backend::Shape;
 
-/// Radians for each position, for each pair of a head's channels.
-pub(super) fn frequencies(base: f32, head_width: usize) -> Vec<f32> {
+/// Radians for each position, for each pair of the `width` channels that are rotated.
+pub(super) fn frequencies(base: f32, width: usize) -> Vec<f32> {
     // A wider head is refused by `Shape::check`, and must not be allocated for before that.
-    let channels = (0..head_width.min(Shape::MAX_HEAD_WIDTH)).step_by(2);
-    channels.map(|channel| 1.0 / libm::powf(base, channel as f32 / head_width as f32)).collect()
+    let channels = (0..width.min(Shape::MAX_HEAD_WIDTH)).step_by(2);
+    channels.map(|channel| 1.0 / libm::powf(base, channel as f32 / width as f32)).collect()
 }
 
 /// Llama 3's longer context: slow channels are slowed by `factor`, fast ones kept, and those between blended.

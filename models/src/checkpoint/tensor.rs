@@ -3,7 +3,7 @@
 use std::{io, ops::Range, sync::Arc};
 
 use candle_core::quantized::GgmlDType;
-use skipfill_backend::WeightFormat;
+use skipfill_backend::{DeltaSpec, WeightFormat};
 
 use super::{
     Tensors,
@@ -20,8 +20,23 @@ pub(super) struct Tensor {
     /// What it loads as unless another format is asked for.
     pub format: WeightFormat,
     pub dimensions: Vec<usize>,
-    /// The head width, if the file interleaves the two halves of each head's rows, as GGUF's llama does for Q and K.
-    pub interleaved_heads: Option<usize>,
+    pub encoding: Encoding,
+}
+
+/// How a tensor's values in the file differ from those that a backend takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Encoding {
+    Plain,
+    /// The two halves of each head's rows are interleaved, as GGUF's llama has them for queries and keys.
+    InterleavedHeads {
+        head_width: usize,
+    },
+    /// The file has each value less one.
+    LessOne,
+    /// The values are negative, and the file has the logarithms of their sizes.
+    LogOfNegative,
+    /// The file has a convolution's taps channel by channel, and a backend takes them tap by tap.
+    TapsByChannel,
 }
 
 impl Tensor {
@@ -41,7 +56,7 @@ impl Tensor {
             stored,
             format,
             dimensions: dimensions.to_vec(),
-            interleaved_heads: None,
+            encoding: Encoding::Plain,
         })
     }
 
@@ -85,26 +100,39 @@ impl Tensor {
     /// Reads rows of a matrix, in the order that rotates a head's first half with its second.
     pub fn read_rows(&self, rows: Range<usize>, bytes: &mut [u8]) -> io::Result<()> {
         let row_bytes = bytes.len() / rows.len();
-        let place = |row: usize| self.offset + (row * row_bytes) as u64;
-        if self.interleaved_heads.is_none() {
-            return self.file.read_exact_at(place(rows.start), bytes);
+        let position = |row: usize| self.offset + (row * row_bytes) as u64;
+        if self.encoding == Encoding::Plain {
+            return self.file.read_exact_at(position(rows.start), bytes);
         }
         let mut rows = rows.zip(bytes.chunks_exact_mut(row_bytes));
-        rows.try_for_each(|(row, bytes)| self.file.read_exact_at(place(self.stored_row(row)), bytes))
+        rows.try_for_each(|(row, bytes)| self.file.read_exact_at(position(self.stored_row(row)), bytes))
     }
 
-    /// Reads a whole vector, in the same order.
+    /// Reads a whole vector, as a backend takes it.
     pub fn read_vector(&self) -> Result<Vec<f32>> {
         let mut bytes = vec![0; self.stored_bytes(self.values())];
         self.file.read_exact_at(self.offset, &mut bytes).in_file(&self.file.path)?;
         let stored = widen(self.stored, &bytes).in_file(&self.file.path)?;
-        Ok((0..stored.len()).map(|row| stored[self.stored_row(row)]).collect())
+        let values = (0..stored.len()).map(|row| stored[self.stored_row(row)]);
+        Ok(match self.encoding {
+            Encoding::LessOne => values.map(|value| value + 1.0).collect(),
+            Encoding::LogOfNegative => values.map(|value| -libm::expf(value)).collect(),
+            _ => values.collect(),
+        })
     }
 
     fn stored_row(&self, row: usize) -> usize {
-        let Some(head_width) = self.interleaved_heads else { return row };
-        let (channel, half) = (row % head_width, head_width / 2);
-        row - channel + channel % half * 2 + channel / half
+        match self.encoding {
+            Encoding::InterleavedHeads { head_width } => {
+                let (channel, half) = (row % head_width, head_width / 2);
+                row - channel + channel % half * 2 + channel / half
+            }
+            Encoding::TapsByChannel => {
+                let channels = self.values() / DeltaSpec::TAPS;
+                row % channels * DeltaSpec::TAPS + row / channels
+            }
+            _ => row,
+        }
     }
 }
 

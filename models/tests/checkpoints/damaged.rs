@@ -122,7 +122,7 @@ fn a_model_too_big_for_memory_is_refused_with_both_sizes() {
     let checkpoint = Checkpoint::open(fixture.path(), Some(WeightFormat::F32)).unwrap();
     let error = checkpoint.load(Reference::new(checkpoint.shape().clone()).unwrap(), &|_, _| {}).err().unwrap();
     assert!(matches!(error, Error::TooBig { available: 1.., .. }));
-    assert!(error.to_string().contains("need 1.0 TB of memory and "), "{error}");
+    assert!(error.to_string().contains("needs 1.0 TB of memory and "), "{error}");
 }
 
 #[test]

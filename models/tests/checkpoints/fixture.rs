@@ -15,6 +15,9 @@ use crate::{
     write_gguf::Gguf,
 };
 
+/// The architectures that candle has.
+pub const DENSE: [Architecture; 3] = [Architecture::Llama, Architecture::Qwen2, Architecture::Qwen3];
+
 pub struct Fixture(TempDir);
 
 impl Fixture {

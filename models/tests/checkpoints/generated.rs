@@ -15,7 +15,7 @@ use skipfill_cpu::CpuOptions;
 use skipfill_models::{Architecture, Checkpoint, synthetic::Spec};
 
 use crate::{
-    fixture::{Fixture, fingerprint, llama3_scaling},
+    fixture::{DENSE, Fixture, fingerprint, llama3_scaling},
     oracle::Oracle,
     write_gguf::quantize,
 };
@@ -101,7 +101,7 @@ fn q4_1_and_q5_1_lose_nothing_but_rounding_to_8_bits() {
 
 #[test]
 fn tied_heads_and_attention_biases_agree() {
-    let tied = Architecture::ALL.map(|architecture| Spec { tied: true, ..spec(architecture) });
+    let tied = DENSE.map(|architecture| Spec { tied: true, ..spec(architecture) });
     for spec in tied.into_iter().chain([Spec { attention_bias: true, ..spec(Architecture::Qwen3) }]) {
         assert_agrees(&Fixture::new(&spec), &[WeightFormat::Q8_0]);
     }

@@ -9,7 +9,7 @@ use skipfill_models::{Architecture, Checkpoint, ModelText, synthetic::Spec};
 use skipfill_text::Message;
 
 use crate::{
-    fixture::{Fixture, assert_refused, fingerprint, llama3_scaling},
+    fixture::{DENSE, Fixture, assert_refused, fingerprint, llama3_scaling},
     write_gguf::Gguf,
 };
 
@@ -83,7 +83,7 @@ fn a_head_that_differs_from_the_embedding_is_not_tied_to_it() {
 
 #[test]
 fn a_gguf_is_the_same_model_as_its_folder() {
-    for architecture in Architecture::ALL {
+    for architecture in DENSE {
         let fixture = Fixture::new(&Spec { architecture, attention_bias: true, ..Spec::tiny() });
         let expected = fingerprint(fixture.path(), None);
         assert_eq!(fingerprint(&fixture.gguf(WeightFormat::Q8_0, |_| {}), None), expected);

@@ -28,7 +28,7 @@ fn noise_in_the_wanted_formats_gives_every_token_a_text_and_a_logit_of_its_own()
 
     let cpu = CpuOptions::default().build(checkpoint.shape().clone()).unwrap();
     let (mut model, mut step) = (checkpoint.load(cpu, &|_, _| {}).unwrap(), Step::default());
-    model.device().reserve(Capacity { blocks: 1, block_size: 32, rows: 32, wanted_rows: 1 }).unwrap();
+    model.device().reserve(Capacity { blocks: 1, block_size: 32, states: 0, rows: 32, wanted_rows: 1 }).unwrap();
     step.push(&tokenizer.encode_text("fn main() {").unwrap(), 0, &[0], 1);
     model.forward(&step).unwrap();
     let logits = model.device().logits(0).unwrap();

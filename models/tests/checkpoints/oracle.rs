@@ -46,6 +46,7 @@ impl Oracle {
         model.device().reserve(Capacity {
             blocks: blocks.len(),
             block_size: CHUNK,
+            states: 0,
             rows: CHUNK,
             wanted_rows: CHUNK,
         })?;

@@ -52,6 +52,7 @@ impl Session<'_> {
     }
 
     fn run_script(&self, shape: &Shape) -> Result<Timings> {
+        ensure!(shape.delta().is_none(), "the comparison is for dense models only");
         ensure!(Instant::now() < self.deadline, OUT_OF_TIME);
         let [script, output, errors] = ["peer.py", "peer.json", "peer.log"].map(|name| self.folder.path().join(name));
         fs::write(&script, include_str!("peer.py"))?;
@@ -80,12 +81,12 @@ impl Session<'_> {
     fn job(&self, shape: &Shape) -> Value {
         let &Settings { prefill, decode, rounds, .. } = self.settings;
         let config = json!({
-            "num_hidden_layers": shape.layers,
+            "num_hidden_layers": shape.layers.len(),
             "hidden_size": shape.width,
-            "intermediate_size": shape.feed_forward_width,
-            "num_attention_heads": shape.heads,
-            "num_key_value_heads": shape.kv_heads,
-            "head_dim": shape.head_width,
+            "intermediate_size": shape.feed_forward_width(),
+            "num_attention_heads": shape.attention().heads,
+            "num_key_value_heads": shape.attention().kv_heads,
+            "head_dim": shape.attention().head_width,
             "vocab_size": shape.vocabulary,
         });
         let device = format!("cuda:{}", self.gpu.info().ordinal);

@@ -1,13 +1,10 @@
 //! What is timed, and the least time that a machine could take for it.
 
 use serde::Serialize;
-use skipfill_backend::Shape;
+use skipfill_backend::{FeedForward, LayerSpec, Mixer, Shape};
 use skipfill_cpu::Limits;
 
 use super::Settings;
-
-/// K and V count as 16-bit values, whatever an engine stores.
-const KV_VALUE_BYTES: usize = 2;
 
 /// Requests that are sent together and timed together.
 #[derive(Clone, Debug, Serialize)]
@@ -87,21 +84,33 @@ pub(super) struct Model {
 }
 
 impl Model {
-    /// What a step reads: the weights once, and each stream's K and V once.
+    /// What a step moves: the weights once, each stream's KV cache once, and its recurrent state in and out.
     fn bytes(&self, streams: usize, length: usize) -> f64 {
-        let token = self.shape.layers * 2 * self.shape.kv_width() * KV_VALUE_BYTES;
-        self.step_bytes as f64 + (streams * length * token) as f64
+        let stream = length * self.shape.kv_bytes_per_token() + 2 * self.shape.state_bytes();
+        self.step_bytes as f64 + (streams * stream) as f64
     }
 
     /// The 8-bit operations for `tokens` from `position` on, and for logits after the last.
     fn operations(&self, position: usize, tokens: usize) -> f64 {
-        let Shape { layers, width, feed_forward_width, vocabulary, .. } = self.shape;
-        let (query_width, kv_width) = (self.shape.query_width(), self.shape.kv_width());
-        let linear = tokens * layers * width * (2 * query_width + 2 * kv_width + 3 * feed_forward_width);
+        let Shape { width, vocabulary, .. } = self.shape;
         let attended = tokens * position + tokens * (tokens + 1) / 2;
-        // Scores and sums, each counted twice for being 16-bit.
-        let attention = attended * layers * query_width * 2 * 2;
-        2.0 * (linear + attention + vocabulary * width) as f64
+        let products = |layer: &LayerSpec| {
+            let FeedForward::Dense { width: hidden } = layer.feed_forward;
+            let (projected, mixing) = match &layer.mixer {
+                // Scores and sums, each counted twice for being 16-bit.
+                Mixer::Attention(spec) => {
+                    let projected = spec.projection_widths().iter().sum::<usize>() + spec.query_width();
+                    (projected, attended * spec.query_width() * 2 * 2)
+                }
+                // Three products with each value of the state, each counted four times for being 32-bit.
+                Mixer::DeltaNet(spec) => {
+                    let projected = spec.channels() + 2 * (spec.value_heads + spec.value_width());
+                    (projected, tokens * spec.value_width() * spec.head_width * 3 * 4)
+                }
+            };
+            tokens * width * (projected + 3 * hidden) + mixing
+        };
+        2.0 * (self.shape.layers.iter().map(products).sum::<usize>() + vocabulary * width) as f64
     }
 }
 

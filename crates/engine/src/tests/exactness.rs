@@ -225,7 +225,10 @@ impl Oracle {
     }
 
     pub fn over(mut model: Box<dyn Model>, context: usize) -> Self {
-        model.device().reserve(Capacity { blocks: 1, block_size: context, rows: context, wanted_rows: 160 }).unwrap();
+        model
+            .device()
+            .reserve(Capacity { blocks: 1, block_size: context, states: 0, rows: context, wanted_rows: 160 })
+            .unwrap();
         Self(model)
     }
 

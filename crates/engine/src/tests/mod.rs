@@ -60,7 +60,7 @@ fn blocks_only() -> Settings {
 }
 
 pub(crate) fn capacity(blocks: usize, block_size: usize) -> Capacity {
-    Capacity { blocks, block_size, rows: MAX_STEP_ROWS, wanted_rows: MAX_WANTED_ROWS }
+    Capacity { blocks, block_size, states: 0, rows: MAX_STEP_ROWS, wanted_rows: MAX_WANTED_ROWS }
 }
 
 /// Tokens below 250 that start differently for each `kind` under 250.

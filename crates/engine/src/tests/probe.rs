@@ -75,7 +75,7 @@ impl Probe {
 
     fn distort(&mut self, step: &Step, fault: Option<Fault>) -> Result<Step> {
         let mut distorted = Step::default();
-        for Run { rows, mut position, table } in step.runs().iter().cloned() {
+        for Run { rows, mut position, table, .. } in step.runs().iter().cloned() {
             let wanted = step.wanted().iter().filter(|row| rows.contains(row)).count();
             let (tokens, mut blocks) = (&step.tokens()[rows], step.tables()[table].to_vec());
             let has_room = position + tokens.len() < blocks.len() * self.capacity.block_size;

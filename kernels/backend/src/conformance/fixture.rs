@@ -1,9 +1,14 @@
 //! A small model of seeded noise, loaded into any backend.
 
+use std::{iter::Cycle, slice};
+
 use half::{bf16, f16};
 
 use super::loader::Loader;
-use crate::{Backend, Capacity, Projection, Result, Shape, Step, WeightFormat, WeightsInMemory};
+use crate::{
+    AttentionSpec, Backend, Capacity, DeltaSpec, DeltaWeights, FeedForward, LayerSpec, Mixer, Projection, Result,
+    Shape, Step, WeightFormat, WeightsInMemory,
+};
 
 /// A seeded stream that no upgrade of a dependency can change, since digests are pinned to it.
 pub struct Noise(pub u64);
@@ -68,32 +73,119 @@ pub struct Case {
 impl Case {
     /// Two layers with these heads, as narrow as the formats allow.
     pub fn new(formats: &[WeightFormat], heads: usize, kv_heads: usize, head_width: usize, biases: bool) -> Self {
+        let rope_frequencies = rope_frequencies(head_width);
+        let mixer = Mixer::Attention(AttentionSpec { heads, kv_heads, head_width, rope_frequencies, gated: false });
+        Self::with_mixers(formats, vec![mixer; 2], biases)
+    }
+
+    /// Two delta layers, each followed by gated attention whose rope rotates a quarter of each head.
+    pub fn hybrid(formats: &[WeightFormat], delta: DeltaSpec) -> Self {
+        let rope_frequencies = rope_frequencies(32);
+        let attention = AttentionSpec { heads: 2, kv_heads: 1, head_width: 128, rope_frequencies, gated: true };
+        let pair = [Mixer::DeltaNet(delta), Mixer::Attention(attention)];
+        Self::with_mixers(formats, [pair.clone(), pair].concat(), false)
+    }
+
+    fn with_mixers(formats: &[WeightFormat], mixers: Vec<Mixer>, biases: bool) -> Self {
         let unit = formats.iter().map(|format| format.block_values()).fold(32, usize::max);
-        let frequency = |pair: usize| libm::powf(1e6, -2.0 * pair as f32 / head_width as f32);
-        let shape = Shape {
-            layers: 2,
-            width: unit.max(96),
-            feed_forward_width: (2 * unit).max(160),
-            heads,
-            kv_heads,
-            head_width,
-            vocabulary: 77,
-            norm_epsilon: 1e-6,
-            rope_frequencies: (0..head_width / 2).map(frequency).collect(),
-        };
+        let feed_forward = FeedForward::Dense { width: (2 * unit).max(160) };
+        let layers = mixers.into_iter().map(|mixer| LayerSpec { mixer, feed_forward }).collect();
+        let shape = Shape { layers, width: unit.max(96), vocabulary: 77, norm_epsilon: 1e-6 };
         Self { shape, formats: formats.to_vec(), biases }
     }
+
+    /// Changes the width of every layer's feed-forward network.
+    pub fn set_feed_forward_width(&mut self, width: usize) {
+        self.shape.layers.iter_mut().for_each(|layer| layer.feed_forward = FeedForward::Dense { width });
+    }
+}
+
+fn rope_frequencies(width: usize) -> Vec<f32> {
+    (0..width / 2).map(|pair| libm::powf(1e6, -2.0 * pair as f32 / width as f32)).collect()
 }
 
 struct Layer<B: Backend> {
     norms: [B::Vector; 2],
-    qkv: [Projection<B>; 3],
-    head_norms: Option<[B::Vector; 2]>,
-    output: Projection<B>,
+    mixer: MixerWeights<B>,
     feed_forward: [B::Matrix; 3],
 }
 
-/// A backend with a case's weights, and blocks full of NaN.
+enum MixerWeights<B: Backend> {
+    Attention { qkv: [Projection<B>; 3], head_norms: Option<[B::Vector; 2]>, output: Projection<B> },
+    DeltaNet(DeltaWeights<B>),
+}
+
+/// Draws a case's weights and loads them. Pinned digests depend on the order of the draws.
+struct Weights<'a, B> {
+    loader: Loader<B>,
+    case: &'a Case,
+    formats: Cycle<slice::Iter<'a, WeightFormat>>,
+    matrices: Noise,
+    vectors: Noise,
+}
+
+impl<B: Backend> Weights<'_, B> {
+    fn matrix(&mut self, rows: usize, columns: usize) -> Result<B::Matrix> {
+        let format = *self.formats.next().expect("a case has formats");
+        self.loader.load_matrix(&self.matrices.matrix(format, rows, columns))
+    }
+
+    fn vector(&mut self, length: usize, mean: f32, spread: f32) -> Result<B::Vector> {
+        self.loader.load_vector(&self.vectors.floats(length, mean, spread))
+    }
+
+    fn norm(&mut self, width: usize) -> Result<B::Vector> {
+        self.vector(width, 0.8, 0.4)
+    }
+
+    fn layer(&mut self, layer: &LayerSpec) -> Result<Layer<B>> {
+        let (width, FeedForward::Dense { width: hidden }) = (self.case.shape.width, layer.feed_forward);
+        let mixer = match &layer.mixer {
+            Mixer::Attention(spec) => self.attention(spec)?,
+            Mixer::DeltaNet(spec) => self.delta_net(spec)?,
+        };
+        let feed_forward = [self.matrix(hidden, width)?, self.matrix(hidden, width)?, self.matrix(width, hidden)?];
+        Ok(Layer { norms: [self.norm(width)?, self.norm(width)?], mixer, feed_forward })
+    }
+
+    fn attention(&mut self, spec: &AttentionSpec) -> Result<MixerWeights<B>> {
+        let (width, head, biases) = (self.case.shape.width, spec.head_width, self.case.biases);
+        let mut projection = |rows, columns, huge_channels: bool| -> Result<Projection<B>> {
+            let mut bias = self.vectors.floats(rows, 0.0, 0.5);
+            if huge_channels {
+                bias.iter_mut().skip(head / 2 - 1).step_by(head).for_each(|at| *at = 120.0);
+            }
+            let bias = biases.then(|| self.loader.load_vector(&bias)).transpose()?;
+            Ok(Projection { matrix: self.matrix(rows, columns)?, bias })
+        };
+        let [queries, keys, values] = spec.projection_widths();
+        let qkv =
+            [projection(queries, width, false)?, projection(keys, width, true)?, projection(values, width, false)?];
+        let output = projection(width, spec.query_width(), false)?;
+        let head_norms = if biases { None } else { Some([self.norm(head)?, self.norm(head)?]) };
+        Ok(MixerWeights::Attention { qkv, head_norms, output })
+    }
+
+    fn delta_net(&mut self, spec: &DeltaSpec) -> Result<MixerWeights<B>> {
+        let width = self.case.shape.width;
+        Ok(MixerWeights::DeltaNet(DeltaWeights {
+            qkv: self.matrix(spec.channels(), width)?,
+            alpha: self.matrix(spec.value_heads, width)?,
+            beta: self.matrix(spec.value_heads, width)?,
+            gate: self.matrix(spec.value_width(), width)?,
+            // Large taps leave queries and keys mostly positive after the SiLU. If a first token's two were nearly at
+            // right angles, rounding would choose the sign of the head's output, which its norm then makes full size.
+            taps: self.vector(DeltaSpec::TAPS * spec.channels(), 0.0, 6.0)?,
+            // Heads remember from a few tokens to hundreds.
+            alpha_biases: self.vector(spec.value_heads, -4.0, 3.0)?,
+            decay_rates: self.vector(spec.value_heads, -1.0, 0.5)?,
+            head_norm: self.vector(spec.head_width, 0.4, 0.2)?,
+            output: self.matrix(width, spec.value_width())?,
+        }))
+    }
+}
+
+/// A backend with a case's weights, and blocks and state slots full of NaN.
 pub struct Fixture<B: Backend> {
     /// The backend under test.
     pub backend: B,
@@ -109,40 +201,18 @@ impl<B: Backend> Fixture<B> {
     }
 
     /// Also returns the number of tensors.
-    pub(super) fn load(mut backend: Loader<B>, case: &Case, capacity: Capacity) -> Result<(Self, usize)> {
-        let shape = &case.shape;
-        let (width, hidden) = (shape.width, shape.feed_forward_width);
-        let (mut noise, mut formats) = (Noise(1), case.formats.iter().cycle());
-        let mut weights = |rows, columns| noise.matrix(*formats.next().expect("a case has formats"), rows, columns);
-        let embedding = backend.load_matrix(&weights(shape.vocabulary, width))?;
-        let mut noise = Noise(2);
-        let mut layers = Vec::new();
-        for _ in 0..shape.layers {
-            let mut projection = |rows, columns, huge_channels: bool| -> Result<Projection<B>> {
-                let mut bias = noise.floats(rows, 0.0, 0.5);
-                if huge_channels {
-                    bias.iter_mut().skip(shape.head_width / 2 - 1).step_by(shape.head_width).for_each(|at| *at = 120.0);
-                }
-                let bias = case.biases.then(|| backend.load_vector(&bias)).transpose()?;
-                Ok(Projection { matrix: backend.load_matrix(&weights(rows, columns))?, bias })
-            };
-            let qkv = [
-                projection(shape.query_width(), width, false)?,
-                projection(shape.kv_width(), width, true)?,
-                projection(shape.kv_width(), width, false)?,
-            ];
-            let output = projection(width, shape.query_width(), false)?;
-            let mut matrix = |rows, columns| backend.load_matrix(&weights(rows, columns));
-            let feed_forward = [matrix(hidden, width)?, matrix(hidden, width)?, matrix(width, hidden)?];
-            let mut norm = |width| backend.load_vector(&noise.floats(width, 0.8, 0.4));
-            let head_norms = if case.biases { None } else { Some([norm(shape.head_width)?, norm(shape.head_width)?]) };
-            layers.push(Layer { norms: [norm(width)?, norm(width)?], qkv, head_norms, output, feed_forward });
-        }
-        let norm = backend.load_vector(&noise.floats(width, 1.0, 0.5))?;
-        let Loader { mut backend, tensors, .. } = backend;
+    pub(super) fn load(loader: Loader<B>, case: &Case, capacity: Capacity) -> Result<(Self, usize)> {
+        let (shape, formats) = (&case.shape, case.formats.iter().cycle());
+        let mut weights = Weights { loader, case, formats, matrices: Noise(1), vectors: Noise(2) };
+        let embedding = weights.matrix(shape.vocabulary, shape.width)?;
+        let layers = shape.layers.iter().map(|layer| weights.layer(layer)).collect::<Result<_>>()?;
+        let norm = weights.vector(shape.width, 1.0, 0.5)?;
+        let Loader { mut backend, tensors, .. } = weights.loader;
         backend.reserve(capacity)?;
         let not_a_number = vec![0xFF; backend.block_bytes(capacity.block_size)];
         (0..capacity.blocks).try_for_each(|block| backend.import_block(block as u32, &not_a_number))?;
+        let not_a_number = vec![0xFF; backend.state_bytes()];
+        (0..capacity.states).try_for_each(|slot| backend.import_state(slot as u32, 0, &not_a_number))?;
         Ok((Self { backend, embedding, norm, layers }, tensors))
     }
 
@@ -158,18 +228,39 @@ impl<B: Backend> Fixture<B> {
     pub fn forward(&mut self, step: &Step) -> Result<Vec<Vec<f32>>> {
         self.backend.run(step, |backend| {
             backend.embed(&self.embedding);
+            let (mut attention_layers, mut delta_layers) = (0, 0);
             for (index, layer) in self.layers.iter().enumerate() {
-                backend.project_qkv(&layer.norms[0], &layer.qkv);
-                backend.rope_and_store(index, layer.head_norms.as_ref());
-                if index + 1 == self.layers.len() {
-                    backend.keep_wanted_rows();
+                match &layer.mixer {
+                    MixerWeights::Attention { qkv, head_norms, output } => {
+                        backend.project_qkv(&layer.norms[0], qkv);
+                        backend.rope_and_store(attention_layers, head_norms.as_ref());
+                        if index + 1 == self.layers.len() {
+                            backend.keep_wanted_rows();
+                        }
+                        backend.attend(attention_layers, output);
+                        attention_layers += 1;
+                    }
+                    MixerWeights::DeltaNet(weights) => {
+                        backend.delta_net(delta_layers, &layer.norms[0], weights);
+                        delta_layers += 1;
+                    }
                 }
-                backend.attend(index, &layer.output);
                 let [gate, up, down] = &layer.feed_forward;
                 backend.feed_forward(&layer.norms[1], gate, up, down);
             }
             backend.head(&self.norm, &self.embedding);
         })?;
+        self.logits(step)
+    }
+
+    /// All the bytes of a state slot.
+    pub fn state(&mut self, slot: u32) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; self.backend.state_bytes()];
+        self.backend.export_state(slot, 0, &mut bytes).map(|()| bytes)
+    }
+
+    /// The logits of `step`, which must be the last one that ran.
+    pub(super) fn logits(&mut self, step: &Step) -> Result<Vec<Vec<f32>>> {
         (0..step.wanted().len()).map(|index| Ok(self.backend.logits(index)?.to_vec())).collect()
     }
 }

@@ -1,13 +1,14 @@
 //! The checks that every backend must pass. Each takes a function that makes the backend for a shape.
 
 mod fixture;
+pub mod hybrid;
 mod loader;
 mod not_finite;
 
 pub use fixture::{Case, Fixture, Noise};
 pub use not_finite::keeps_values_that_are_not_finite;
 
-use crate::{Backend, Capacity, Error, Reference, Result, Shape, Step, WeightFormat};
+use crate::{Backend, Capacity, Error, Reference, Result, Shape, StateWrite, Step, WeightFormat};
 
 /// Long enough to cross a span of attention on any backend.
 const LONG: usize = 300;
@@ -24,7 +25,7 @@ fn cases() -> Vec<(Case, usize)> {
 }
 
 fn capacity(block_size: usize) -> Capacity {
-    Capacity { blocks: 2 * LONG.div_ceil(block_size), block_size, rows: 2 * LONG, wanted_rows: 2 * LONG }
+    Capacity { blocks: 2 * LONG.div_ceil(block_size), block_size, states: 4, rows: 2 * LONG, wanted_rows: 2 * LONG }
 }
 
 fn tokens(case: &Case, count: usize, seed: u64) -> Vec<u32> {
@@ -63,12 +64,17 @@ pub fn require(holds: bool, failure: impl FnOnce() -> String) -> Result<()> {
 
 /// Logits are close to the [`Reference`]'s, at every position.
 pub fn matches_the_reference<B: Backend>(make: impl Fn(Shape) -> Result<B>) -> Result<()> {
-    for (case, count) in cases() {
+    compare_with_the_reference(make, cases())
+}
+
+fn compare_with_the_reference<B: Backend>(make: impl Fn(Shape) -> Result<B>, cases: Vec<(Case, usize)>) -> Result<()> {
+    for (case, count) in cases {
         let tokens = tokens(&case, count, 1);
         let expected = logits_at_once(Reference::new(case.shape.clone())?, &case, &tokens)?;
         let found = logits_at_once(make(case.shape.clone())?, &case, &tokens)?;
-        // Quantized weights meet 8-bit activations. Otherwise only attention rounds, to 16 bits.
-        let bound = if case.formats.iter().any(|format| format.is_quantized()) { 0.05 } else { 0.005 };
+        // Quantized weights meet 8-bit activations in every layer. Otherwise only attention rounds, to 16 bits.
+        let is_quantized = case.formats.iter().any(|format| format.is_quantized());
+        let bound = if is_quantized { 0.025 * case.shape.layers.len() as f32 } else { 0.005 };
         for (position, (expected, found)) in expected.iter().zip(&found).enumerate() {
             let error = relative_error(expected, found);
             require(error <= bound, || format!("logits at {position} are off by {error} for {:?}", case.formats))?;
@@ -79,8 +85,26 @@ pub fn matches_the_reference<B: Backend>(make: impl Fn(Shape) -> Result<B>) -> R
 
 /// Logits keep their bits in any chunking, down to single rows, in company, and in scattered blocks of any size.
 pub fn is_exact<B: Backend>(make: impl Fn(Shape) -> Result<B>) -> Result<()> {
+    compare_chunkings(make, cases())
+}
+
+/// A sequence that alternates between two state slots.
+struct SlotPair {
+    slots: [u32; 2],
+    read: Option<u32>,
+}
+
+impl SlotPair {
+    /// Has the run that was just pushed, of this many `tokens`, continue the sequence.
+    fn set_states(&mut self, step: &mut Step, tokens: usize) {
+        self.slots.reverse();
+        step.set_states(self.read.replace(self.slots[0]), &[StateWrite { tokens, slot: self.slots[0] }]);
+    }
+}
+
+fn compare_chunkings<B: Backend>(make: impl Fn(Shape) -> Result<B>, cases: Vec<(Case, usize)>) -> Result<()> {
     let mut noise = Noise(4);
-    for (case, count) in cases() {
+    for (case, count) in cases {
         let (own, other) = (tokens(&case, count, 1), tokens(&case, count, 2));
         let expected = logits_at_once(make(case.shape.clone())?, &case, &own)?;
         for (block_size, longest_chunk) in [(16, 1), (48, 9), (128, 100)] {
@@ -88,15 +112,18 @@ pub fn is_exact<B: Backend>(make: impl Fn(Shape) -> Result<B>) -> Result<()> {
             let mut fixture = Fixture::new(make(case.shape.clone())?, &case, capacity)?;
             let [own_blocks, other_blocks] =
                 [0, 1].map(|skip| (0..capacity.blocks as u32).rev().skip(skip).step_by(2).collect::<Vec<_>>());
+            let [mut own_states, mut other_states] = [[3, 1], [0, 2]].map(|slots| SlotPair { slots, read: None });
             let (mut done, mut other_done) = (0, 0);
             while done < count {
                 let mut step = Step::default();
                 let company = noise.below(longest_chunk).min(count - other_done);
                 if company > 0 {
                     step.push(&other[other_done..][..company], other_done, &other_blocks, noise.below(2));
+                    other_states.set_states(&mut step, company);
                 }
                 let chunk = (1 + noise.below(longest_chunk)).min(count - done);
                 let wanted = step.push(&own[done..][..chunk], done, &own_blocks, noise.below(chunk + 1));
+                own_states.set_states(&mut step, chunk);
                 (done, other_done) = (done + chunk, other_done + company);
                 let same = bits(&fixture.forward(&step)?[wanted.clone()]) == bits(&expected[done - wanted.len()..done]);
                 require(same, || format!("logits before {done} depend on the step, for {:?}", case.formats))?;
@@ -153,14 +180,20 @@ pub fn reports_results<B: Backend>(make: impl Fn(Shape) -> Result<B>) -> Result<
 
 /// Logits and blocks of every case, as bytes. Pin their digest to the numerics id.
 pub fn output_sample<B: Backend>(make: impl Fn(Shape) -> Result<B>) -> Result<Vec<u8>> {
+    sample_output(make, cases())
+}
+
+fn sample_output<B: Backend>(make: impl Fn(Shape) -> Result<B>, cases: Vec<(Case, usize)>) -> Result<Vec<u8>> {
     let mut sample = Vec::new();
-    for (case, count) in cases() {
+    for (case, count) in cases {
         let mut fixture = Fixture::new(make(case.shape.clone())?, &case, capacity(32))?;
         let blocks: Vec<u32> = (0..count.div_ceil(32) as u32).collect();
-        let logits = fixture.forward(&step(&tokens(&case, count, 1), 0, &blocks, count))?;
+        let mut step = step(&tokens(&case, count, 1), 0, &blocks, count);
+        step.set_states(None, &[StateWrite { tokens: count, slot: 0 }]);
+        let logits = fixture.forward(&step)?;
         let mut block = vec![0; fixture.backend.block_bytes(32)];
         fixture.backend.export_block(0, count.min(32), &mut block)?;
-        sample.extend(bits(&logits).into_iter().flat_map(u32::to_le_bytes).chain(block));
+        sample.extend(bits(&logits).into_iter().flat_map(u32::to_le_bytes).chain(block).chain(fixture.state(0)?));
     }
     Ok(sample)
 }

@@ -18,7 +18,7 @@ pub fn keeps_values_that_are_not_finite<B: Backend>(
     case: &Case,
     rows: usize,
 ) -> Result<Vec<Vec<f32>>> {
-    let capacity = Capacity { blocks: 1, block_size: rows.next_multiple_of(16), rows, wanted_rows: rows };
+    let capacity = Capacity { blocks: 1, block_size: rows.next_multiple_of(16), states: 0, rows, wanted_rows: rows };
     let mut step = Step::default();
     step.push(&(1..=rows as u32).collect::<Vec<_>>(), 0, &[0], rows);
     let reference = |fault| Fixture::load(Loader::new(Reference::new(case.shape.clone())?, fault), case, capacity);

@@ -48,7 +48,8 @@ pub struct Track<'a> {
 }
 
 fn block_lines(shape: &Shape, block_size: usize) -> usize {
-    (shape.layers * shape.kv_heads * (shape.head_width + 2)).saturating_mul(block_size / PAGE)
+    let attention = shape.attention();
+    (shape.attention_layers() * attention.kv_heads * (attention.head_width + 2)).saturating_mul(block_size / PAGE)
 }
 
 impl Blocks {
@@ -62,8 +63,8 @@ impl Blocks {
         Ok(Self {
             reserve: Arc::new(Reserve::new(&lines)),
             lines,
-            head_width: shape.head_width,
-            kv_heads: shape.kv_heads,
+            head_width: shape.attention().head_width,
+            kv_heads: shape.attention().kv_heads,
             pages_in_block: capacity.block_size / PAGE,
             block_lines,
         })

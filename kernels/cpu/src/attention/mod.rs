@@ -9,7 +9,7 @@ use std::ops::Range;
 
 pub use blocks::Blocks;
 use blocks::{Line, PAGE, Track};
-use skipfill_backend::{Capacity, Result, Run, Shape};
+use skipfill_backend::{AttentionSpec, Capacity, Result, Run, Shape};
 use span::{Query, SPAN, SPAN_PAGES, Span, Summary, Tile};
 pub use store::Token;
 
@@ -30,7 +30,8 @@ const FEWEST_PAIRED_QUERIES: usize = 24;
 const PARKED_BYTES: usize = 4 << 20;
 
 pub struct Attention {
-    shape: Shape,
+    spec: AttentionSpec,
+    norm_epsilon: f32,
     pub blocks: Blocks,
     rows: usize,
     /// By K and V head, then row, then head of the group.
@@ -77,16 +78,17 @@ pub struct Layer<'a> {
 
 impl Attention {
     pub fn new(shape: &Shape, capacity: &Capacity, threads: usize, arena: &mut Arena) -> Result<Self> {
-        let purpose = "activations";
+        let (spec, purpose) = (shape.attention(), "activations");
         Ok(Self {
-            shape: shape.clone(),
+            spec: spec.clone(),
+            norm_epsilon: shape.norm_epsilon,
             blocks: Blocks::new(shape, capacity)?,
             rows: capacity.rows,
-            queries: arena.buffer(capacity.rows * shape.heads, purpose)?,
+            queries: arena.buffer(capacity.rows * spec.heads, purpose)?,
             bundles: Vec::new(),
             tiles: arena.buffer(threads, purpose)?,
-            outputs: arena.buffer(threads * BUNDLE_QUERIES * shape.head_width / LANES, purpose)?,
-            parked_summaries: arena.buffer(parked_limit(shape), purpose)?,
+            outputs: arena.buffer(threads * BUNDLE_QUERIES * spec.head_width / LANES, purpose)?,
+            parked_summaries: arena.buffer(parked_limit(spec), purpose)?,
             parked_sums: arena.buffer(PARKED_BYTES / size_of::<Line>(), purpose)?,
         })
     }
@@ -96,13 +98,13 @@ impl Attention {
         self.bundles.clear();
         let (mut first_span, mut first_parked) = (0, 0);
         for run in runs {
-            let count = run.rows.len() * self.shape.group_size();
+            let count = run.rows.len() * self.spec.group_size();
             // Rows first, so that a thread mostly gets the rows that it had in the projections.
             let parts = count.div_ceil(BUNDLE_QUERIES);
             for part in 0..parts {
-                for kv_head in 0..self.shape.kv_heads {
+                for kv_head in 0..self.spec.kv_heads {
                     let queries = count * part / parts..count * (part + 1) / parts;
-                    let positions = run.position + (queries.end - 1) / self.shape.group_size() + 1;
+                    let positions = run.position + (queries.end - 1) / self.spec.group_size() + 1;
                     let bundle = Bundle { run: run.clone(), kv_head, queries, positions, first_span, first_parked };
                     (first_span, first_parked) = (first_span + bundle.spans(), bundle.parked(bundle.spans(), 0));
                     self.bundles.push(bundle);
@@ -112,14 +114,14 @@ impl Attention {
     }
 
     pub fn move_queries(&mut self, from_row: usize, to_row: usize) {
-        for head in 0..self.shape.heads {
+        for head in 0..self.spec.heads {
             self.queries.move_row(1, self.query_index(from_row, head), self.query_index(to_row, head));
         }
     }
 
     #[inline(always)]
     fn query_index(&self, row: usize, head: usize) -> usize {
-        let group_size = self.shape.group_size();
+        let group_size = self.spec.group_size();
         (head / group_size * self.rows + row) * group_size + head % group_size
     }
 
@@ -130,7 +132,7 @@ impl Attention {
         let split = pool.threads() > 1
             && spans > bundles
             && bundles < 8 * pool.threads()
-            && last.parked(last.spans(), 0) <= parked_limit(&self.shape);
+            && last.parked(last.spans(), 0) <= parked_limit(&self.spec);
         let this = &*self;
         if split {
             pool.for_each(spans, |task, thread| {
@@ -154,7 +156,7 @@ impl Attention {
 
     /// Folds the bundle's spans, computing them unless they are `parked`, and writes its outputs.
     fn finish_bundle<S: Simd>(&self, layer: Layer<'_>, bundle: &Bundle, parked: bool, thread: usize) {
-        let vectors = self.shape.head_width / LANES;
+        let vectors = self.spec.head_width / LANES;
         // SAFETY: these are this thread's.
         let outputs = unsafe { self.outputs.share(thread * BUNDLE_QUERIES * vectors, bundle.queries.len() * vectors) };
         outputs.fill([0.0; LANES]);
@@ -187,7 +189,7 @@ impl Attention {
                     let (row, head) = self.row_and_head(bundle, query);
                     let factor = S::splat(1.0 / summary.total);
                     // SAFETY: a query is in one bundle.
-                    let results = unsafe { layer.output.share((row * self.shape.heads + head) * vectors, vectors) };
+                    let results = unsafe { layer.output.share((row * self.spec.heads + head) * vectors, vectors) };
                     for (result, output) in results.iter_mut().zip(output) {
                         *result = S::lanes(S::mul(S::load(output), factor));
                     }
@@ -231,24 +233,24 @@ impl Attention {
             let span = Span { start: span * SPAN, pages, paired: paired && part > 0 };
             tile.attend::<S>(&queries[members.clone()], span, if part == 0 { upcoming } else { &[] });
             for (at, member) in members.enumerate() {
-                result(member, &tile.summaries[at], &tile.sums[at][..self.shape.head_width / LANES]);
+                result(member, &tile.summaries[at], &tile.sums[at][..self.spec.head_width / LANES]);
             }
         }
     }
 
     #[inline(always)]
     fn row_and_head(&self, bundle: &Bundle, query: usize) -> (usize, usize) {
-        let (query, group_size) = (bundle.queries.start + query, self.shape.group_size());
+        let (query, group_size) = (bundle.queries.start + query, self.spec.group_size());
         (bundle.run.rows.start + query / group_size, bundle.kv_head * group_size + query % group_size)
     }
 
     /// The first of the bundle's queries whose position is in the span or past it.
     fn first_to_see(&self, bundle: &Bundle, span: usize) -> usize {
         let rows_before = (span * SPAN).saturating_sub(bundle.run.position);
-        (rows_before * self.shape.group_size()).saturating_sub(bundle.queries.start)
+        (rows_before * self.spec.group_size()).saturating_sub(bundle.queries.start)
     }
 }
 
-fn parked_limit(shape: &Shape) -> usize {
-    PARKED_BYTES / (shape.head_width * size_of::<i32>())
+fn parked_limit(spec: &AttentionSpec) -> usize {
+    PARKED_BYTES / (spec.head_width * size_of::<i32>())
 }

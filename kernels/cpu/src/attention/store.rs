@@ -29,8 +29,8 @@ pub struct Token<'a> {
     pub position: usize,
     pub table: &'a [u32],
     /// Cosines, then sines.
-    pub turns: &'a [Lanes],
-    /// Queries, keys and values, end to end.
+    pub cos_sin: &'a [Lanes],
+    /// Queries (each followed by its gate, if it has one), keys and values, end to end.
     pub projections: &'a mut [Lanes],
 }
 
@@ -43,9 +43,10 @@ impl Attention {
         // Short loops are slow unless the compiler knows their length, so the usual widths have their own code.
         // SAFETY: the caller's promise.
         unsafe {
-            match self.shape.head_width {
+            match self.spec.head_width {
                 64 => self.store_heads::<S>(|| 64, token, layer, norms),
                 128 => self.store_heads::<S>(|| 128, token, layer, norms),
+                256 => self.store_heads::<S>(|| 256, token, layer, norms),
                 width => self.store_heads::<S>(move || width, token, layer, norms),
             }
         }
@@ -61,22 +62,24 @@ impl Attention {
         S::compile(
             #[inline(always)]
             move || {
-                let (shape, width) = (&self.shape, width());
+                let (spec, epsilon, width) = (&self.spec, self.norm_epsilon, width());
                 let vectors = width / LANES;
-                let (queries, rest) = token.projections.split_at_mut(shape.heads * vectors);
-                let (keys, values) = rest.split_at_mut(shape.kv_heads * vectors);
+                let query_stride = if spec.gated { 2 * vectors } else { vectors };
+                let (queries, rest) = token.projections.split_at_mut(spec.heads * query_stride);
+                let (keys, values) = rest.split_at_mut(spec.kv_heads * vectors);
                 let mut finite = true;
                 // SAFETY: the row is this task's, and no two of the results are in use at once.
                 let query_of = |head| unsafe { &mut self.queries.share(self.query_index(token.row, head), 1)[0] };
                 // Short loops, since the processor overlaps more rounds of each than it would of one long one.
-                for (head, values) in queries.chunks_exact_mut(vectors).enumerate() {
-                    query_of(head).scale = rotate::<S>(values, norms.map(|norms| norms[0]), token.turns, shape);
+                for (head, values) in queries.chunks_exact_mut(query_stride).enumerate() {
+                    let values = &mut values[..vectors];
+                    query_of(head).scale = rotate::<S>(values, norms.map(|norms| norms[0]), token.cos_sin, epsilon);
                 }
-                for (head, values) in queries.chunks_exact(vectors).enumerate() {
+                for (head, values) in queries.chunks_exact(query_stride).enumerate() {
                     let query = query_of(head);
-                    round::<S>(values, FULL_LENGTH / query.scale, cast_slice_mut(&mut query.pairs));
+                    round::<S>(&values[..vectors], FULL_LENGTH / query.scale, cast_slice_mut(&mut query.pairs));
                 }
-                for query in (0..shape.heads).map(query_of) {
+                for query in (0..spec.heads).map(query_of) {
                     finite &= query.scale.is_finite();
                     query.scale *= LOG2_E / FULL_LENGTH / (width as f32).sqrt();
                     query.term = query_term::<S>(&query.pairs, width / 8);
@@ -87,7 +90,7 @@ impl Attention {
                     keys.chunks_exact_mut(vectors).zip(values.chunks_exact(vectors)).enumerate()
                 {
                     let [key_integers, value_integers] = integers.each_mut().map(|all| &mut all[..width]);
-                    let length = rotate::<S>(key, norms.map(|norms| norms[1]), token.turns, shape);
+                    let length = rotate::<S>(key, norms.map(|norms| norms[1]), token.cos_sin, epsilon);
                     round::<S>(key, FULL_LENGTH / length, key_integers);
                     let largest = largest_magnitude::<S>(value);
                     let exponent = (largest.clamp(SMALLEST_MAGNITUDE, LARGEST_MAGNITUDE) * (1.0 / LARGEST_VALUE))
@@ -112,23 +115,24 @@ impl Attention {
 
 /// Normalizes a head if the model does, rotates it, and returns the length that counts as full.
 #[inline(always)]
-fn rotate<S: Simd>(head: &mut [Lanes], norm: Option<&[Lanes]>, turns: &[Lanes], shape: &Shape) -> f32 {
+fn rotate<S: Simd>(head: &mut [Lanes], norm: Option<&[Lanes]>, cos_sin: &[Lanes], epsilon: f32) -> f32 {
     if let Some(weights) = norm {
-        let factor = S::splat(inverse_root_mean_square::<S>(head, shape.norm_epsilon));
+        let factor = S::splat(inverse_root_mean_square::<S>(head, epsilon));
         for (values, weights) in head.iter_mut().zip(weights) {
             *values = S::lanes(S::mul(S::mul(S::load(values), factor), S::load(weights)));
         }
     }
-    let half = head.len() / 2;
+    let half = cos_sin.len() / 2;
     for at in 0..half {
         let (first, second) = (S::load(&head[at]), S::load(&head[half + at]));
-        let (cosine, sine) = (S::load(&turns[at]), S::load(&turns[half + at]));
+        let (cosine, sine) = (S::load(&cos_sin[at]), S::load(&cos_sin[half + at]));
         head[at] = S::lanes(S::sub(S::mul(first, cosine), S::mul(second, sine)));
         head[half + at] = S::lanes(S::add(S::mul(second, cosine), S::mul(first, sine)));
     }
     // Squares below this vanish, which would make the length too short for the values.
     let length = (sum_of_squares::<S>(head) + 1e-36).sqrt();
     // Paired channels must stay under half of it. They turn fastest, and a model's huge channels are its slowest.
+    let half = head.len() / 2;
     let paired = half.div_ceil(2);
     let largest = largest_magnitude::<S>(head[..paired].iter().chain(&head[half..][..paired]));
     if 2.001 * largest > length { 2.001 * largest } else { length }
@@ -164,19 +168,16 @@ fn round<S: Simd>(head: &[Lanes], factor: f32, integers: &mut [i16]) {
 
 #[cfg(test)]
 mod tests {
-    use skipfill_backend::{WeightFormat, conformance::Case};
-
     use super::*;
     use crate::simd::portable::Portable;
 
     #[test]
     fn a_huge_channel_leaves_room_for_another_where_it_is_paired() {
-        let shape = Case::new(&[WeightFormat::F32], 1, 1, 64, true).shape;
         let no_turn = [1.0, 1.0, 0.0, 0.0].map(|value| [value; LANES]);
         for channel in 0..64 {
             let (mut head, mut integers) = ([[0.0; LANES]; 4], [0; 64]);
             head.as_flattened_mut()[channel] = 300.0;
-            let length = rotate::<Portable>(&mut head, None, &no_turn, &shape);
+            let length = rotate::<Portable>(&mut head, None, &no_turn, 1e-6);
             round::<Portable>(&head, FULL_LENGTH / length, &mut integers);
             let expected = if channel % 32 < 16 { 16_000..=i16::MAX / 2 } else { i16::MAX..=i16::MAX };
             assert!(expected.contains(&integers[channel]), "channel {channel} is {}", integers[channel]);

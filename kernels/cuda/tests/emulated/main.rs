@@ -19,7 +19,7 @@ fn gpu(ordinal: usize) -> Gpu {
 }
 
 fn fixture(gpu: &Gpu, case: &Case, blocks: usize) -> Fixture<Cuda> {
-    let capacity = Capacity { blocks, block_size: 32, rows: 160, wanted_rows: 160 };
+    let capacity = Capacity { blocks, block_size: 32, states: 0, rows: 160, wanted_rows: 160 };
     Fixture::new(gpu.backend(case.shape.clone()).unwrap(), case, capacity).unwrap()
 }
 

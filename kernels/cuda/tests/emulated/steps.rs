@@ -16,7 +16,8 @@ fn small() -> Case {
 }
 
 fn reference(case: &Case, tokens: &[u32], blocks: &[u32]) -> Vec<Vec<f32>> {
-    let capacity = Capacity { blocks: blocks.len(), block_size: 32, rows: tokens.len(), wanted_rows: tokens.len() };
+    let capacity =
+        Capacity { blocks: blocks.len(), block_size: 32, states: 0, rows: tokens.len(), wanted_rows: tokens.len() };
     let mut step = Step::default();
     step.push(tokens, 0, blocks, tokens.len());
     Fixture::new(Reference::new(case.shape.clone()).unwrap(), case, capacity).unwrap().forward(&step).unwrap()
@@ -27,7 +28,8 @@ fn reference(case: &Case, tokens: &[u32], blocks: &[u32]) -> Vec<Vec<f32>> {
 fn long_sums_are_close_and_have_the_same_bits_in_every_kernel() {
     for (ordinal, formats) in [(HOPPER, &[Q8_0, Q4_0, F16]), (TURING, &[Q4_K, Q6_K, Q8_0])] {
         let mut case = Case::new(formats, 2, 1, 128, true);
-        (case.shape.layers, case.shape.feed_forward_width) = (1, 2304);
+        case.shape.layers.truncate(1);
+        case.set_feed_forward_width(2304);
         let (tokens, mut fixture) = (tokens(&case, 66), fixture(&gpu(ordinal), &case, 3));
         let at_once = forward(&mut fixture, &tokens, 0, &[0, 1, 2], 66);
         for (expected, found) in reference(&case, &tokens, &[0, 1, 2]).iter().zip(&at_once) {
@@ -45,7 +47,9 @@ fn long_sums_are_close_and_have_the_same_bits_in_every_kernel() {
 fn wide_inputs_give_the_same_bits_for_one_row_and_for_two() {
     for (width, feed_forward_width) in [(20480, 32), (20512, 32), (32, 20480), (32, 20512)] {
         let mut case = small();
-        (case.shape.layers, case.shape.width, case.shape.feed_forward_width) = (1, width, feed_forward_width);
+        case.shape.layers.truncate(1);
+        case.shape.width = width;
+        case.set_feed_forward_width(feed_forward_width);
         let mut fixture = fixture(&gpu(HOPPER), &case, 1);
         let both = forward(&mut fixture, &[3, 4], 0, &[0], 2);
         assert!(relative_error(&reference(&case, &[3, 4], &[0])[1], &both[1]) < 0.005);
@@ -109,7 +113,7 @@ fn logits_of(gpu: &Gpu, column: &[f32], tokens: &[u32]) -> Cuda {
     let weights = WeightsInMemory { format: F32, columns: 32, bytes: rows.flat_map(f32::to_le_bytes).collect() };
     let mut backend = gpu.backend(shape).unwrap();
     let (table, norm) = (backend.load_matrix(&weights).unwrap(), backend.load_vector(&[1.0; 32]).unwrap());
-    backend.reserve(Capacity { blocks: 1, block_size: 16, rows: 2, wanted_rows: 2 }).unwrap();
+    backend.reserve(Capacity { blocks: 1, block_size: 16, states: 0, rows: 2, wanted_rows: 2 }).unwrap();
     let mut step = Step::default();
     step.push(tokens, 0, &[0], tokens.len());
     let operations = |backend: &mut Cuda| {
@@ -162,7 +166,7 @@ fn memory_is_accounted_for_and_a_failure_is_an_error_that_publishes_nothing() {
     let (gpu, case) = (gpu(FRAGILE), small());
     let free = gpu.free_memory().unwrap();
     let mut backend = gpu.backend(case.shape.clone()).unwrap();
-    let capacity = Capacity { blocks: 1 << 20, block_size: 32, rows: 9, wanted_rows: 3 };
+    let capacity = Capacity { blocks: 1 << 20, block_size: 32, states: 0, rows: 9, wanted_rows: 3 };
     assert!(matches!(backend.reserve(capacity), Err(Error::OutOfMemory { purpose: "the cache on the GPU", .. })));
     let capacity = Capacity { blocks: 5, ..capacity };
     backend.reserve(capacity).unwrap();
