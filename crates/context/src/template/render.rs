@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use minijinja::{Environment, UndefinedBehavior, context};
+use minijinja::{Environment, UndefinedBehavior};
+use skipfill_text::{SandboxedTemplate, TemplateError};
 
 use crate::File;
 use crate::file::{clean, single_line};
@@ -10,23 +11,20 @@ use crate::file::{clean, single_line};
 const VARIABLES: [&str; 4] = ["files", "path", "text", "prompt"];
 /// Files come first, so that a second question about them finds them cached.
 const DEFAULT_USER: &str = "{{ files }}\n\n{{ prompt }}";
-/// A unit buys one instruction or 64 bytes of data, so this is ample for any context.
-const FUEL: u64 = 2_000_000;
 
 /// The text of the user's message, with its variables still in it.
 #[derive(Clone, Debug)]
 pub(super) struct Body {
-    source: String,
+    template: SandboxedTemplate,
     uses: HashSet<String>,
 }
 
 impl Body {
     pub fn new(source: Option<String>) -> Result<Self, String> {
-        let source = source.unwrap_or_else(|| DEFAULT_USER.to_owned());
-        let uses = variables("user", &source)?;
+        let (template, uses) = compile("user", source.as_deref().unwrap_or(DEFAULT_USER))?;
         match uses.iter().filter(|name| !VARIABLES.contains(&name.as_str())).min() {
             Some(name) => Err(format!("`user` names `{name}`, and the only variables are {}", VARIABLES.join(", "))),
-            None => Ok(Self { source, uses }),
+            None => Ok(Self { template, uses }),
         }
     }
 
@@ -42,41 +40,39 @@ impl Body {
         } else if files.is_empty() && !has_prompt && !self.uses.is_empty() {
             return Err("it was given no file and no prompt".to_owned());
         }
-        let variables = context! {
-            files => files.iter().map(File::fenced).collect::<Vec<_>>().join("\n\n"),
-            path => files.first().map(|file| single_line(file.path)),
-            text => files.first().map(|file| clean(file.text).trim_end_matches('\n').to_owned()),
-            prompt => clean(prompt),
-        };
-        let text = environment().render_str(&self.source, variables).map_err(|error| explain("user", &error))?;
+        let mut variables = vec![("prompt", clean(prompt).into())];
+        if uses("files") {
+            variables.push(("files", files.iter().map(File::fenced).collect::<Vec<_>>().join("\n\n").into()));
+        }
+        if takes_one_file {
+            variables.push(("path", single_line(files[0].path).into()));
+            variables.push(("text", clean(files[0].text).trim_end_matches('\n').into()));
+        }
+        let text = self.template.render(variables).map_err(|error| explain("user", error))?;
         Ok(text.trim_start_matches('\n').trim_end().to_owned())
     }
 }
 
 /// Renders a `field` that belongs to the stable part.
 pub(super) fn constant(field: &str, source: &str) -> Result<String, String> {
-    if let Some(name) = variables(field, source)?.iter().min() {
+    let (template, uses) = compile(field, source)?;
+    if let Some(name) = uses.iter().min() {
         return Err(format!(
             "`{field}` names `{name}`, but must stay the same to stay cached: only `user` has variables"
         ));
     }
-    environment().render_str(source, context! {}).map_err(|error| explain(field, &error))
+    template.render(Vec::new()).map_err(|error| explain(field, error))
 }
 
-fn variables(field: &str, source: &str) -> Result<HashSet<String>, String> {
-    let environment = environment();
-    let template = environment.template_from_str(source).map_err(|error| explain(field, &error))?;
-    Ok(template.undeclared_variables(false))
-}
-
-fn environment<'a>() -> Environment<'a> {
+/// Also gives the variables that it uses.
+fn compile(field: &str, source: &str) -> Result<(SandboxedTemplate, HashSet<String>), String> {
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
-    environment.set_fuel(Some(FUEL));
-    environment
+    let template = SandboxedTemplate::new(environment, source).map_err(|error| explain(field, error))?;
+    let uses = template.variables().map_err(|error| explain(field, error))?;
+    Ok((template, uses))
 }
 
-fn explain(field: &str, error: &minijinja::Error) -> String {
-    let line = error.line().map(|line| format!("line {line} of ")).unwrap_or_default();
-    format!("{line}`{field}`: {}", error.detail().map_or_else(|| error.kind().to_string(), str::to_owned))
+fn explain(field: &str, TemplateError { problem, line }: TemplateError) -> String {
+    format!("{}`{field}`: {problem}", line.map(|line| format!("line {line} of ")).unwrap_or_default())
 }

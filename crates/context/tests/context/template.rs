@@ -75,6 +75,19 @@ fn a_faulty_template_gets_one_line_that_names_the_cause() {
 }
 
 #[test]
+fn a_users_template_is_bounded_as_a_models_is() {
+    let (double, end) = ("{% with a = [a, a] %}".repeat(40), "{% endwith %}".repeat(41));
+    let text = |field, start| format!("version = 1\n{field} = '{{% with a = {start} %}}{double}{{{{ a ~ 1 }}}}{end}'");
+    let refused = [
+        Template::parse("t", text("system", "1").as_bytes()).unwrap_err(),
+        parse(&text("user", "prompt")).render(&[], "a").unwrap_err(),
+    ];
+    assert!(refused.iter().all(|error| error.to_string().ends_with("too much work")), "{refused:?}");
+    let chain = format!("version = 1\nuser = '{{{{ prompt{} }}}}'", "|trim".repeat(4_000));
+    assert_eq!(parse(&chain).render(&[], " a ").unwrap()[0].content, "a");
+}
+
+#[test]
 fn input_is_never_dropped() {
     for (user, files, prompt, cause) in [
         ("{{ prompt }}", &[FILE][..], "a", "no place for a file"),

@@ -78,8 +78,8 @@ fn seeing_through_guards(jinja: &Jinja, openers: &[char]) -> Jinja {
         call_python_method(state, receiver, method, &arguments)
     };
     let mut jinja = jinja.clone();
-    jinja.environment.set_unknown_method_callback(call.clone());
-    jinja.environment.add_filter("replace", move |state: &mut State, text: String, arguments: Rest<Value>| {
+    jinja.template.environment.set_unknown_method_callback(call.clone());
+    jinja.template.environment.add_filter("replace", move |state: &mut State, text: String, arguments: Rest<Value>| {
         call(state, &text.into(), "replace", &arguments)
     });
     jinja

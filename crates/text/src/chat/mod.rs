@@ -1,12 +1,9 @@
 //! Messages to a prompt, through the model's own template.
 
-mod deadline;
-mod fuel;
 mod guard;
 mod jinja;
 mod message;
 mod reply;
-mod rewrite;
 mod spans;
 mod tojson;
 mod tools;

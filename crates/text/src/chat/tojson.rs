@@ -5,9 +5,9 @@ use minijinja::value::Kwargs;
 use minijinja::{Error, ErrorKind, State};
 use serde_json::Value;
 
-use super::fuel::pay_for_writing;
 use super::guard::GUARD;
 use super::spans::TAG;
+use crate::sandbox::BYTES_PER_FUEL;
 
 pub(super) fn tojson(state: &State, value: &minijinja::Value, options: Kwargs) -> Result<String, Error> {
     let invalid = |detail: String| Error::new(ErrorKind::InvalidOperation, format!("tojson: {detail}"));
@@ -20,12 +20,22 @@ pub(super) fn tojson(state: &State, value: &minijinja::Value, options: Kwargs) -
     let sort_keys = options.get::<Option<bool>>("sort_keys")? == Some(true);
     options.assert_all_used()?;
 
-    pay_for_writing(state, value, |depth| comma.len() + colon.len() + indent.unwrap_or(0) * depth)?;
     let mut value = serde_json::to_value(value).map_err(|error| invalid(error.to_string()))?;
+    if let Some(indent) = indent {
+        // Deep data is mostly indentation, which must be paid for before it is written.
+        state.consume_fuel((indent * indentations(&value, 0) / BYTES_PER_FUEL) as u64)?;
+    }
     if sort_keys {
         value.sort_all_objects();
     }
     Ok(Writer { indent, comma: &comma, colon: &colon, ensure_ascii, text: String::new() }.finish(&value))
+}
+
+/// The sum of the depths of the lines that `value` is written in.
+fn indentations(value: &Value, depth: usize) -> usize {
+    let items = value.as_array().into_iter().flatten();
+    let inner = items.chain(value.as_object().into_iter().flat_map(|entries| entries.values()));
+    2 * depth + inner.map(|item| indentations(item, depth + 1)).sum::<usize>()
 }
 
 /// The filter with no options.

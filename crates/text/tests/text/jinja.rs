@@ -1,6 +1,7 @@
 //! The dialect that hub templates are written in.
 
-use skipfill_text::{ChatTemplate, Error, Message};
+use minijinja::Environment;
+use skipfill_text::{ChatTemplate, Error, Message, SandboxedTemplate};
 
 use crate::fixtures::{spell, tokenizer};
 
@@ -82,6 +83,20 @@ fn what_would_fill_the_memory_is_refused() {
         "{% macro f(x, n=60) %}{{ f([x, x], n - 1) if n else x in 'text' }}{% endmacro %}{{ f(1) }}".to_owned(),
         format!("{}{{{{ x == y }}}}", "{% set x, y = [x, x], [y, y] %}".repeat(60)),
         "{{ '{:>999999999999}'.format('x') }}".to_owned(),
+        "{{ '{:}>999999999999}'.format('x') }}".to_owned(),
+        "{{ ('{0}' * 999999).format('x' * 999999) }}".to_owned(),
+        "{{ ('%(a)s' * 99999) | format(a='x' * 999999) }}".to_owned(),
+        "{{ ('x' * 999999).strip('y' * 999999 ~ 'x') }}".to_owned(),
+        "{{ (['x'] * 99999) | map('batch', 1000) | length }}".to_owned(),
+        "{{ range(99999) | select('in', range(99999) | list) | length }}".to_owned(),
+        "{{ [['x' * 999999] * 999] * 999 ~ '' }}".to_owned(),
+        "{{ [1] | batch(99999, 'x' * 999999) | join }}".to_owned(),
+        "{% filter batch(99999, 'x' * 999999) | join %}x{% endfilter %}".to_owned(),
+        "{% set x = 'x' * 99999999 %}".repeat(3000),
+        doubled("[1]", "n.x | chain(n.x)", "n.x"),
+        doubled("[1]", "n.x | zip(n.x)", "n.x"),
+        doubled("[1]", "n.x + n.x", "n.x"),
+        format!("{{{{ ({}[1] * 99999{}) | tojson(indent=255) }}}}", "[".repeat(20), "]".repeat(20)),
     ];
     for source in lists.iter().chain(&others) {
         assert!(render(source).unwrap_err().to_string().ends_with("too much work"), "{source}");
@@ -89,11 +104,73 @@ fn what_would_fill_the_memory_is_refused() {
 }
 
 #[test]
+fn every_way_to_share_a_value_is_bounded_with_every_way_to_use_it() {
+    let doublings = [
+        ("{% with a = [a, a] %}", "{% endwith %}"),
+        ("{% with (a, b) = [(a, a), 0] %}", "{% endwith %}"),
+        ("{% for a in [{1: a, 2: a}] %}", "{% endfor %}"),
+        ("{% for a in [[a] * 2] if true recursive %}", "{% endfor %}"),
+        ("{% set a = dict(x=a, y=a) %}", ""),
+        ("{% set a = a, a %}", ""),
+        ("{% set a | batch(3, a) %}x{% endset %}", ""),
+        ("{% set a = [a] | batch(2, a) %}", ""),
+        ("{% call(a) pass([a, a]) %}", "{% endcall %}"),
+        ("{% macro f(a) %}", "{% endmacro %}{{ f([a, a]) }}"),
+    ];
+    let uses = ["a ~ ''", "a in 'text'", "{a: 1}", "[a, 1] | sort", "a == [a][:]", "'{}'.format(a)", "a | pprint"];
+    for ((open, close), used) in doublings.iter().flat_map(|doubling| uses.map(|used| (doubling, used))) {
+        let start = "{% macro pass(x) %}{{ caller(x) }}{% endmacro %}{% set a = 'x' %}";
+        let source = |levels| format!("{start}{}{{{{ {used} }}}}{}", open.repeat(levels), close.repeat(levels));
+        assert_eq!(render(&source(2)).err().map(|error| error.to_string()), None, "{open} {used}");
+        let error = render(&source(40)).unwrap_err().to_string();
+        assert!(error.ends_with("too much work"), "{open} {used}: {error}");
+    }
+}
+
+#[test]
+fn the_sandbox_changes_no_result() {
+    let sources = [
+        "{{ 1 + 2 * 3 - 4 // 2 ** 2 % 3 }} {{ -1.5e1 | abs }} {{ - -0x1F }} {{ 1_000 / 8 }} {{ 1. }} {{ 'a' 'b' ~ 1 + 'c' }}",
+        "{{ not 1 < 2 <= 2 or 3 not in [1, 2,] and 4 }} {{ 1 if 0 }}|{{ 1 if 0 else 2 if 0 else 3 }}",
+        "{{ () }} {{ (1,) + (2, [3]) }} {{ {'a': {'b': [1, (2, 3)]}} }} {{ [[1, [2]]].0.1 }} {{ 'a}}\\'%}' }}",
+        "{{ 6 is divisibleby 3 }} {{ 1 is not in([2]) }} {{ x is defined and x.y }} {{ x | default([]) | length }}",
+        "{{ [1, 2, 3][1:] }} {{ 'abc'[::-1][0] }} {{ [1, 2][-1] }} {{ [1, 2][:][:1] + [3] }} {{ [[1], [2]] | sum(start=[]) }}",
+        "{% for g in [{'k': 1}, {'k': 1}] | groupby('k') %}{% set h = g %}{{ h.grouper }}{{ h.list }}{% endfor %}",
+        "{% for k, v in {'a': 1} | chain({'b': 2}) | items if v > 0 %}{{ k }}{{ loop.changed(v) }}{% else %}{% endfor %}",
+        "{% for x in [[1, [2]], 3] recursive %}{{ loop(x) if x is sequence else x ~ loop.depth }}{% endfor %}",
+        "{% set n = namespace(a=[]) %}{% macro add(n, x) %}{% set n.a = n.a + [x] %}{% endmacro %}{% do add(n, 1) %}{{ n.a }}",
+        "{% macro f(a, b=2) %}{{ a ~ b ~ caller(1) }}{% endmacro %}{% call(c) f(*[0], **{'b': 3}) %}{{ c }}{% endcall %}",
+        "{% set a, (b, c) = 1, [2, 3] %}{% with d = a, e = b %}{{ d + e + c }}{% endwith %}{% filter upper | trim %} a {% endfilter %}",
+        "a {#- {{ -#} b {%- raw -%} {{ x }} {%+ endraw %} {{- 1 +}} {% block c %}{{\n1\n}}{% endblock c %}{{ self.c() }}",
+        "{% autoescape true %}{{ '<' ~ '>' | safe }}{% endautoescape %}{{ '%s-%03d' | format('a', 7) }}{{ {'a': [1]} | tojson }}",
+    ];
+    for source in sources {
+        let sandboxed = SandboxedTemplate::new(Environment::new(), source).and_then(|template| template.render(vec![]));
+        assert_eq!(sandboxed, Ok(Environment::new().render_str(source, ()).unwrap()), "{source}");
+    }
+}
+
+#[test]
 fn what_would_overflow_the_stack_is_rendered_or_refused() {
-    assert_eq!(render(&format!("{{{{ bos_token{} }}}}", "|trim".repeat(10_000))).unwrap(), "<|begin|>");
+    assert_eq!(render(&format!("{{{{ bos_token{} }}}}", "|trim".repeat(4_000))).unwrap(), "<|begin|>");
+    assert_eq!(render(&format!("{{{{ {}1 }}}}", "- ".repeat(9_000))).unwrap(), "1");
+    assert_eq!(render(&format!("{{% if 0 %}}{}{{% else %}}a{{% endif %}}", "{%elif 0%}".repeat(9_000))).unwrap(), "a");
+    // Each of these is a view that holds the one before.
+    for (start, view) in [("[1]", "n.x[:]"), ("[1]", "n.x | reverse"), ("{'a': 1}", "n.x | chain({})")] {
+        let views = format!("{{% for _ in range(20000) %}}{{% set n.x = {view} %}}{{% endfor %}}");
+        assert_eq!(render(&format!("{{% set n = namespace(x={start}) %}}{views}{{{{ n.x | length }}}}")).unwrap(), "1");
+    }
     for (source, cause) in [
-        ("{% set n = namespace() %}{% set n.itself = n %}{{ n | tojson }}", "too deeply"),
-        ("{% set n = namespace() %}{% set n.itself = [n] %}{{ n ~ '' }}", "too deeply"),
+        ("{% set n = namespace() %}{% set n.itself = n %}{{ n | tojson }}", "stores a namespace"),
+        ("{% set n = namespace() %}{% set n.itself = [n] %}{{ n ~ '' }}", "stores a namespace"),
+        ("{% for a in [1] %}{{ loop.changed(loop) }}{% endfor %}", "stores a namespace"),
+        ("{% set n = namespace() %}{% set n.x | default(n, true) %}{% endset %}", "stores a namespace"),
+        ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"),
+        (&format!("{{{{ {}1{} }}}}", "(".repeat(4_000), ")".repeat(4_000)), "too deeply"),
+        (&format!("{{{{ []{} }}}}", "[:]".repeat(3_000)), "recursion"),
+        (&format!("{{{{ a{} }}}}", ".a".repeat(20_000)), "over the limit"),
+        ("{% set _sandbox_meter = {} %}", "reserved"),
+        ("{% include 'template' %}", "needs another template"),
         ("{% set n = namespace() %}{% for _ in range(99999) %}{% set n.x = [n.x] %}{% endfor %}", "too deeply"),
         (&format!("{{{{ a{} }}}}", ".a".repeat(50_000)), "over the limit"),
     ] {
