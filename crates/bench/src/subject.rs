@@ -31,7 +31,7 @@ pub struct Subject {
 }
 
 impl Subject {
-    /// Speculation and stored answers would time the text, not the engine.
+    /// Speculation and stored answers are off, since with them the time would depend on the text.
     pub(crate) fn builder(&self) -> EngineBuilder {
         let builder = Engine::builder(&self.model).device(self.device).speculation(false).answer_cache(false);
         let builder = self.weights.into_iter().fold(builder, EngineBuilder::weights);
@@ -71,7 +71,7 @@ pub(crate) struct Setup {
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Peer {
-    /// Unlike any other server's in the report.
+    /// Unique among the servers in the report.
     pub name: String,
     url: String,
     model: String,

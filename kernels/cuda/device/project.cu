@@ -1,7 +1,7 @@
-// Rows times packed weights.
+// Matrix products: a step's rows times packed weights.
 //
-// Every output is summed in one way: its chunks are cut into SLICES runs, each run is summed from zero by the same
-// instructions, and the runs are added from left to right. For few rows each slice is a warp's, so that enough loads
+// Every output is summed in one way: its chunks are cut into SLICES slices, each slice is summed from zero by the same
+// instructions, and the slices are added from left to right. For few rows each slice has a warp, so that enough loads
 // are in flight to fill the memory bus. For many rows one warp takes the slices in turn.
 #include "norm.cuh"
 
@@ -29,7 +29,7 @@ struct Projection {
     // Thread blocks are shared out among the parts, except that a GATE is done by the block that did the part before.
     Part first, second, third;
     const uint4* input;
-    // With weights, there is one row, and this stands in for `input`.
+    // If this has weights, there is only one row, and the kernel normalizes it itself and ignores `input`.
     Norm norm;
     unsigned rows, chunks;
 };
@@ -56,7 +56,7 @@ template <typename Body> DEVICE void with_action(Action action, Body body) {
     }
 }
 
-// What a sum is combined with. Apart from `finish`, so that a thread can have many of these loads in flight.
+// Loads what a sum is combined with. It is separate from `finish`, so that many such loads can be in flight.
 template <Action ACTION> DEVICE float fetch(const Part& part, unsigned row, Wide output) {
     Wide index = (Wide)row * part.stride + output;
     if (ACTION == GATE) return from_half(((const Half*)part.output)[index]);
@@ -116,7 +116,8 @@ template <int GROUPS> DEVICE void project_few(const Projection& projection) {
     unsigned rows = min(8u * GROUPS, projection.rows - first_row);
     Part part = find_part(projection, TILE_OUTPUTS, tile);
     const uint4* input = projection.input + (Wide)first_row * chunks * 8;
-    // Read in place, each chunk of the row would wait for the L2 cache in turn, with no weights in flight.
+    // A single row is copied to shared memory first. Otherwise each of its chunks would wait for the L2 cache in turn,
+    // with no weights in flight.
     if (GROUPS == 1 && projection.rows == 1 && chunks <= WIDEST_SHARED_ROW / CHUNK_COLUMNS) {
         // Keeps the memory bus busy until the row is there.
         with_layout(part.layout, [&](auto layout) {

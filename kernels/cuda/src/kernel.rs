@@ -59,7 +59,7 @@ impl Kernel {
 pub struct Launch {
     kernel: Kernel,
     grid: [u32; 2],
-    /// Beyond what the kernel always has, and within the 48 kB that need not be asked for.
+    /// Added to the kernel's fixed shared memory. The sum must stay within CUDA's default limit of 48 kB.
     pub more_shared_bytes: u32,
     argument: [u64; size_of::<arguments::Projection>() / 8],
 }
@@ -102,10 +102,10 @@ impl Kernels {
     }
 }
 
-/// Graphs of recent steps. Each is found by the launches that it was made from, so none can be stale.
+/// CUDA graphs of recent steps. Each is looked up by the launches that it was recorded from, so none can be stale.
 #[derive(Default)]
 pub struct Graphs {
-    /// The latest last.
+    /// The most recently used comes last.
     recent: Vec<(Vec<Launch>, Graph)>,
 }
 

@@ -10,7 +10,7 @@ use std::{
 
 use tempfile::NamedTempFile;
 
-/// Gives the contents of `name` in `folder`, after keeping what `make` gives if there are none.
+/// Reads the file `name` in `folder`. If it is missing or damaged, calls `make` and stores the result there.
 pub fn get_or_make<E>(
     folder: Option<&Path>,
     name: &str,

@@ -8,17 +8,17 @@ use crate::arguments::{SplitRow, Task};
 const SPAN: usize = 64;
 const TASK_QUERIES: usize = 64;
 const UNSPLIT: u32 = u32::MAX;
-/// Runs of up to this many rows have too few queries to fill a GPU, so their spans are shared out.
+/// Runs of up to this many rows have too few queries to fill a GPU, so they are split: each span gets a thread block.
 const LONGEST_SPLIT_RUN: usize = 32;
-/// The most memory for spans that wait to be folded. Runs that find it full are not split, which changes no bit.
+/// The most memory for split runs' partial results. Runs that find it full are not split, which changes no bit.
 const MOST_PARTIAL_BYTES: usize = 128 << 20;
 
-/// The bytes that one row keeps for one span.
+/// The bytes in a partial result: one row's attention over one span.
 pub fn partial_bytes(shape: &Shape) -> usize {
     shape.attention().heads * (shape.attention().head_width + 2) * size_of::<f32>()
 }
 
-/// How many of those there is room for.
+/// How many partial results there is room for.
 pub fn partials(shape: &Shape, capacity: &Capacity) -> usize {
     let spans = (capacity.blocks * capacity.block_size).div_ceil(SPAN);
     (spans * capacity.rows.min(LONGEST_SPLIT_RUN)).min(MOST_PARTIAL_BYTES / partial_bytes(shape))
@@ -38,7 +38,8 @@ pub struct Work {
     pub split_rows: Section,
 }
 
-/// While a batch decodes, no section moves and few counts change, so its launches stay the same and its graph holds.
+/// While a batch decodes, no section moves and few counts change. So the launches stay the same, and one CUDA graph
+/// serves many steps.
 #[derive(Default)]
 pub struct Plan {
     pub bytes: Vec<u8>,
@@ -87,7 +88,7 @@ impl Plan {
         Section { offset, count: values.len() }
     }
 
-    /// Each run comes with the row of its first query. Its own rows are where its outputs go.
+    /// Adds attention's tasks. Each run comes with the row where its queries start; `Run::rows` are its output rows.
     fn add_work(&mut self, runs: impl Iterator<Item = (Run, usize)>, shape: &Shape, room: usize) -> Work {
         let (mut tasks, mut split_rows, mut partial) = (Vec::new(), Vec::new(), 0);
         for (run, query_row) in runs {

@@ -159,13 +159,13 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Stored answers would spare the GPU its work.
+    /// The answer cache is off, so that the GPU computes every reply.
     fn builder(&self, model: impl AsRef<std::ffi::OsStr>) -> EngineBuilder {
         let builder = Engine::builder(model).device(Device::Cuda(Some(self.gpu.info().ordinal)));
         builder.kernel_dir(self.folder.path().join("kernels")).answer_cache(false).speculation(false)
     }
 
-    /// The cache that holds so many tokens and no more.
+    /// The size of a cache that holds just `tokens` tokens.
     fn cache_bytes(&self, checkpoint: &Checkpoint, tokens: usize) -> Result<u64> {
         Ok((self.gpu.backend(checkpoint.shape().clone())?.block_bytes(BLOCK_SIZE) * tokens.div_ceil(BLOCK_SIZE)) as u64)
     }

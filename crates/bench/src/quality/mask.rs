@@ -10,7 +10,7 @@ const LINE_BYTES: Range<usize> = 12..160;
 const COMMENT_STARTS: [&str; 5] = ["//", "/*", "* ", "# ", "\"\"\""];
 const MAX_TYPED_LINES: u64 = 8;
 
-/// A hidden part of a line. Places are bytes in its file's text.
+/// A hidden part of a line. Offsets are bytes in its file's text.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Mask {
     pub path: String,
@@ -19,7 +19,7 @@ pub(super) struct Mask {
     pub typed_from: usize,
 }
 
-/// Up to `count` masks, by path and place. Each distinct line of code in `files` is as likely as any other.
+/// Up to `count` masks, sorted by path and offset. Each distinct line of code in `files` is as likely as any other.
 pub(super) fn draw(files: impl Iterator<Item = (String, String)>, count: usize, seed: u64) -> Vec<Mask> {
     let mut lowest = BTreeMap::new();
     for (path, text) in files {
@@ -57,7 +57,7 @@ impl Mask {
     }
 }
 
-/// The place of the first bracket that closes one from before `text`.
+/// The offset of the first closing bracket whose opening bracket is not in `text`.
 fn closing_bracket(text: &str) -> Option<usize> {
     let mut depth = 0;
     text.bytes().position(|byte| {

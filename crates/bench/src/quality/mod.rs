@@ -79,7 +79,7 @@ fn try_mask(completer: &Completer, repo: &Repo, mask: &Mask) -> Result<Trial, Er
         ..Fill::new(Cursor::between(before, after))
     };
     let suggest = |layout| Ok::<_, skipfill_tasks::Error>(completer.complete(&fill(before, layout))?.finish()?.text);
-    // In use, the split stays where typing began, and that is where the layouts differ most.
+    // In an editor the anchored layout splits the file where typing began, and the layouts differ most in that case.
     completer.prepare(&fill(untyped, Layout::Anchored))?;
     Ok(Trial {
         path: mask.path.clone(),

@@ -22,7 +22,7 @@ pub struct Comparison {
     pub anchored: Estimate,
     /// The classic layout's.
     pub classic: Estimate,
-    /// Anchored less classic, mask by mask.
+    /// The anchored score minus the classic one, paired by mask.
     pub difference: Estimate,
 }
 
@@ -31,7 +31,7 @@ pub struct Comparison {
 pub struct Report {
     /// The share of suggestions that equal the hidden text, white space at the end aside.
     pub exact_match: Comparison,
-    /// One less the Levenshtein distance over the longer text's length, in characters.
+    /// 1 minus the Levenshtein distance divided by the longer text's length, in characters.
     pub edit_similarity: Comparison,
     /// Every mask, with both suggestions.
     pub trials: Vec<Trial>,

@@ -48,7 +48,7 @@ pub(crate) struct Bar {
     pub label: String,
     pub series: Series,
     pub value: f64,
-    /// The ends of a thin line, which takes in the value.
+    /// The ends of the error bar.
     pub span: [f64; 2],
     pub remark: String,
 }

@@ -82,7 +82,7 @@ pub fn run(subject: &Subject, peers: &[Client], settings: &Settings, progress: P
 
     let mut results = Vec::new();
     for (workload, script) in scripts {
-        // Another's server cannot be restarted from here.
+        // A peer is skipped, since this program cannot restart it.
         let peers = peers.iter().zip(&setup.against).filter(|_| workload != Workload::Restart);
         let peers: Vec<_> = peers.map(|(client, peer)| (client.clone(), peer.name.clone())).collect();
         results.push((workload, bench.workload(workload, &script, &block_sizes, peers)?));

@@ -27,7 +27,7 @@ struct Figures {
     first_token_p95_ms: f64,
     /// All requests, to their last token.
     seconds: f64,
-    /// What a pass with skipfill's cache on took less than the one with it off.
+    /// The time that a pass with skipfill's cache on saved, against the pass with it off.
     saved_seconds: Option<f64>,
     /// A peer's `seconds` over those of skipfill's first pass with the cache on.
     skipfill_ratio: Option<f64>,
@@ -113,7 +113,7 @@ impl Measured {
         Bars { title: self.title(), unit, mark: None, bars }
     }
 
-    /// Further block sizes would only lie on top of the first.
+    /// The chart leaves out further block sizes, whose lines would hide the first.
     fn timeline(&self) -> Timeline {
         let shown = self.passes.iter().enumerate().filter(|(index, pass)| *index == 1 || pass.series != Series::Ours);
         let line = |(_, pass): (_, &Figures)| Line {

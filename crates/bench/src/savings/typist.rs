@@ -21,9 +21,9 @@ pub(super) fn simulate(sources: &[Source], requests: usize) -> Vec<Window> {
     while let Some(source) = sources.choose(&mut random).filter(|_| windows.len() < requests) {
         let lines: Vec<&str> = source.text.split('\n').collect();
         let written: Vec<usize> = (0..lines.len()).filter(|&line| !lines[line].trim().is_empty()).collect();
-        let mut place = random.random_range(written.len() / 2..written.len());
+        let mut line_index = random.random_range(written.len() / 2..written.len());
         for _ in 0..LINES_PER_FILE {
-            let (above, line) = (&lines[..written[place]], lines[written[place]]);
+            let (above, line) = (&lines[..written[line_index]], lines[written[line_index]]);
             let start: usize = above.iter().map(|line| line.chars().count() + 1).sum();
             let end = start + line.chars().count();
             let mut cursor = end - line.trim_start().chars().count();
@@ -33,7 +33,8 @@ pub(super) fn simulate(sources: &[Source], requests: usize) -> Vec<Window> {
                 text.drain(cursor..end);
                 windows.push(Window::around(&text, cursor));
             }
-            place = random.random_range(place.saturating_sub(JUMP_LINES)..written.len().min(place + JUMP_LINES + 1));
+            line_index = random
+                .random_range(line_index.saturating_sub(JUMP_LINES)..written.len().min(line_index + JUMP_LINES + 1));
         }
     }
     windows.truncate(requests);

@@ -1,4 +1,4 @@
-//! Where the rates of the machine's limit come from.
+//! Measures the memory bandwidth and arithmetic rate that set the machine's speed limit (its roofline).
 
 use anyhow::Result;
 use skipfill_cpu::{CpuOptions, Limits, Probe};

@@ -29,9 +29,9 @@ const WARM_UP: (usize, usize) = (64, 2);
 pub struct Settings {
     /// A row for each of these prompts, with nothing cached.
     pub prefill: Vec<usize>,
-    /// What is cached under the two deep rows.
+    /// The cached prefix of the two rows that start from a long context.
     pub depth: usize,
-    /// What is new on top of that.
+    /// The new tokens that follow that prefix.
     pub extension: usize,
     /// What each request of the decode rows generates.
     pub decode: usize,
@@ -91,7 +91,7 @@ pub fn run(subject: &Subject, peers: &[Client], settings: &Settings, progress: P
                     servers[index].name
                 ))?;
                 settle(peers);
-                // Each time, since a server may have let it go.
+                // The prefix is sent before each timing, since a server may have evicted it.
                 if !cached.is_empty() {
                     servers[index].complete(&Ask::Tokens(cached.to_vec()), 1)?;
                 }

@@ -10,7 +10,7 @@ use crate::report::{Bar, Bars, Series, figure, percent, times};
 use crate::subject::{NAME, Setup};
 use crate::{Report, quantile};
 
-/// A server may recompute a block or so of what it has cached without its row being called into question.
+/// A server may compute this many cached tokens again before the report warns that it missed its cache.
 const MOST_RECOMPUTED: u64 = 64;
 
 #[derive(Serialize)]

@@ -125,7 +125,7 @@ mod tests {
         Model { shape: checkpoint.shape().clone(), step_bytes: checkpoint.step_bytes() }
     }
 
-    /// Worked out by hand: 358 million weights in the layers, 136 million in the head, 12,288 bytes of K and V and
+    /// Worked out by hand: 358 million weights in the layers, 136 million in the head, 12,288 bytes of KV cache and
     /// 172,032 operations for each token attended to.
     #[test]
     fn the_limits_of_the_half_billion_shape() {

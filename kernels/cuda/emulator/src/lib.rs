@@ -18,7 +18,7 @@ pub const HOPPER: usize = 0;
 pub const TURING: usize = 1;
 /// A GPU of compute capability 7.0.
 pub const TOO_OLD: usize = 2;
-/// A GPU whose tensor cores round one column differently, so that a row's bits depend on its place in a step.
+/// A GPU whose tensor cores round one column differently, so that a row's bits depend on its index in a step.
 pub const INEXACT: usize = 3;
 /// A GPU like [`HOPPER`], for [`set_failing`]. Only one test in a process may use it.
 pub const FRAGILE: usize = 4;
