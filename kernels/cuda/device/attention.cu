@@ -1,8 +1,10 @@
 // Paged flash attention with grouped queries.
 //
 // Positions are cut into spans. Each span's maximum, sum and output start from nothing, and `Fold` joins them from
-// left to right. A long run does that as it goes. A short one gives every span to a thread block of its own, and
-// `fold_spans` joins what they wrote, with the same bits.
+// left to right. A long run does that as it goes. A short run is split, as in flash decoding: every span gets a thread
+// block of its own, and `fold_spans` joins their partial results, with the same bits.
+//
+// `rope.cu` says how queries and keys are stored.
 #include "common.cuh"
 
 constexpr unsigned SPAN = 64;
@@ -10,11 +12,11 @@ constexpr unsigned SPAN = 64;
 constexpr unsigned ATTENTION_THREADS = 128;
 constexpr unsigned UNSPLIT = 0xFFFFFFFFu;
 
-// A thread block's work, for each K and V head. A run's queries are counted by row, then by head within the group.
+// A thread block's work, for each KV head. A run's queries are counted by row, then by head within the group.
 struct Task {
     unsigned query_row, output_row, position, table;
     unsigned first_query, queries, first_span, end_span;
-    // Where the run's first row keeps its spans, or UNSPLIT, and how many places each row has.
+    // The index of the run's first partial result, or UNSPLIT, and how many of them each row has room for.
     unsigned partial, partials_in_row;
 };
 
@@ -27,8 +29,10 @@ struct Attention {
     const SplitRow* split_rows;
     const unsigned* tables;
     const Half* queries;
-    // This layer's part of the first slot. A slot has, for each layer, the keys of all heads and then their values.
+    const Scale* query_scales;
+    // This layer's keys in the first slot, which its values follow, and its keys' scales. `blocks.rs` has the layout.
     const Half* layer;
+    const Scale* key_scales;
     // For each span and head: the output, the maximum and the sum.
     float* partials;
     Half* output;
@@ -47,6 +51,12 @@ struct Fold {
     DEVICE float finish(float output) const { return output * (1.0f / sum); }
 };
 
+// Where a position's slot starts, in 16-bit values.
+DEVICE Wide slot_start(const Attention& attention, unsigned table, unsigned position) {
+    Wide block = attention.tables[table + position / attention.block_size];
+    return (block * attention.block_size + position % attention.block_size) * attention.slot_values;
+}
+
 // A span's keys or values in shared memory. Heads narrower than WIDTH are padded with zeros.
 template <int WIDTH> struct SpanTile {
     static constexpr unsigned PIECES = WIDTH / 8;
@@ -58,8 +68,7 @@ template <int WIDTH> struct SpanTile {
     // Slots from `end` on are never read, since a recycled block may hold NaN there.
     DEVICE void start_load(const Attention& attention, const Half* head, unsigned table, unsigned span, unsigned end) {
         unsigned first = span * SPAN + 16 * warp();
-        Wide block = first < end ? attention.tables[table + first / attention.block_size] : 0;
-        const Half* page = head + (block * attention.block_size + first % attention.block_size) * attention.slot_values;
+        const Half* page = head + (first < end ? slot_start(attention, table, first) : 0);
 #pragma unroll(WIDTH > 128 ? 1 : __CUDA_ARCH__ < 800 ? 2 : 4)
         for (unsigned index = lane(); index < 16 * PIECES; index += 32) {
             unsigned token = index / PIECES, piece = index % PIECES;
@@ -75,26 +84,64 @@ template <int WIDTH> struct SpanTile {
 struct Query {
     unsigned row, head, position;
     bool exists;
+    // Its index among all queries of the step.
+    unsigned index;
 };
 
-DEVICE Query find_query(const Task& task, unsigned group_size, unsigned which) {
+DEVICE Query find_query(const Attention& attention, const Task& task, unsigned which) {
     unsigned index = 16 * warp() + lane() / 4 + 8 * which, query = task.first_query + min(index, task.queries - 1);
-    unsigned row = query / group_size;
-    return {row, blockIdx.y * group_size + query % group_size, task.position + row, index < task.queries};
+    unsigned group_size = attention.heads / attention.kv_heads;
+    unsigned row = query / group_size, head = blockIdx.y * group_size + query % group_size;
+    return {row, head, task.position + row, index < task.queries, (task.query_row + row) * attention.heads + head};
 }
 
-DEVICE void load_queries(Pair (&operand)[4], const Attention& attention, const Task& task, const Query (&queries)[2],
-                         unsigned step) {
+// 32 channels of a warp's 16 queries, as two operands.
+struct QueryBytes {
+    unsigned high[4], low[4];
+
+    DEVICE void load(const Attention& attention, const Query (&queries)[2], unsigned step) {
+        const unsigned* words = (const unsigned*)attention.queries;
+        bool present = 32 * step < attention.head_width;
 #pragma unroll
-    for (unsigned index = 0; index < 4; index++) {
-        const Query& query = queries[index % 2];
-        unsigned head = (task.query_row + query.row) * attention.heads + query.head;
-        const Pair* pairs = (const Pair*)(attention.queries + (Wide)head * attention.head_width);
-        operand[index] = 16 * step < attention.head_width ? pairs[8 * step + index / 2 * 4 + lane() % 4] : 0;
+        for (unsigned index = 0; index < 4; index++) {
+            unsigned head = queries[index % 2].index * (attention.head_width / 2);
+            unsigned word = head + 16 * step + index / 2 * 4 + lane() % 4;
+            high[index] = present ? words[word] : 0, low[index] = present ? words[word + 8] : 0;
+        }
+    }
+
+    // Adds their products with 8 keys, divided by 256. Even the widest head then stays within 31 bits.
+    DEVICE void add_products(int (&sums)[4], const unsigned (&key)[4]) const {
+        int highs[4] = {}, lows[4] = {};
+        multiply_byte_tiles(highs, high, key[0], key[1]);
+        multiply_byte_tiles(sums, high, key[2], key[3]);
+        multiply_byte_tiles(lows, low, key[2], key[3]);
+        multiply_byte_tiles(sums, low, key[0], key[1]);
+#pragma unroll
+        for (unsigned index = 0; index < 4; index++) sums[index] += highs[index] * 256 + (lows[index] >> 8);
+    }
+};
+
+// The scales of a span's keys 2 * lane and the next, in one word. Turing's shared memory has no room for them.
+DEVICE unsigned load_key_scales(const Attention& attention, unsigned table, unsigned span, unsigned end) {
+    unsigned position = span * SPAN + 2 * lane();
+    if (position >= end) return 0;
+    const Scale* scale = attention.key_scales + slot_start(attention, table, position) + blockIdx.y;
+    return scale[0] | (position + 1 < end ? (unsigned)scale[attention.slot_values] << 16 : 0);
+}
+
+DEVICE void scale_by_keys(float (&scores)[SPAN / 8][4], const int (&products)[SPAN / 8][4], unsigned key_scales) {
+#pragma unroll
+    for (unsigned eight = 0; eight < SPAN / 8; eight++) {
+        unsigned two = __shfl_sync(WHOLE_WARP, key_scales, 4 * eight + lane() % 4);
+#pragma unroll
+        for (unsigned index = 0; index < 4; index++) {
+            scores[eight][index] = (float)products[eight][index] * from_scale(index % 2 ? two >> 16 : two);
+        }
     }
 }
 
-// Turns one query's scores into weights, and gives their maximum and sum.
+// Turns one query's scores into weights, and gives their maximum and sum. The maximum drops a NaN; the sum keeps it.
 DEVICE float2 weigh(float (&scores)[SPAN / 8][4], unsigned which, unsigned visible, float scale) {
     float maximum = minus_infinity(), sum = 0.0f;
 #pragma unroll
@@ -123,7 +170,7 @@ DEVICE Half* find_output(const Attention& attention, unsigned row, unsigned head
 }
 
 template <int WIDTH> DEVICE void attend(const Attention& attention) {
-    constexpr unsigned STEPS = WIDTH / 16;
+    constexpr unsigned STEPS = WIDTH / 16, KEY_STEPS = WIDTH / 32;
     // The widest heads have no registers to spare for their queries, and Turing's copies go through registers too.
     constexpr bool KEEPS_QUERIES = WIDTH <= (__CUDA_ARCH__ < 800 ? 64 : 128);
     const Task task = attention.tasks[blockIdx.x];
@@ -131,54 +178,55 @@ template <int WIDTH> DEVICE void attend(const Attention& attention) {
     const unsigned group_size = attention.heads / attention.kv_heads, width = attention.head_width;
     const unsigned end = task.position + (task.first_query + task.queries - 1) / group_size + 1;
     const bool computes = 16 * warp() < task.queries, split = task.partial != UNSPLIT;
-    const float scale = LOG2_E / sqrtf((float)width);
-    const Query queries[2] = {find_query(task, group_size, 0), find_query(task, group_size, 1)};
+    const float scale = 256.0f * LOG2_E / sqrtf((float)width);
+    const Query queries[2] = {find_query(attention, task, 0), find_query(attention, task, 1)};
     const Half* key_head = attention.layer + blockIdx.y * width;
     SpanTile<WIDTH> keys = {(uint4*)shared_memory()}, values = {keys.pieces + SPAN * keys.PIECES};
 
     keys.start_load(attention, key_head, task.table, task.first_span, end);
-    Pair kept_queries[STEPS][4];
+    QueryBytes kept_queries[KEY_STEPS];
 #pragma unroll
-    for (unsigned step = 0; step < STEPS; step++) {
-        if (KEEPS_QUERIES) load_queries(kept_queries[step], attention, task, queries, step);
+    for (unsigned step = 0; step < KEY_STEPS; step++) {
+        if (KEEPS_QUERIES) kept_queries[step].load(attention, queries, step);
     }
-    // A split task has one span.
+    // A split task has one span, and so one partial result for each query.
     float2* const partials = (float2*)attention.partials;
-    unsigned partial_start[2];
-#pragma unroll
-    for (unsigned which = 0; which < 2; which++) {
-        unsigned partial = task.partial + queries[which].row * task.partials_in_row + task.first_span;
-        partial_start[which] = partial_offset(attention, partial, queries[which].head) / 2;
-    }
+    auto partial_start = [&](unsigned which, unsigned span) {
+        unsigned partial = task.partial + queries[which].row * task.partials_in_row + span;
+        return partial_offset(attention, partial, queries[which].head) / 2;
+    };
     Fold folds[2];
     float outputs[2 * STEPS][4] = {};
     for (unsigned span = task.first_span; span < task.end_span; span++) {
         // Values arrive while scores are computed, and the next keys while values are summed.
         values.start_load(attention, key_head + attention.kv_heads * width, task.table, span, end);
+        const unsigned key_scales = computes ? load_key_scales(attention, task.table, span, end) : 0;
         finish_copies<1>();
         __syncthreads();
         Pair weights[SPAN / 16][4];
         bool sees[2];
         if (computes) {
-            float scores[SPAN / 8][4] = {};
-#pragma unroll(KEEPS_QUERIES ? STEPS : 1)
-            for (unsigned step = 0; step < STEPS; step++) {
-                Pair(&query)[4] = kept_queries[KEEPS_QUERIES ? step : 0];
-                if (!KEEPS_QUERIES) load_queries(query, attention, task, queries, step);
+            int products[SPAN / 8][4] = {};
+#pragma unroll(KEEPS_QUERIES ? KEY_STEPS : 1)
+            for (unsigned step = 0; step < KEY_STEPS; step++) {
+                QueryBytes& query = kept_queries[KEEPS_QUERIES ? step : 0];
+                if (!KEEPS_QUERIES) query.load(attention, queries, step);
 #pragma unroll
-                for (unsigned page = 0; page < SPAN / 16; page++) {
-                    Pair key[4];
-                    load_matrices(key, keys.at(16 * page + lane() / 16 * 8 + lane() % 8, 2 * step + lane() / 8 % 2));
-                    multiply_tiles(scores[2 * page], query, key[0], key[1]);
-                    multiply_tiles(scores[2 * page + 1], query, key[2], key[3]);
+                for (unsigned eight = 0; eight < SPAN / 8; eight++) {
+                    unsigned key[4];
+                    load_matrices(key, keys.at(8 * eight + lane() % 8, 4 * step + lane() / 8));
+                    query.add_products(products[eight], key);
                 }
             }
+            float scores[SPAN / 8][4];
+            scale_by_keys(scores, products, key_scales);
 #pragma unroll
             for (unsigned which = 0; which < 2; which++) {
                 const Query& query = queries[which];
                 sees[which] = query.exists && query.position >= span * SPAN;
-                float2 summary = weigh(scores, which, query.position + 1 - min(query.position, span * SPAN), scale);
-                if (sees[which] && split && lane() % 4 == 0) partials[partial_start[which] + width / 2] = summary;
+                unsigned visible = query.position + 1 - min(query.position, span * SPAN);
+                float2 summary = weigh(scores, which, visible, scale * from_scale(attention.query_scales[query.index]));
+                if (sees[which] && split && lane() % 4 == 0) partials[partial_start(which, span) + width / 2] = summary;
                 if (sees[which]) folds[which].add_span(summary.x, summary.y);
             }
 #pragma unroll
@@ -205,7 +253,7 @@ template <int WIDTH> DEVICE void attend(const Attention& attention) {
                 for (unsigned index = 0; index < 4; index++) {
                     unsigned eight = 2 * step + index / 2, which = index % 2;
                     float2 two = {sums[index / 2][2 * which], sums[index / 2][2 * which + 1]};
-                    float2* partial = partials + partial_start[which] + lane() % 4;
+                    float2* partial = partials + partial_start(which, span) + lane() % 4;
                     if (sees[which] && split && 8 * eight < width) partial[4 * eight] = two;
                     float* output = outputs[eight] + 2 * which;
                     if (sees[which]) output[0] = folds[which].join(output[0], two.x);

@@ -5,6 +5,8 @@
 typedef unsigned short Half;
 // Two halves, the first in the low bits.
 typedef unsigned Pair;
+// The upper 16 bits of a float (a bfloat16). It multiplies the integers of a query or a key.
+typedef unsigned short Scale;
 typedef unsigned long long Wide;
 
 constexpr unsigned WHOLE_WARP = 0xFFFFFFFFu;
@@ -14,12 +16,14 @@ DEVICE unsigned lane() { return threadIdx.x % 32; }
 DEVICE unsigned warp() { return threadIdx.x / 32; }
 DEVICE unsigned divide_up(unsigned count, unsigned unit) { return (count + unit - 1) / unit; }
 DEVICE float minus_infinity() { return __uint_as_float(0xFF800000u); }
+DEVICE bool is_finite(float value) { return (__float_as_uint(value) & 0x7F800000u) != 0x7F800000u; }
+DEVICE float from_scale(unsigned scale) { return __uint_as_float(scale << 16); }
 DEVICE Pair to_pair(float first, float second) { return to_half(first) | (unsigned)to_half(second) << 16; }
 
-// The compiler moves a load down to its first use, which leaves one in flight. It moves none past this.
+// The compiler moves each load down to its first use, so only one would be in flight. It moves no load past this call.
 DEVICE void start_all_loads() { __syncwarp(); }
 
-// Over each `LANES` neighbouring lanes. Addition commutes, so all of them get the same bits.
+// Sums over each group of `LANES` neighbouring lanes. Addition commutes, so all of them get the same bits.
 template <int LANES> DEVICE float sum_over_lanes(float value) {
 #pragma unroll
     for (int distance = 1; distance < LANES; distance *= 2) value += __shfl_xor_sync(WHOLE_WARP, value, distance);
@@ -30,13 +34,23 @@ template <int LANES> DEVICE float sum_over_lanes(float value) {
 //   a: rows g, g + 8, g, g + 8 at columns 2t, 2t, 2t + 8, 2t + 8, and the column after each
 //   b: column g at rows 2t and 2t + 8, and the row after each
 //   sums: rows g, g, g + 8, g + 8 at columns 2t, 2t + 1, 2t, 2t + 1
-// PTX leaves its rounding open, so every product of the forward pass goes through here, for one row as for many.
+// PTX leaves its rounding open, so every product of halves goes through here, for one row as for many.
 DEVICE void multiply_tiles(float (&sums)[4], const Pair (&a)[4], Pair b0, Pair b1) {
 #if __CUDA_ARCH__ < 800
     mma_m16n8k8(sums, a[0], a[1], b0);
     mma_m16n8k8(sums, a[2], a[3], b1);
 #else
     mma_m16n8k16(sums, a, b0, b1);
+#endif
+}
+
+// The same for signed bytes: 16 x 32 times 32 x 8. Each register holds four bytes where it held two halves.
+DEVICE void multiply_byte_tiles(int (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+#if __CUDA_ARCH__ < 800
+    mma_m8n8k16(sums[0], sums[1], a[0], b0), mma_m8n8k16(sums[2], sums[3], a[1], b0);
+    mma_m8n8k16(sums[0], sums[1], a[2], b1), mma_m8n8k16(sums[2], sums[3], a[3], b1);
+#else
+    mma_m16n8k32(sums, a, b0, b1);
 #endif
 }
 

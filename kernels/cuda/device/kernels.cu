@@ -2,4 +2,5 @@
 #include "attention.cu"
 #include "project.cu"
 #include "ranking.cu"
+#include "rope.cu"
 #include "rowwise.cu"

@@ -20,8 +20,9 @@ DEVICE Wide rank_at(const Ranking& ranking, unsigned index) {
     if (index >= ranking.count) return 0;
     if (ranking.ranks) return ranking.ranks[blockIdx.y * ranking.count + index];
     // Adding zero makes the two zeros tie.
-    unsigned bits = __float_as_uint(ranking.logits[blockIdx.y * ranking.count + index] + 0.0f);
-    if ((bits & 0x7F800000u) == 0x7F800000u) return ~0ull;
+    float logit = ranking.logits[blockIdx.y * ranking.count + index] + 0.0f;
+    if (!is_finite(logit)) return ~0ull;
+    unsigned bits = __float_as_uint(logit);
     return (Wide)(bits >> 31 ? ~bits : bits | 0x80000000u) << 32 | ~index;
 }
 

@@ -20,8 +20,8 @@ mirror! {
     Embedding { weights, tokens, residual, not_finite: Address; width, layout: u32; }
     Selection { rows, from, to: Address; fours: u64; }
     Rotation {
-        projections, turns, slots, query_norm, key_norm, queries, layer, not_finite: Address;
-        slot_values, heads, kv_heads, head_width: u32;
+        projections, turns, slots, query_norm, key_norm, queries, query_scales, layer, key_scales, not_finite: Address;
+        slot_values, heads, kv_heads, head_width, rope_width, slot_padding: u32;
         epsilon: f32;
         padding: u32;
     }
@@ -32,7 +32,7 @@ mirror! {
     }
     SplitRow { output_row, partial, spans: u32; }
     Attention {
-        tasks, split_rows, tables, queries, layer, partials, output: Address;
+        tasks, split_rows, tables, queries, query_scales, layer, key_scales, partials, output: Address;
         output_stride, slot_values, block_size, heads, kv_heads, head_width: u32;
     }
     Ranking { logits, ranks, best: Address; count: u64; }

@@ -2,22 +2,21 @@
 
 use std::ops::Range;
 
-use bytemuck::cast_slice;
 use skipfill_backend::{
     Backend, Candidate, Capacity, DeltaWeights, Device, Error, HostBlocks, Projection, Result, Shape, Step,
     WeightSource,
 };
 
 use crate::{
-    Gpu, Matrix,
+    Gpu, Matrix, Vector,
     blocks::{self, PinnedBlocks},
-    driver::{Address, Memory, Pinned, Stream},
+    driver::{Pinned, Stream},
     kernel::Graphs,
     pass::{Buffer, Pass},
     ranking::{self, Candidates},
 };
 
-/// Longer steps take long enough to hide the cost of their launches.
+/// Steps of up to this many rows run as a CUDA graph. Longer ones take long enough to hide the cost of their launches.
 const MOST_GRAPH_ROWS: usize = 64;
 
 /// The CUDA backend. Every call has finished its work on the GPU when it returns.
@@ -26,7 +25,6 @@ pub struct Cuda {
     /// Declared before the memory and the kernels that they use, so that they are dropped first.
     graphs: Graphs,
     reserved: Option<Reserved>,
-    weights: Vec<Memory>,
     stream: Stream,
     gpu: Gpu,
 }
@@ -37,22 +35,8 @@ struct Reserved {
     /// Copies of [`Buffer::Results`] and of one row of logits.
     results: Pinned,
     logits: Pinned,
-    /// Whether those are the last step's. After a failure nothing counts as finite, so nothing is published.
+    /// Whether the last step finished. After a failure no row counts as finite, so none is cached.
     succeeded: bool,
-}
-
-/// A norm's weights or a bias. Its memory belongs to the backend that loaded it.
-#[derive(Clone, Copy, Debug)]
-pub struct Vector {
-    address: Address,
-    length: usize,
-}
-
-impl Vector {
-    pub(crate) fn address_for(&self, length: usize) -> Address {
-        assert_eq!(self.length, length, "a vector has the wrong length");
-        self.address
-    }
 }
 
 impl Cuda {
@@ -63,7 +47,7 @@ impl Cuda {
             return Err(Error::Unsupported("hybrid models have no CUDA kernels".to_owned()));
         }
         let stream = gpu.context.stream()?;
-        Ok(Self { shape, graphs: Graphs::default(), reserved: None, weights: Vec::new(), stream, gpu })
+        Ok(Self { shape, graphs: Graphs::default(), reserved: None, stream, gpu })
     }
 
     /// What [`reserve`](Device::reserve) takes on the GPU, blocks included.
@@ -89,7 +73,7 @@ impl Cuda {
         let (stream, kernels) = (&self.stream, &self.gpu.kernels);
         let Reserved { pass, results, .. } = self.reserved.as_mut().expect("`reserve` comes first");
         let (rows, wanted) = (pass.plan.tokens.count, pass.plan.wanted.count);
-        // SAFETY: the pass checked the step and every size, and the backend owns all the memory.
+        // SAFETY: the pass checked the step and every size, and it holds all the memory.
         unsafe {
             stream.start_upload(&pass.plan_on_gpu, 0, &pass.plan.bytes)?;
             if rows == wanted && rows <= MOST_GRAPH_ROWS {
@@ -207,17 +191,11 @@ impl Backend for Cuda {
     const RECORDS: bool = true;
 
     fn load_matrix(&mut self, source: &dyn WeightSource) -> Result<Matrix> {
-        let (matrix, memory) = Matrix::load(source, &self.gpu.context, &self.stream)?;
-        self.weights.push(memory);
-        Ok(matrix)
+        Matrix::load(source, &self.gpu.context, &self.stream)
     }
 
     fn load_vector(&mut self, values: &[f32]) -> Result<Vector> {
-        let memory = self.gpu.context.allocate(size_of_val(values), "weights on the GPU")?;
-        self.stream.upload(&memory, 0, cast_slice(values))?;
-        let vector = Vector { address: memory.address(), length: values.len() };
-        self.weights.push(memory);
-        Ok(vector)
+        Vector::load(values, &self.gpu.context, &self.stream)
     }
 
     fn run(&mut self, step: &Step, operations: impl FnOnce(&mut Self)) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Blocks on the GPU, and their copies in pinned host memory.
 //!
-//! A block is its tokens' slots in order, so a partial block is a prefix. A slot has 16-bit floats: for each layer,
-//! the keys of all heads and then their values.
+//! A block is its tokens' slots in order, so a partial block is a prefix. A slot has 16-bit values: for each layer, the
+//! keys of all heads and then their values; then the scales of all those keys; then zeros up to a whole cache line.
 
 use std::sync::Arc;
 
@@ -12,8 +12,30 @@ use crate::driver::{Address, Context, Event, Memory, Pinned, Stream};
 /// Pinning is slow and takes real memory, so it is done about this much at a time, as host slots are first used.
 const SLAB_BYTES: usize = 64 << 20;
 
+/// The 16-bit values in one of the GPU's cache lines.
+const LINE_VALUES: usize = 64;
+
+/// Where a slot has a layer's keys, in 16-bit values.
+fn keys_start(shape: &Shape, layer: usize) -> usize {
+    layer * 2 * shape.attention().kv_width()
+}
+
+/// Where it has their scales.
+fn scales_start(shape: &Shape, layer: usize) -> usize {
+    keys_start(shape, shape.attention_layers()) + layer * shape.attention().kv_heads
+}
+
 pub fn slot_values(shape: &Shape) -> usize {
-    shape.attention_layers() * 2 * shape.attention().kv_width()
+    scales_start(shape, shape.attention_layers()).next_multiple_of(LINE_VALUES)
+}
+
+/// The zeros that follow a layer's scales. Only the last layer has any.
+pub fn slot_padding(shape: &Shape, layer: usize) -> usize {
+    if layer + 1 == shape.attention_layers() {
+        slot_values(shape) - scales_start(shape, shape.attention_layers())
+    } else {
+        0
+    }
 }
 
 pub fn block_bytes(shape: &Shape, block_size: usize) -> usize {
@@ -34,10 +56,10 @@ impl Blocks {
         Ok(Self { memory: Arc::new(memory), block_bytes, slot_bytes })
     }
 
-    /// A layer's part of the first slot.
-    pub fn layer(&self, shape: &Shape, layer: usize) -> Address {
+    /// A layer's keys in the first slot, and their scales.
+    pub fn layer(&self, shape: &Shape, layer: usize) -> [Address; 2] {
         assert!(layer < shape.attention_layers());
-        self.memory.address() + (layer * self.slot_bytes / shape.attention_layers()) as Address
+        [keys_start(shape, layer), scales_start(shape, layer)].map(|start| self.memory.address() + 2 * start as Address)
     }
 
     fn offset(&self, block: u32) -> usize {
@@ -72,7 +94,7 @@ pub struct PinnedBlocks {
     stream: Stream,
     blocks: Blocks,
     slabs: Vec<Option<Pinned>>,
-    /// For each host slot, the end of its last copy, unless that is known to be over.
+    /// For each host slot, the event that ends its last copy, or `None` once that copy is known to be done.
     copies: Vec<Option<Event>>,
 }
 

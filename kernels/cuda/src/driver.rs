@@ -99,7 +99,7 @@ impl Context {
         Ok(result::mem_get_info().map_err(failed)?.0 as u64)
     }
 
-    /// Memory on the GPU, holding anything.
+    /// Uninitialized memory on the GPU.
     pub fn allocate(&self, bytes: usize, purpose: &'static str) -> Result<Memory> {
         self.bind()?;
         // SAFETY: kernels and copies write before they read. The driver refuses a size of zero.
@@ -140,6 +140,10 @@ pub struct Memory {
 impl Memory {
     pub fn address(&self) -> Address {
         self.memory.handle
+    }
+
+    pub fn belongs_to(&self, context: &Context) -> bool {
+        self.memory.context.0.device == context.0.device
     }
 
     /// The address of `bytes` bytes from `offset`, which must lie within the memory.

@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Changes with any change to the arithmetic or the block layout. A test pins a digest of the output to it.
-const NUMERICS_ID: &str = "cuda-1";
+const NUMERICS_ID: &str = "cuda-2";
 
 /// A GPU with its kernels loaded, which has passed the self-check. Clones share the GPU.
 #[derive(Clone)]

@@ -22,10 +22,12 @@ mod probe;
 mod projection;
 mod ranking;
 mod self_check;
+mod weights;
 
-pub use backend::{Cuda, Vector};
+pub use backend::Cuda;
 pub use doctor::{Report, doctor};
 pub use gpu::Gpu;
 pub use matrix::Matrix;
 pub use nvrtc::Nvrtc;
 pub use skipfill_backend::{Capability, GpuInfo, Unavailable, Version};
+pub use weights::Vector;

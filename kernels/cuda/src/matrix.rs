@@ -5,7 +5,10 @@ use half::f16;
 use rayon::prelude::*;
 use skipfill_backend::{BAND_ROWS, Error, IntegerBlock, Result, WeightFormat, WeightSource};
 
-use crate::driver::{Address, Context, Memory, Stream};
+use crate::{
+    driver::{Context, Stream},
+    weights::WeightMemory,
+};
 
 pub const TILE_OUTPUTS: usize = 16;
 pub const CHUNK_COLUMNS: usize = 64;
@@ -14,10 +17,10 @@ const LANE_COLUMNS: usize = 16;
 /// Weights are packed and uploaded about this many bytes at a time.
 const UPLOAD_BYTES: usize = 32 << 20;
 
-/// Packed weights. Their memory belongs to the backend that loaded them.
-#[derive(Clone, Copy, Debug)]
+/// Packed weights. Clones share the memory, which is freed with the last of them.
+#[derive(Clone, Debug)]
 pub struct Matrix {
-    pub(crate) address: Address,
+    pub(crate) memory: WeightMemory,
     pub(crate) layout: u32,
     pub(crate) outputs: usize,
     pub(crate) columns: usize,
@@ -72,19 +75,21 @@ impl Matrix {
         rows.div_ceil(TILE_OUTPUTS) * Layout::of(format).tile_words(columns) * 4
     }
 
-    pub(crate) fn load(source: &dyn WeightSource, context: &Context, stream: &Stream) -> Result<(Self, Memory)> {
+    pub(crate) fn load(source: &dyn WeightSource, context: &Context, stream: &Stream) -> Result<Self> {
         let (format, outputs, columns) = (source.format(), source.rows(), source.columns());
-        let memory = context.allocate(Self::packed_bytes(format, outputs, columns), "weights on the GPU")?;
         let band_bytes = Self::packed_bytes(format, BAND_ROWS, columns);
         let bands_at_once = UPLOAD_BYTES.div_ceil(band_bytes);
-        for first in (0..source.bands()).step_by(bands_at_once) {
-            let offset = first * band_bytes;
-            let mut words = vec![0u32; (memory.bytes - offset).min(bands_at_once * band_bytes) / 4];
-            let bands = words.par_chunks_mut(band_bytes / 4).enumerate();
-            bands.try_for_each(|(index, words)| pack_band(source, first + index, words))?;
-            stream.upload(&memory, offset, cast_slice(&words))?;
-        }
-        Ok((Self { address: memory.address(), layout: Layout::of(format).index, outputs, columns }, memory))
+        let memory = WeightMemory::load(context, Self::packed_bytes(format, outputs, columns), |memory| {
+            for first in (0..source.bands()).step_by(bands_at_once) {
+                let offset = first * band_bytes;
+                let mut words = vec![0u32; (memory.bytes - offset).min(bands_at_once * band_bytes) / 4];
+                let bands = words.par_chunks_mut(band_bytes / 4).enumerate();
+                bands.try_for_each(|(index, words)| pack_band(source, first + index, words))?;
+                stream.upload(memory, offset, cast_slice(&words))?;
+            }
+            Ok(())
+        })?;
+        Ok(Self { memory, layout: Layout::of(format).index, outputs, columns })
     }
 }
 

@@ -6,12 +6,13 @@ use skipfill_backend::{Capacity, Projection, Result, Shape, Step};
 
 use crate::{
     Cuda, Matrix, Vector, arguments,
-    blocks::{Blocks, slot_values},
+    blocks::{Blocks, slot_padding, slot_values},
     driver::{Address, Context, Memory, Stream},
     kernel::{Kernel, Launch},
     plan::{self, Plan, Section, Work},
     projection::{Action, Input, padded},
     ranking::{self, best_bytes},
+    weights::InUse,
 };
 
 /// The buffers of a pass. Their sizes are known before any is allocated.
@@ -22,6 +23,7 @@ pub enum Buffer {
     Normalized,
     Projections,
     Queries,
+    QueryScales,
     Partials,
     Attended,
     Hidden,
@@ -32,7 +34,7 @@ pub enum Buffer {
 
 impl Buffer {
     /// In the order of the variants.
-    pub fn sizes(shape: &Shape, capacity: &Capacity) -> [usize; 10] {
+    pub fn sizes(shape: &Shape, capacity: &Capacity) -> [usize; 11] {
         let (floats, halves, wanted_floats) = (4 * capacity.rows, 2 * capacity.rows, 4 * capacity.wanted_rows);
         [
             floats * shape.width,
@@ -40,6 +42,7 @@ impl Buffer {
             halves * padded(shape.width),
             floats * (shape.attention().query_width() + 2 * shape.attention().kv_width()),
             halves * shape.attention().query_width(),
+            halves * shape.attention().heads,
             plan::partials(shape, capacity) * plan::partial_bytes(shape),
             halves * padded(shape.attention().query_width()),
             halves * padded(shape.feed_forward_width()),
@@ -57,6 +60,7 @@ pub struct Pass {
     pub plan: Plan,
     pub plan_on_gpu: Memory,
     pub launches: Vec<Launch>,
+    weights: InUse,
     /// The rows that are still computed, their residual, and their attention.
     rows: usize,
     residual: Buffer,
@@ -74,6 +78,7 @@ impl Pass {
             plan: Plan::default(),
             plan_on_gpu: allocate(0)?,
             launches: Vec::new(),
+            weights: InUse::new(context),
             rows: 0,
             residual: Buffer::Residual,
             work: Work::default(),
@@ -107,22 +112,23 @@ impl Pass {
 
     pub fn begin(&mut self, context: &Context, step: &Step) -> Result<()> {
         step.assert_fits(&self.capacity, &self.shape);
+        self.launches.clear();
+        self.weights.release();
         self.plan = Plan::new(step, &self.shape, &self.capacity);
         // Sequences that share blocks make the tables as long as they like, so no capacity bounds this.
         if self.plan.bytes.len() > self.plan_on_gpu.bytes {
             self.plan_on_gpu = context.allocate(2 * self.plan.bytes.len(), "a step on the GPU")?;
         }
-        self.launches.clear();
         (self.rows, self.residual, self.work) = (step.tokens().len(), Buffer::Residual, self.plan.work);
         Ok(())
     }
 
     /// The residual, to be normalized for `readers`.
-    fn normalized(&self, weights: &Vector, readers: &[&Matrix]) -> Input {
+    fn normalized(&mut self, weights: &Vector, readers: &[&Matrix]) -> Input {
         let width = self.shape.width;
         let norm = arguments::Norm {
             residual: self.address(self.residual),
-            weights: weights.address_for(width),
+            weights: self.weights.hold_vector(weights, width),
             width: width as u32,
             epsilon: self.shape.norm_epsilon,
         };
@@ -137,7 +143,7 @@ impl Pass {
     pub fn embed(&mut self, table: &Matrix) {
         assert_eq!([table.outputs, table.columns], [self.shape.vocabulary, self.shape.width]);
         let argument = arguments::Embedding {
-            weights: table.address,
+            weights: self.weights.hold(&table.memory),
             tokens: self.planned(self.plan.tokens),
             residual: self.address(self.residual),
             not_finite: self.flags(),
@@ -157,27 +163,33 @@ impl Pass {
         assert_eq!(matrices.map(|matrix| matrix.outputs), widths);
         let parts = [0, 1, 2].map(|index| {
             let output = self.address(Buffer::Projections) + 4 * widths[..index].iter().sum::<usize>() as Address;
-            matrices[index].part(Action::Store, qkv[index].bias.as_ref(), output, widths.iter().sum())
+            self.weights.part(matrices[index], Action::Store, qkv[index].bias.as_ref(), output, widths.iter().sum())
         });
         self.normalized(norm, &matrices).project(&parts, &mut self.launches);
     }
 
     pub fn rope_and_store(&mut self, layer: usize, head_norms: Option<&[Vector; 2]>) {
         let shape = &self.shape;
-        let norm = |index: usize| head_norms.map_or(0, |norms| norms[index].address_for(shape.attention().head_width));
+        let hold = |norm| self.weights.hold_vector(norm, shape.attention().head_width);
+        let [query_norm, key_norm] = head_norms.map_or([0; 2], |norms| norms.each_ref().map(hold));
+        let [keys, key_scales] = self.blocks.layer(shape, layer);
         let argument = arguments::Rotation {
             projections: self.address(Buffer::Projections),
             turns: self.planned(self.plan.turns),
             slots: self.planned(self.plan.slots),
-            query_norm: norm(0),
-            key_norm: norm(1),
+            query_norm,
+            key_norm,
             queries: self.address(Buffer::Queries),
-            layer: self.blocks.layer(shape, layer),
+            query_scales: self.address(Buffer::QueryScales),
+            layer: keys,
+            key_scales,
             not_finite: self.flags(),
             slot_values: slot_values(shape) as u32,
             heads: shape.attention().heads as u32,
             kv_heads: shape.attention().kv_heads as u32,
             head_width: shape.attention().head_width as u32,
+            rope_width: shape.attention().head_width as u32,
+            slot_padding: slot_padding(shape, layer) as u32,
             epsilon: shape.norm_epsilon,
             padding: 0,
         };
@@ -199,12 +211,15 @@ impl Pass {
 
     pub fn attend(&mut self, layer: usize, output: &Projection<Cuda>) {
         let (shape, work) = (&self.shape, self.work);
+        let [keys, key_scales] = self.blocks.layer(shape, layer);
         let argument = arguments::Attention {
             tasks: self.planned(work.tasks),
             split_rows: self.planned(work.split_rows),
             tables: self.planned(self.plan.tables),
             queries: self.address(Buffer::Queries),
-            layer: self.blocks.layer(shape, layer),
+            query_scales: self.address(Buffer::QueryScales),
+            layer: keys,
+            key_scales,
             partials: self.address(Buffer::Partials),
             output: self.address(Buffer::Attended),
             output_stride: padded(shape.attention().query_width()) as u32,
@@ -229,20 +244,21 @@ impl Pass {
         let (width, hidden) = (self.shape.feed_forward_width(), self.address(Buffer::Hidden));
         assert_eq!([gate.outputs, up.outputs], [width; 2]);
         let parts = [(gate, Action::Activate), (up, Action::Gate)];
-        let parts = parts.map(|(matrix, action)| matrix.part(action, None, hidden, padded(width)));
+        let parts = parts.map(|(matrix, action)| self.weights.part(matrix, action, None, hidden, padded(width)));
         self.normalized(norm, &[gate, up]).project(&parts, &mut self.launches);
         self.add_to_residual(self.input(Buffer::Hidden, width, &[down]), down, Action::AddGated, None);
     }
 
     fn add_to_residual(&mut self, input: Input, matrix: &Matrix, action: Action, bias: Option<&Vector>) {
         assert_eq!(matrix.outputs, self.shape.width);
-        input.project(&[matrix.part(action, bias, self.address(self.residual), matrix.outputs)], &mut self.launches);
+        let residual = self.address(self.residual);
+        input.project(&[self.weights.part(matrix, action, bias, residual, matrix.outputs)], &mut self.launches);
     }
 
     pub fn head(&mut self, norm: &Vector, output: &Matrix) {
         let (vocabulary, logits) = (self.shape.vocabulary, self.address(Buffer::Logits));
         assert_eq!([output.outputs, self.rows], [vocabulary, self.plan.wanted.count]);
-        let part = output.part(Action::Store, None, logits, vocabulary);
+        let part = self.weights.part(output, Action::Store, None, logits, vocabulary);
         self.normalized(norm, &[output]).project(&[part], &mut self.launches);
         self.launches.push(ranking::find_best(logits, self.rows, vocabulary, self.address(Buffer::Results)));
     }

@@ -6,6 +6,7 @@ use crate::{
     driver::Address,
     kernel::{Kernel, Launch},
     matrix::{CHUNK_COLUMNS, TILE_OUTPUTS},
+    weights::InUse,
 };
 
 /// Mirrors the kernel's. It covers the feed-forward of a 7B model, and stays within 48 kB.
@@ -28,12 +29,19 @@ pub fn padded(columns: usize) -> usize {
     columns.next_multiple_of(CHUNK_COLUMNS)
 }
 
-impl Matrix {
-    /// Sends this matrix's sums to rows of `stride` values at `output`.
-    pub(crate) fn part(&self, action: Action, bias: Option<&Vector>, output: Address, stride: usize) -> Part {
-        let bias = bias.map_or(0, |bias| bias.address_for(self.outputs));
-        let (outputs, stride, action) = (self.outputs as u32, stride as u32, action as u32);
-        Part { weights: self.address, bias, output, outputs, stride, layout: self.layout, action }
+impl InUse {
+    /// Sends a matrix's sums to rows of `stride` values at `output`.
+    pub fn part(
+        &mut self,
+        matrix: &Matrix,
+        action: Action,
+        bias: Option<&Vector>,
+        output: Address,
+        stride: usize,
+    ) -> Part {
+        let bias = bias.map_or(0, |bias| self.hold_vector(bias, matrix.outputs));
+        let (outputs, stride, action) = (matrix.outputs as u32, stride as u32, action as u32);
+        Part { weights: self.hold(&matrix.memory), bias, output, outputs, stride, layout: matrix.layout, action }
     }
 }
 
@@ -42,7 +50,7 @@ pub struct Input {
     pub address: Address,
     pub rows: usize,
     pub columns: usize,
-    /// The rows are to be filled with this first.
+    /// If set, this norm's output is written to the rows before they are multiplied.
     pub norm: Option<Norm>,
 }
 

@@ -3,6 +3,7 @@
 mod damaged;
 mod fixture;
 mod generated;
+mod large_keys;
 mod layouts;
 mod named;
 mod oracle;

@@ -10,7 +10,7 @@ use skipfill_cpu::CpuOptions;
 use skipfill_models::{Checkpoint, store};
 use skipfill_text::Message;
 
-use crate::{fixture::Fixture, oracle::Oracle};
+use crate::{fixture::Fixture, large_keys::enlarge, oracle::Oracle};
 
 const BOUND: f32 = 0.005;
 const SAMPLE: &str = include_str!("sample.txt");
@@ -24,7 +24,7 @@ fn smol() -> Fixture {
     fixture
 }
 
-/// Makes it a Qwen2, with biases and, as in Qwen2.5, a few huge K channels that expose too coarse a K.
+/// Makes it a Qwen2: all layers get biases, and the first and the last get the huge queries and keys of Qwen2.5-1.5B.
 fn recast_as_qwen(fixture: &Fixture) {
     let mut random = StdRng::seed_from_u64(0);
     let mut normal = || (0..12).map(|_| random.random::<f32>()).sum::<f32>() - 6.0;
@@ -35,7 +35,7 @@ fn recast_as_qwen(fixture: &Fixture) {
                 let name = format!("model.layers.{layer}.self_attn.{part}_proj");
                 let rows = weights[&format!("{name}.weight")].dim(0).unwrap();
                 let mut bias: Vec<f32> = (0..rows).map(|_| deviation * normal()).collect();
-                if part == "k" && [0, 15, 29].contains(&layer) {
+                if part == "k" && layer == 15 {
                     // Each head's slowest-turning channel, so that attention barely changes.
                     bias.iter_mut().skip(31).step_by(64).for_each(|value| *value = 120.0);
                 }
@@ -43,6 +43,7 @@ fn recast_as_qwen(fixture: &Fixture) {
                 weights.insert(format!("{name}.bias"), bias);
             }
         }
+        [0, 29].into_iter().for_each(|layer| enlarge(weights, layer, 64, 1));
     });
 }
 

@@ -63,5 +63,6 @@ __attribute__((const)) unsigned multiply_add_pairs(unsigned left, unsigned right
 uint64_t shuffle_xor(unsigned mask, uint64_t value, unsigned distance);
 Words load_matrices(const void* row, bool transposed);
 Floats mma(unsigned depth, Floats sums, Words a, unsigned b0, unsigned b1);
+Words mma_bytes(unsigned rows, Words sums, Words a, unsigned b0, unsigned b1);
 
 }

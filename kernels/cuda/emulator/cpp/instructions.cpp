@@ -79,6 +79,34 @@ template <unsigned DEPTH> void multiply(void* const (&lanes)[32]) {
     }
 }
 
+struct ByteFragments {
+    Words sums;
+    signed char a[16], b[8];
+};
+
+// "Matrix Fragments for mma.m16n8k32", for .s8. Those of m8n8k16 are the first register of `a` and of `b`.
+template <unsigned ROWS> void multiply_bytes(void* const (&lanes)[32]) {
+    constexpr unsigned DEPTH = 2 * ROWS;
+    short a[ROWS][DEPTH], b[8][DEPTH];
+    for (unsigned lane = 0; lane < 32; lane++) {
+        const ByteFragments& own = *(ByteFragments*)lanes[lane];
+        unsigned group = lane >> 2, thread = lane % 4;
+        for (unsigned i = 0; i < ROWS * DEPTH / 32; i++) {
+            unsigned row = i < 4 || (8 <= i && i < 12) ? group : group + 8;
+            a[row][thread * 4 + (i & 3) + (i < 8 ? 0 : 16)] = own.a[i];
+        }
+        for (unsigned i = 0; i < DEPTH / 4; i++) b[group][thread * 4 + (i & 3) + (i < 4 ? 0 : 16)] = own.b[i];
+    }
+    for (unsigned lane = 0; lane < 32; lane++) {
+        for (unsigned i = 0; i < ROWS / 4; i++) {
+            const short *row = a[(lane >> 2) + (i < 2 ? 0 : 8)], *column = b[lane % 4 * 2 + (i & 1)];
+            int sum = 0;
+            for (unsigned inner = 0; inner < DEPTH; inner++) sum += row[inner] * column[inner];
+            ((ByteFragments*)lanes[lane])->sums.values[i] += sum;
+        }
+    }
+}
+
 }
 
 unsigned short to_half(float value) {
@@ -123,6 +151,14 @@ Floats mma(unsigned depth, Floats sums, Words a, unsigned b0, unsigned b1) {
     own.sums = sums;
     memcpy(own.a, &a, sizeof a), memcpy(own.b, &b0, sizeof b0), memcpy(own.b + 2, &b1, sizeof b1);
     join_warp(depth == 8 ? multiply<8> : multiply<16>, &own);
+    return own.sums;
+}
+
+Words mma_bytes(unsigned rows, Words sums, Words a, unsigned b0, unsigned b1) {
+    ByteFragments own;
+    own.sums = sums;
+    memcpy(own.a, &a, sizeof a), memcpy(own.b, &b0, sizeof b0), memcpy(own.b + 4, &b1, sizeof b1);
+    join_warp(rows == 8 ? multiply_bytes<8> : multiply_bytes<16>, &own);
     return own.sums;
 }
 

@@ -35,6 +35,14 @@ inline unsigned long long __shfl_xor_sync(unsigned mask, unsigned long long valu
     return emulator::shuffle_xor(mask, value, distance);
 }
 
+inline unsigned __shfl_xor_sync(unsigned mask, unsigned value, int distance) {
+    return (unsigned)emulator::shuffle_xor(mask, value, distance);
+}
+
+inline unsigned __shfl_sync(unsigned mask, unsigned value, int source) {
+    return __shfl_xor_sync(mask, value, threadIdx.x % 32 ^ source);
+}
+
 inline float __shfl_xor_sync(unsigned mask, float value, int distance) {
     return __uint_as_float((unsigned)emulator::shuffle_xor(mask, __float_as_uint(value), distance));
 }
@@ -62,9 +70,20 @@ inline void mma(unsigned depth, float (&sums)[4], emulator::Words a, unsigned b0
 
 #if __CUDA_ARCH__ < 800
 inline void mma_m16n8k8(float (&sums)[4], unsigned a0, unsigned a1, unsigned b0) { mma(8, sums, {a0, a1}, b0, 0); }
+
+inline void mma_m8n8k16(int& sum0, int& sum1, unsigned a, unsigned b) {
+    emulator::Words sums = emulator::mma_bytes(8, {(unsigned)sum0, (unsigned)sum1}, {a}, b, 0);
+    sum0 = sums.values[0], sum1 = sums.values[1];
+}
 #else
 inline void mma_m16n8k16(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
     mma(16, sums, {a[0], a[1], a[2], a[3]}, b0, b1);
+}
+
+inline void mma_m16n8k32(int (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    emulator::Words words = {(unsigned)sums[0], (unsigned)sums[1], (unsigned)sums[2], (unsigned)sums[3]};
+    words = emulator::mma_bytes(16, words, {a[0], a[1], a[2], a[3]}, b0, b1);
+    sums[0] = words.values[0], sums[1] = words.values[1], sums[2] = words.values[2], sums[3] = words.values[3];
 }
 
 using emulator::commit_group, emulator::copy_async;

@@ -21,14 +21,16 @@ macro_rules! sources {
 }
 
 /// The translation unit, then all that it includes.
-const SOURCES: [(&str, &str); 9] = sources![
+const SOURCES: [(&str, &str); 11] = sources![
     "kernels.cu",
     "attention.cu",
     "common.cuh",
+    "head.cuh",
     "norm.cuh",
     "project.cu",
     "ptx.cuh",
     "ranking.cu",
+    "rope.cu",
     "rowwise.cu",
     "weights.cuh"
 ];

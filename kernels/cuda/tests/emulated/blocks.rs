@@ -33,6 +33,21 @@ fn blocks_come_back_from_pinned_memory_with_the_same_bits_while_steps_run() {
     assert_eq!(bits(&forward(&mut fixture, &tokens[45..], 45, &[3, 2], 5)), bits(&expected));
 }
 
+/// A slot ends in padding, which could otherwise carry bytes of another prompt to the disk.
+#[test]
+fn an_export_holds_nothing_of_what_the_block_held_before() {
+    let case = Case::new(&[WeightFormat::Q8_0], 2, 1, 32, true);
+    let mut fixture = fixture(&gpu(HOPPER), &case, 1);
+    let [first, second] = [1, 2].map(|fill| {
+        let mut bytes = vec![fill; fixture.backend.block_bytes(32)];
+        fixture.backend.import_block(0, &bytes).unwrap();
+        forward(&mut fixture, &[3, 4], 0, &[0], 0);
+        fixture.backend.export_block(0, 2, &mut bytes).unwrap();
+        bytes
+    });
+    assert_eq!(first, second);
+}
+
 #[test]
 fn a_copy_may_outlive_its_backend_on_another_thread() {
     let case = Case::new(&[WeightFormat::Q8_0], 2, 1, 32, true);

@@ -32,6 +32,17 @@ fn reports_results() {
     conformance::reports_results(on(TURING)).unwrap();
 }
 
+#[test]
+fn keeps_values_that_are_not_finite() {
+    use WeightFormat::{F16, Q4_0, Q8_0};
+    // Each count of rows takes another projection kernel, and the last is too long for attention to be split.
+    for (format, biases, rows) in [(Q4_0, true, 1), (Q8_0, false, 9), (F16, true, 65)] {
+        let mut case = conformance::Case::new(&[format], 2, 1, 32, biases);
+        case.shape.layers.truncate(1);
+        conformance::keeps_values_that_are_not_finite(on(HOPPER), &case, rows).unwrap();
+    }
+}
+
 /// If this fails after a change to the arithmetic or the block layout, change the id together with the digest.
 /// The digest is the emulator's: a GPU rounds otherwise.
 #[test]
@@ -39,5 +50,5 @@ fn the_output_is_pinned_to_the_numerics_id() {
     let make = on(HOPPER);
     let digest = blake3::hash(&conformance::output_sample(&make).unwrap()).to_hex();
     let id = make(conformance::Case::new(&[WeightFormat::F32], 1, 1, 32, true).shape).unwrap().numerics_id();
-    assert_eq!((id.as_str(), &digest[..16]), ("cuda-1 sm_90 nvrtc-13.0", "ea60fa1775b0742c"));
+    assert_eq!((id.as_str(), &digest[..16]), ("cuda-2 sm_90 nvrtc-13.0", "d7f1d2b9a005aded"));
 }

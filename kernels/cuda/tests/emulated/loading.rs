@@ -69,7 +69,7 @@ fn the_doctor_reports_every_gpu() {
     let expected = [
         "driver: supports CUDA 13.0\nGPU 0: Emulated Hopper, compute capability 9.0, 268.4 MB at 3.4 TB/s\n",
         "GPU 1 NVRTC: 13.0 (libnvrtc.so.13)\n",
-        "GPU 1 self-check: passed, with numerics id cuda-1 sm_75 nvrtc-13.0\n",
+        "GPU 1 self-check: passed, with numerics id cuda-2 sm_75 nvrtc-13.0\n",
         "GPU 2 is not usable: Emulated Volta has compute capability 7.0",
     ];
     assert!(expected.iter().all(|part| text.contains(part)), "{text}");

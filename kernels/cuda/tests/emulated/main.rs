@@ -5,6 +5,7 @@ mod conformance;
 mod emulator;
 mod loading;
 mod steps;
+mod weights;
 
 use skipfill_backend::{
     Capacity, Step,
