@@ -51,7 +51,8 @@ pub use skipfill_context as context;
 pub use skipfill_context::Template;
 pub use skipfill_engine::{
     CacheUse, Device, Drafts, Engine, EngineBuilder, Error, Finish, Generation, GpuInfo, Grammar, KernelSet, Logprobs,
-    Miss, Piece, Provenance, Reply, Request, Sampling, Stats, Tier, Timings, Unavailable, WeightFormat,
+    Miss, Piece, Provenance, Reply, Request, Runtime, RuntimeBuilder, Sampling, Stats, Tier, Timings, Unavailable,
+    WeightFormat,
 };
 pub use skipfill_models::{Error as ModelError, catalog, store};
 #[cfg(feature = "server")]

@@ -9,19 +9,20 @@ pub trait Model: Send {
     /// Runs a step: stores its tokens in the KV cache, writes the states that it asks for, and leaves the wanted
     /// logits on the device.
     fn forward(&mut self, step: &Step) -> skipfill_backend::Result<()> {
-        self.forward_while(step, &mut |_, _| true).map(drop)
+        self.forward_from(step, 0, &|_| false).map(drop)
     }
 
-    /// As [`forward`](Self::forward), but asks `may_go_on` between layers, and returns whether the step was finished.
-    /// If not, it has no logits and its slots must be written again.
+    /// As [`forward`](Self::forward), but pauses between two layers if `should_pause` says so, given the layers done.
+    /// Returns the layers that are done, which are [all](Self::layers) if the step has finished.
     ///
-    /// `may_go_on` gets the number of layers done, and the device, from which it may export slots outside the step.
-    /// A backend that [records](Backend::RECORDS) always finishes.
-    fn forward_while(
+    /// To resume, pass that number as `layers_done` with the same step. Meanwhile, blocks and state slots outside the
+    /// step may be used. To abort, start another step. A backend that [records](Backend::RECORDS) never pauses.
+    fn forward_from(
         &mut self,
         step: &Step,
-        may_go_on: &mut dyn FnMut(usize, &mut dyn Device) -> bool,
-    ) -> skipfill_backend::Result<bool>;
+        layers_done: usize,
+        should_pause: &dyn Fn(usize) -> bool,
+    ) -> skipfill_backend::Result<usize>;
 
     /// The number of layers.
     fn layers(&self) -> usize;
@@ -61,24 +62,32 @@ enum MixerWeights<B: Backend> {
 }
 
 impl<B: Backend> Model for Decoder<B> {
-    fn forward_while(
+    fn forward_from(
         &mut self,
         step: &Step,
-        may_go_on: &mut dyn FnMut(usize, &mut dyn Device) -> bool,
-    ) -> skipfill_backend::Result<bool> {
-        let mut is_finished = false;
-        self.backend.run(step, |backend| {
-            backend.embed(&self.embedding);
-            for (index, layer) in self.layers.iter().enumerate() {
-                if index > 0 && !B::RECORDS && !may_go_on(index, backend) {
+        layers_done: usize,
+        should_pause: &dyn Fn(usize) -> bool,
+    ) -> skipfill_backend::Result<usize> {
+        let mut paused_at = None;
+        let mut finish = |backend: &mut B| {
+            for (index, layer) in self.layers.iter().enumerate().skip(layers_done) {
+                if index > layers_done && !B::RECORDS && should_pause(index) {
+                    paused_at = Some(index);
                     return;
                 }
                 layer.run(backend, index + 1 == self.layers.len());
             }
             backend.head(&self.head_norm, self.head.as_ref().unwrap_or(&self.embedding));
-            is_finished = true;
-        })?;
-        Ok(is_finished)
+        };
+        if layers_done > 0 {
+            finish(&mut self.backend);
+        } else {
+            self.backend.run(step, |backend| {
+                backend.embed(&self.embedding);
+                finish(backend);
+            })?;
+        }
+        Ok(paused_at.unwrap_or(self.layers.len()))
     }
 
     fn layers(&self) -> usize {

@@ -1,12 +1,26 @@
 //! What each block holds, who uses it, and which one goes next.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use crate::evicted::Evicted;
+use crate::host_slots::HostSlots;
 use crate::siblings::{Match, Siblings, longest};
-use crate::spilled::Spilled;
-use crate::{Ending, Key, Usage, shared_start};
+use crate::{Key, shared_start};
+
+/// Why a match ends where it does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// Nothing follows it.
+    Exhausted,
+    /// Other tokens follow it, which were part of a prompt.
+    OtherPrompt,
+    /// Other tokens follow it, which the model generated.
+    OtherReply,
+    /// The next tokens were here once.
+    Evicted,
+}
 
 /// What a block hangs from: a root, or a whole published block.
 #[derive(Clone, Copy)]
@@ -38,29 +52,46 @@ struct Open {
 
 #[derive(Default)]
 pub(crate) struct Index {
-    capacity: usize,
+    pub capacity: usize,
+    pub block_bytes: usize,
     /// Every block that was ever handed out. The rest are untouched, and cost no memory.
     blocks: Vec<Block>,
-    free: Vec<u32>,
+    pub free: Vec<u32>,
+    /// Blocks that went back to the budget, whose memory the device has yet to release.
+    to_release: Vec<u32>,
+    released: Vec<u32>,
     /// Published blocks. No sibling's tokens are the start of another's.
     children: Siblings,
     open: BTreeMap<u32, Open>,
     /// Published blocks with no user and no child, least recently used first.
     leaves: BTreeSet<(u64, u32)>,
     evicted: Evicted,
-    pub spilled: Spilled,
-    cached: usize,
-    in_use: usize,
-    clock: u64,
+    pub host: HostSlots,
+    pub cached: usize,
+    pub in_use: usize,
+    clock: Rc<Cell<u64>>,
 }
 
 impl Index {
-    pub fn new(capacity: usize) -> Self {
-        Self { capacity, ..Self::default() }
+    pub fn new(capacity: usize, block_bytes: usize, clock: Rc<Cell<u64>>) -> Self {
+        Self { capacity, block_bytes, clock, ..Self::default() }
     }
 
-    pub fn usage(&self) -> Usage {
-        Usage { free: self.free.len() + self.capacity - self.blocks.len(), cached: self.cached, in_use: self.in_use }
+    /// The blocks that count against the budget.
+    pub fn committed(&self) -> usize {
+        self.free.len() + self.cached + self.in_use
+    }
+
+    pub fn committed_bytes(&self) -> usize {
+        self.committed() * self.block_bytes
+    }
+
+    pub fn cached_bytes(&self) -> usize {
+        self.cached * self.block_bytes
+    }
+
+    pub fn leased_bytes(&self) -> usize {
+        self.in_use * self.block_bytes
     }
 
     /// The published child of `parent` that shares the longest start with `tokens`.
@@ -82,7 +113,7 @@ impl Index {
         }
         let start = &tokens[..matched];
         let published = self.children.extending(parent, start).map(|block| self.published(block).parent.prompt_left);
-        let spilled = self.spilled.children.extending(parent, start).map(|place| self.spilled.held(place).prompt_left);
+        let spilled = self.host.children.extending(parent, start).map(|slot| self.host.held(slot).prompt_left);
         let goes_on =
             |open: &&Open| open.parent.key == parent && open.tokens.len() > matched && open.tokens.starts_with(start);
         let open = self.open.values().find(goes_on).map(|open| open.parent.prompt_left);
@@ -99,22 +130,50 @@ impl Index {
         Parent { key: *key, block: Some(block), prompt_left: above.prompt_left.saturating_sub(tokens.len()) }
     }
 
-    /// A block for one user to write. Its bytes are still those that its last user left.
-    pub fn allocate(&mut self) -> Option<u32> {
-        if self.free.is_empty() && self.blocks.len() < self.capacity {
-            self.free.push(self.blocks.len() as u32);
+    pub fn take_free(&mut self) -> Option<u32> {
+        self.free.pop().inspect(|&block| self.acquire(block))
+    }
+
+    pub fn can_grow(&self) -> bool {
+        self.committed() < self.capacity
+    }
+
+    /// Takes one more free block from the budget.
+    pub fn grow(&mut self) {
+        let block = self.to_release.pop().or_else(|| self.released.pop()).unwrap_or_else(|| {
             self.blocks.push(Block::default());
-        } else if self.free.is_empty() {
-            let leaf = self.leaves.first()?.1;
-            let Published { parent, tokens, .. } = self.published(leaf);
-            let (parent, tokens) = (*parent, tokens.clone());
-            self.evicted.remember(parent.key, tokens.clone());
-            self.spilled.keep(leaf, parent.key, tokens, parent.prompt_left);
-            self.evict(leaf);
+            self.blocks.len() as u32 - 1
+        });
+        self.free.push(block);
+    }
+
+    /// Gives a block back to the budget: a free one, or else the least recently used.
+    pub fn shrink(&mut self) {
+        if self.free.is_empty() {
+            self.evict_oldest();
         }
-        let block = self.free.pop()?;
-        self.acquire(block);
-        Some(block)
+        self.to_release.extend(self.free.pop());
+    }
+
+    pub fn take_releases(&mut self) -> Vec<u32> {
+        self.released.extend(&self.to_release);
+        std::mem::take(&mut self.to_release)
+    }
+
+    /// When the block that [`shrink`](Self::shrink) would give back was last used.
+    pub fn oldest_use(&self) -> Option<u64> {
+        if self.free.is_empty() { self.leaves.first().map(|&(time, _)| time) } else { Some(0) }
+    }
+
+    /// Frees the least recently used block, unless leases hold them all.
+    pub fn evict_oldest(&mut self) -> Option<()> {
+        let leaf = self.leaves.first()?.1;
+        let Published { parent, tokens, .. } = self.published(leaf);
+        let (parent, tokens) = (*parent, tokens.clone());
+        self.evicted.remember(parent.key, tokens.clone());
+        self.host.keep(leaf, parent.key, tokens, parent.prompt_left);
+        self.evict(leaf);
+        Some(())
     }
 
     pub fn acquire(&mut self, block: u32) {
@@ -136,8 +195,8 @@ impl Index {
         self.in_use -= 1;
         if state.published.is_some() {
             self.cached += 1;
-            self.clock += 1;
-            state.last_used = self.clock;
+            self.clock.update(|time| time + 1);
+            state.last_used = self.clock.get();
             self.note_if_leaf(block);
         } else {
             self.open.remove(&block);
@@ -209,16 +268,20 @@ impl Index {
     }
 
     pub fn assert_intact(&self) {
-        self.spilled.assert_intact();
+        self.host.assert_intact();
         let select = |keep: &dyn Fn(&Block) -> bool| -> Vec<u32> {
             (0..self.blocks.len() as u32).filter(|&block| keep(&self.blocks[block as usize])).collect()
         };
-        let Usage { free, cached, in_use } = self.usage();
-        assert_eq!(free + cached + in_use, self.capacity, "a block is lost or counted twice");
-        assert_eq!(in_use, select(&|state| state.users > 0).len());
-        assert_eq!(cached, select(&|state| state.users == 0 && state.published.is_some()).len());
+        let given_back = self.to_release.iter().chain(&self.released);
+        assert_eq!(
+            self.committed() + given_back.clone().count(),
+            self.blocks.len(),
+            "a block is lost or counted twice"
+        );
+        assert_eq!(self.in_use, select(&|state| state.users > 0).len());
+        assert_eq!(self.cached, select(&|state| state.users == 0 && state.published.is_some()).len());
         let unused = select(&|state| state.users == 0 && state.published.is_none());
-        assert_eq!(BTreeSet::from_iter(&self.free), BTreeSet::from_iter(&unused));
+        assert_eq!(BTreeSet::from_iter(given_back.chain(&self.free)), BTreeSet::from_iter(&unused));
         let leaves = select(&|state| self.is_leaf(state)).into_iter();
         assert_eq!(self.leaves, leaves.map(|block| (self.blocks[block as usize].last_used, block)).collect());
         let private = select(&|state| state.users == 1 && state.published.is_none());

@@ -25,6 +25,14 @@ impl Key {
         Self(blake3::derive_key("skipfill cache root for an audience 1", [self.0, audience.0].as_flattened()))
     }
 
+    /// The keys of the whole blocks of `tokens`, which follow this one.
+    pub fn chain(&self, tokens: &[u32], block_size: usize) -> impl Iterator<Item = Self> {
+        tokens.chunks_exact(block_size).scan(*self, |key, tokens| {
+            *key = key.child(tokens);
+            Some(*key)
+        })
+    }
+
     /// The key with these bytes.
     pub fn from_bytes(bytes: [u8; 32]) -> Self {
         Self(bytes)

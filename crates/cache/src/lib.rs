@@ -1,4 +1,4 @@
-//! The index of skipfill's prefix cache: which numbered block holds the K and V of which tokens. It sees no tensors.
+//! The index of skipfill's prefix cache: which numbered block holds the KV cache of which tokens. It sees no tensors.
 //!
 //! A sequence takes a [`Lease`], reuses what it can, grows, computes the rest and commits it:
 //!
@@ -17,32 +17,36 @@
 //! assert_eq!(second.position(), 6);
 //! ```
 
+mod budget;
 pub mod disk;
 mod evicted;
+mod host_slots;
 mod index;
 mod key;
 mod lease;
+pub mod lower;
 #[cfg(feature = "shared")]
 pub mod shared;
 mod siblings;
-mod spilled;
 
 use std::{cell::RefCell, rc::Rc};
 
+pub use budget::Budget;
+pub use host_slots::Transfer;
+pub use index::Ending;
 use index::Index;
 pub use key::Key;
 pub use lease::{Lease, Spill};
-use spilled::Spilled;
-pub use spilled::Transfer;
 
-/// A fixed number of blocks. It stays on one thread with its leases, so lookups take no lock. Clones share them.
+/// The blocks of one model. It stays on one thread with its leases, so lookups take no lock. Clones share them.
 #[derive(Clone)]
 pub struct Cache {
     index: Rc<RefCell<Index>>,
+    budget: Budget,
     block_size: usize,
 }
 
-/// How many blocks are in each state. They add up to all blocks.
+/// How many blocks are in each state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Usage {
     /// Holding nothing.
@@ -53,79 +57,85 @@ pub struct Usage {
     pub in_use: usize,
 }
 
-/// Where some tokens' K and V are.
+/// Where some tokens' KV cache is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Location {
     /// At the start of this block.
     Block(u32),
-    /// In this place, which holds no token after them.
-    Place(usize),
-}
-
-/// Why a match ends where it does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    /// Nothing follows it.
-    Exhausted,
-    /// Other tokens follow it, which were part of a prompt.
-    OtherPrompt,
-    /// Other tokens follow it, which the model generated.
-    OtherReply,
-    /// The next tokens were here once.
-    Evicted,
+    /// In this host slot, which holds no token after them.
+    HostSlot(usize),
 }
 
 impl Cache {
     /// An empty cache of `blocks` blocks, numbered from 0, that each hold `block_size` tokens.
     pub fn new(blocks: usize, block_size: usize) -> Self {
-        Self { index: Rc::new(RefCell::new(Index::new(blocks))), block_size }
+        Self::within(&Budget::new(blocks), blocks, block_size, 1)
     }
 
-    /// Gives a new cache this many places in host memory, numbered from 0, for the blocks that it evicts.
-    #[must_use]
-    pub fn with_places(self, places: usize) -> Self {
-        self.index.borrow_mut().spilled = Spilled::new(places);
-        self
+    /// The same, but it has only as many blocks, of `block_bytes` each, as it can get from `budget`.
+    pub fn within(budget: &Budget, blocks: usize, block_size: usize, block_bytes: usize) -> Self {
+        Self { index: budget.join(blocks, block_bytes), budget: budget.clone(), block_size }
     }
 
-    /// The copies to places that evictions have called for. Make them in order, before any block is written or any
-    /// place is read.
+    /// The bytes in a block.
+    pub fn block_bytes(&self) -> usize {
+        self.index.borrow().block_bytes
+    }
+
+    /// The blocks that have gone back to the budget since the last call. Release their memory.
+    pub fn take_releases(&self) -> Vec<u32> {
+        self.index.borrow_mut().take_releases()
+    }
+
+    /// Lets evicted blocks spill to this many bytes of host slots, numbered from 0. A slot that was ever used stays,
+    /// so it returns the bytes that it may now take.
+    pub fn limit_host_bytes(&self, bytes: usize) -> usize {
+        let index = &mut *self.index.borrow_mut();
+        index.host.limit = (bytes / index.block_bytes).max(index.host.committed());
+        index.host.limit * index.block_bytes
+    }
+
+    /// The copies to host slots that evictions have called for. Make them in order, before any block is written or any
+    /// host slot is read.
     pub fn take_spills(&self) -> Vec<Transfer> {
-        std::mem::take(&mut self.index.borrow_mut().spilled.pending)
+        std::mem::take(&mut self.index.borrow_mut().host.pending)
     }
 
     /// Takes back one of those copies, which has failed.
-    pub fn forget_place(&self, place: usize) {
-        self.index.borrow_mut().spilled.vacate(place as u32);
+    pub fn forget_host_slot(&self, slot: usize) {
+        self.index.borrow_mut().host.vacate(slot as u32);
     }
 
-    /// How many places hold a block.
-    pub fn places_used(&self) -> usize {
-        self.index.borrow().spilled.used()
+    /// How many host slots hold a block.
+    pub fn host_slots_used(&self) -> usize {
+        self.index.borrow().host.used()
+    }
+
+    /// The bytes that those hold.
+    pub fn host_bytes_used(&self) -> usize {
+        self.host_slots_used() * self.block_bytes()
     }
 
     /// Starts a sequence. It shares blocks with those under the same root; with no root it neither reads nor writes.
     pub fn lease(&self, root: Option<Key>) -> Lease {
-        Lease::new(self.index.clone(), self.block_size, root)
+        Lease::new(self.index.clone(), self.budget.clone(), self.block_size, root)
     }
 
-    /// Where the blocks of `tokens` are, up to the first that is missing. It is only good until a lease changes.
-    pub fn locate(&self, root: Key, tokens: &[u32]) -> Vec<Location> {
-        let (index, mut parent) = (self.index.borrow(), root);
-        let holder = |tokens: &[u32]| {
-            let block = index.find(parent, tokens).filter(|found| found.tokens == tokens.len());
-            // A place's bytes leave as they are, and a later token in them could be a secret.
-            let is_exact = |&found: &siblings::Match| index.spilled.is_whole(found) && found.tokens == tokens.len();
-            let place = index.spilled.children.closest(parent, tokens).filter(is_exact);
-            parent = parent.child(tokens);
-            block.map(|found| Location::Block(found.block)).or(place.map(|found| Location::Place(found.block as usize)))
-        };
-        tokens.chunks(self.block_size).map_while(holder).collect()
+    /// Where the block is that follows `parent` and starts with `tokens`. It is only good until a lease changes.
+    pub fn locate(&self, parent: Key, tokens: &[u32]) -> Option<Location> {
+        let index = self.index.borrow();
+        let block = index.find(parent, tokens).filter(|found| found.tokens == tokens.len());
+        // A host slot's bytes leave as they are, and a later token in them could be a secret.
+        let is_exact = |&found: &siblings::Match| index.host.is_whole(found) && found.tokens == tokens.len();
+        let slot = index.host.children.closest(parent, tokens).filter(is_exact);
+        block.map(|found| Location::Block(found.block)).or(slot.map(|found| Location::HostSlot(found.block as usize)))
     }
 
     /// The blocks in each state.
     pub fn usage(&self) -> Usage {
-        self.index.borrow().usage()
+        let index = self.index.borrow();
+        let to_be_had = (index.capacity - index.committed()).min(self.budget.uncommitted() / index.block_bytes);
+        Usage { free: index.free.len() + to_be_had, cached: index.cached, in_use: index.in_use }
     }
 
     /// Panics unless a recount of every block agrees with the index. It is slow, and meant for tests.

@@ -1,4 +1,4 @@
-//! A cache whose evicted blocks spill to places, over a stand-in for memory in which a slot holds its whole history.
+//! A cache whose evicted blocks spill to host slots, over a stand-in for memory in which a slot holds its whole history.
 
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -12,7 +12,7 @@ type Block = [Vec<u32>; BLOCK_SIZE];
 struct Memory {
     cache: Cache,
     blocks: Vec<Block>,
-    places: Vec<Block>,
+    slots: Vec<Block>,
 }
 
 struct Sequence {
@@ -27,9 +27,10 @@ fn root() -> Key {
 }
 
 impl Memory {
-    fn new(blocks: usize, places: usize) -> Self {
-        let cache = Cache::new(blocks, BLOCK_SIZE).with_places(places);
-        Self { cache, blocks: vec![Block::default(); blocks], places: vec![Block::default(); places] }
+    fn new(blocks: usize, slots: usize) -> Self {
+        let cache = Cache::new(blocks, BLOCK_SIZE);
+        cache.limit_host_bytes(slots);
+        Self { cache, blocks: vec![Block::default(); blocks], slots: vec![Block::default(); slots] }
     }
 
     fn start(&self, tokens: &[u32]) -> Sequence {
@@ -37,9 +38,9 @@ impl Memory {
     }
 
     fn spill(&mut self) {
-        for Transfer { block, place, tokens } in self.cache.take_spills() {
-            self.places[place] = Block::default();
-            self.places[place][..tokens].clone_from_slice(&self.blocks[block as usize][..tokens]);
+        for Transfer { block, slot, tokens } in self.cache.take_spills() {
+            self.slots[slot] = Block::default();
+            self.slots[slot][..tokens].clone_from_slice(&self.blocks[block as usize][..tokens]);
         }
     }
 
@@ -57,7 +58,7 @@ impl Memory {
         self.spill();
         let Spill::Restore(transfers) = lease.start_restore(tokens, 2) else { return false };
         self.spill();
-        transfers.iter().for_each(|copy| self.blocks[copy.block as usize] = self.places[copy.place].clone());
+        transfers.iter().for_each(|copy| self.blocks[copy.block as usize] = self.slots[copy.slot].clone());
         *restoring = transfers.len();
         true
     }
@@ -98,11 +99,11 @@ proptest! {
     })]
 
     #[test]
-    fn a_lease_holds_its_own_history_and_no_place_is_lost(
-        (blocks, places) in (1..16usize, 0..12usize),
+    fn a_lease_holds_its_own_history_and_no_slot_is_lost(
+        (blocks, slots) in (1..16usize, 0..12usize),
         actions in vec((0..3usize, 0..3u8, vec(0..2u32, 1..14)), 0..150),
     ) {
-        let mut memory = Memory::new(blocks, places);
+        let mut memory = Memory::new(blocks, slots);
         let mut sequences = [(); 3].map(|()| memory.start(&[0]));
         for (which, action, tokens) in actions {
             match action {
@@ -116,7 +117,7 @@ proptest! {
     }
 
     #[test]
-    fn with_places_enough_every_token_comes_back(prompts in vec(vec(0..2u32, 1..13), 1..25)) {
+    fn with_slots_enough_every_token_comes_back(prompts in vec(vec(0..2u32, 1..13), 1..25)) {
         let mut memory = Memory::new(4, 100);
         for (index, prompt) in prompts.iter().enumerate() {
             let longest = prompts[..index].iter().map(|earlier| shared_start(earlier, prompt)).max();
@@ -126,7 +127,7 @@ proptest! {
 }
 
 #[test]
-fn full_places_lose_a_prompts_end_before_its_start() {
+fn full_slots_lose_a_prompts_end_before_its_start() {
     let mut memory = Memory::new(3, 2);
     memory.run(&[1; 9]);
     memory.run(&[2; 9]);
@@ -134,11 +135,13 @@ fn full_places_lose_a_prompts_end_before_its_start() {
 }
 
 #[test]
-fn a_place_is_located_only_if_it_holds_nothing_more() {
+fn a_slot_is_located_only_if_it_holds_nothing_more() {
     let mut memory = Memory::new(2, 3);
     memory.run(&[1; 6]);
     memory.run(&[2; 6]);
-    assert_eq!(memory.cache.locate(root(), &[1; 6]), [Location::Place(1), Location::Place(0)]);
-    assert_eq!(memory.cache.locate(root(), &[1; 5]), [Location::Place(1)]);
+    let second = root().child(&[1; BLOCK_SIZE]);
+    assert_eq!(memory.cache.locate(root(), &[1; BLOCK_SIZE]), Some(Location::HostSlot(1)));
+    assert_eq!(memory.cache.locate(second, &[1; 2]), Some(Location::HostSlot(0)));
+    assert_eq!(memory.cache.locate(second, &[1; 1]), None);
     assert_eq!(memory.run(&[1, 1, 1, 3]), (3, Some(Ending::OtherPrompt)));
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 use skipfill_engine::{Engine, Grammar, Reply, Request, Sampling};
 
 const ROUNDS: usize = 7;
-const FILE: &str = include_str!("../src/scheduler/draft.rs");
+const FILE: &str = include_str!("../src/speculate/prompt_lookup.rs");
 
 fn engine(model: &str, speculation: bool) -> Engine {
     Engine::builder(model).answer_cache(false).speculation(speculation).build().unwrap()

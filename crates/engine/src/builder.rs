@@ -2,22 +2,26 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{panic, thread};
 
 use skipfill_backend::{BLOCK_SIZE_MULTIPLE, WeightFormat};
+use skipfill_cache::disk::{self, Store};
+use skipfill_cache::lower::Stores;
 use skipfill_cpu::KernelSet;
 use skipfill_models::{Checkpoint, store};
 use skipfill_text::SecretRules;
 
-use crate::loading::{self, Loaded};
+use crate::device::Device;
+use crate::engine::{self, Engine};
+use crate::error::Error;
+use crate::loading;
 use crate::prompts::Prompts;
-use crate::scheduler;
-use crate::tiers::{self, check_namespace};
-use crate::{Device, Engine, Error};
+use crate::request_state::check_namespace;
+use crate::runtime::{Runtime, RuntimeBuilder};
 
 const MAX_BLOCK_SIZE: usize = 4096;
-const MAX_THREADS: usize = 512;
 
 /// The settings of an [`Engine`]. Building never downloads and never prints.
 #[must_use]
@@ -25,16 +29,40 @@ pub struct EngineBuilder {
     model: OsString,
     weights: Option<WeightFormat>,
     kernel_dir: Option<PathBuf>,
+    cache_dir: Option<PathBuf>,
+    cache_disk: u64,
+    runtime: Option<Runtime>,
+    own_runtime: RuntimeBuilder,
     loading: loading::Settings,
-    scheduling: scheduler::Settings,
-    tiers: tiers::Settings,
+    stores: Stores,
+    requests: engine::Settings,
+}
+
+impl Engine {
+    /// Starts from a GGUF file, a checkpoint folder, or a catalog name or hub id that is already on disk.
+    pub fn builder(model: impl AsRef<OsStr>) -> EngineBuilder {
+        let (model, cache_disk) = (model.as_ref().to_owned(), disk::DEFAULT_CAP);
+        let (weights, kernel_dir, cache_dir, runtime, own_runtime, loading, stores) = Default::default();
+        let requests = engine::Settings { model_name: short_name(&model), ..Default::default() };
+        EngineBuilder {
+            model,
+            weights,
+            kernel_dir,
+            cache_dir,
+            cache_disk,
+            runtime,
+            own_runtime,
+            loading,
+            stores,
+            requests,
+        }
+    }
 }
 
 impl EngineBuilder {
-    pub(crate) fn new(model: &OsStr) -> Self {
-        let (weights, kernel_dir, loading, scheduling) = Default::default();
-        let tiers = tiers::Settings { model: short_name(model), ..Default::default() };
-        Self { model: model.to_owned(), weights, kernel_dir, loading, scheduling, tiers }
+    /// Shares this runtime's threads and RAM budget with its other engines. The default is a runtime of its own.
+    pub fn runtime(self, runtime: &Runtime) -> Self {
+        Self { runtime: Some(runtime.clone()), ..self }
     }
 
     /// What computes. The default is [`Device::Auto`].
@@ -51,7 +79,7 @@ impl EngineBuilder {
 
     /// Threads that compute, from 1 to 512. The default is one for each physical core.
     pub fn threads(mut self, threads: usize) -> Self {
-        self.loading.threads = Some(threads);
+        self.own_runtime = self.own_runtime.threads(threads);
         self
     }
 
@@ -81,7 +109,7 @@ impl EngineBuilder {
     /// Bytes for blocks in RAM, committed as they are used. The default is a quarter of the memory that the weights
     /// leave available, and 4 GB at most. With a GPU they hold what it evicts, and may be 0.
     pub fn cache_ram(mut self, bytes: u64) -> Self {
-        self.loading.cache_ram = Some(bytes);
+        self.own_runtime = self.own_runtime.cache_ram(bytes);
         self
     }
 
@@ -94,13 +122,13 @@ impl EngineBuilder {
     /// Keeps blocks, answers and metrics in this folder too, which other processes may share. The default is none.
     /// The folder is as sensitive as the prompts. Trouble with it is a miss and one `tracing` warning, never an error.
     pub fn cache_dir(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.tiers.folder = Some(folder.into());
+        self.cache_dir = Some(folder.into());
         self
     }
 
     /// The most bytes in that folder. The default is 10 GB.
     pub fn cache_disk(mut self, bytes: u64) -> Self {
-        self.tiers.cap = bytes;
+        self.cache_disk = bytes;
         self
     }
 
@@ -108,52 +136,52 @@ impl EngineBuilder {
     /// `tracing` warning, never an error.
     #[cfg(feature = "shared")]
     pub fn shared_cache(mut self, store: skipfill_cache::shared::Store) -> Self {
-        self.tiers.shared = Some(store);
+        self.stores.shared = Some(Arc::new(store));
         self
     }
 
     /// Keeps blocks, answers and metrics apart from those of every other name. It has 64 bytes at most.
     pub fn namespace(mut self, name: impl Into<String>) -> Self {
-        self.tiers.namespace = name.into();
+        self.requests.namespace = name.into();
         self
     }
 
     /// What counts as a secret, from which on nothing reaches the disk. The default is the built-in rules.
     pub fn secret_rules(mut self, rules: SecretRules) -> Self {
-        self.tiers.secrets = rules;
+        self.requests.secrets = rules;
         self
     }
 
     /// Whether a request that is greedy or has a seed gets its stored answer. The default is `true`.
     pub fn answer_cache(mut self, is_on: bool) -> Self {
-        self.tiers.answers = is_on;
+        self.requests.answers = is_on;
         self
     }
 
     /// How long to wait for each sign of life from a process that is computing the next blocks, and how much
     /// a shared store may delay a request. The default is 500 ms.
     pub fn max_wait(mut self, time: Duration) -> Self {
-        self.tiers.max_wait = time;
+        self.stores.max_wait = time;
         self
     }
 
     /// Ends each request with [`Finish::TimedOut`](crate::Finish::TimedOut) after this time. The default is never.
     pub fn timeout(mut self, time: Duration) -> Self {
-        self.tiers.timeout = Some(time);
+        self.requests.timeout = Some(time);
         self
     }
 
     /// Whether tokens are drafted from the request's own text and checked several in a step. The default is `true`,
     /// and replies are the same either way.
     pub fn speculation(mut self, is_on: bool) -> Self {
-        self.scheduling.speculation = is_on;
+        self.requests.speculation = is_on;
         self
     }
 
     /// The most requests that may be running or waiting, past which [`Engine::generate`] gives [`Error::Busy`].
-    /// [Warm-ups](crate::Request::background) have as many places of their own. The default is no limit.
+    /// [Warm-ups](crate::Request::background) have a limit of their own, of the same size. The default is no limit.
     pub fn queue_limit(mut self, requests: usize) -> Self {
-        self.scheduling.queue_limit = requests;
+        self.requests.queue_limit = requests;
         self
     }
 
@@ -163,34 +191,46 @@ impl EngineBuilder {
         self
     }
 
-    /// Loads the model and starts the scheduler. Settings are checked before any weights are read.
-    pub fn build(self) -> Result<Engine, Error> {
+    /// The memory that the weights will take. It reads only the model's header.
+    pub fn weight_bytes(&self) -> Result<u64, Error> {
+        Ok(self.open()?.weight_bytes())
+    }
+
+    /// Loads the model and starts it. Settings are checked before any weights are read.
+    pub fn build(mut self) -> Result<Engine, Error> {
         self.check()?;
-        let checkpoint = Checkpoint::open(&store::locate(&self.model)?, self.weights)?;
+        let runtime = self.runtime.take().map_or_else(|| self.own_runtime.build(), Ok)?;
+        let checkpoint = self.open()?;
+        let disk = self.cache_dir.as_ref().map(|folder| Store::open(folder, self.cache_disk)).transpose();
+        let disk = disk.inspect_err(|error| tracing::warn!("the disk cache is off: {error}")).unwrap_or(None);
+        let stores = Stores { disk: disk.map(Arc::new), timeout: self.requests.timeout, ..self.stores };
         // A large tokenizer takes about as long to load as the weights.
         let load_text = || {
-            if self.tiers.folder.is_some() || self.tiers.shared.is_some() {
+            if !stores.is_empty() {
                 // The rules are compiled on first use, which should not be a request's.
-                self.tiers.secrets.find(b"");
+                self.requests.secrets.find(b"");
             }
             checkpoint.load_text()
         };
         let (loaded, text) = thread::scope(|scope| {
             let text = thread::Builder::new().spawn_scoped(scope, load_text).map_err(Error::Thread)?;
-            let kernel_folder = || self.kernel_dir.clone().or_else(|| self.tiers.kernel_folder());
-            let loaded = self.loading.load(&checkpoint, kernel_folder)?;
+            let kernel_folder = || self.kernel_dir.or_else(|| stores.disk.as_ref()?.kernel_folder());
+            let loaded = self.loading.load(&checkpoint, &runtime, kernel_folder)?;
             Ok::<_, Error>((loaded, text.join().unwrap_or_else(|payload| panic::resume_unwind(payload))?))
         })?;
-        let Loaded { model, hardware, capacity, context, places } = loaded;
-        let prompts = Prompts::new(text, context, checkpoint.shape().vocabulary);
-        Engine::start(model, hardware, prompts, capacity, self.scheduling, tiers::Settings { places, ..self.tiers })
+        let prompts = Prompts::new(text, loaded.context, checkpoint.shape().vocabulary);
+        Engine::start(&runtime, loaded, prompts, stores, self.requests)
+    }
+
+    fn open(&self) -> Result<Checkpoint, Error> {
+        Ok(Checkpoint::open(&store::locate(&self.model)?, self.weights)?)
     }
 
     fn check(&self) -> Result<(), Error> {
-        check_namespace(&self.tiers.namespace).map_err(Error::InvalidSetting)?;
-        let loading::Settings { device, threads, kernels, block_size: size, context, .. } = self.loading;
-        let problem = if let Some(threads) = threads.filter(|threads| !(1..=MAX_THREADS).contains(threads)) {
-            format!("the number of threads must be from 1 to {MAX_THREADS}, not {threads}")
+        check_namespace(&self.requests.namespace).map_err(Error::InvalidSetting)?;
+        let loading::Settings { device, kernels, block_size: size, context, .. } = self.loading;
+        let problem = if self.runtime.is_some() && self.own_runtime != Runtime::builder() {
+            "set the threads and the RAM cache on the runtime, not on an engine that joins it".to_owned()
         } else if !(1..=MAX_BLOCK_SIZE).contains(&size) || !size.is_multiple_of(BLOCK_SIZE_MULTIPLE) {
             let step = BLOCK_SIZE_MULTIPLE;
             format!("the block size must be a multiple of {step} from {step} to {MAX_BLOCK_SIZE}, not {size}")
@@ -198,9 +238,9 @@ impl EngineBuilder {
             format!("an instruction set can be chosen for the CPU, not for {device}")
         } else if context == Some(0) {
             "the context must hold at least one token".to_owned()
-        } else if self.scheduling.queue_limit == 0 {
+        } else if self.requests.queue_limit == 0 {
             "the queue must hold at least one request".to_owned()
-        } else if self.tiers.timeout == Some(Duration::ZERO) {
+        } else if self.requests.timeout == Some(Duration::ZERO) {
             "the timeout must be more than 0".to_owned()
         } else {
             return Ok(());

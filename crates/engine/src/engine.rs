@@ -1,21 +1,45 @@
 //! The handle that callers share.
 
-use std::ffi::OsStr;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
-use std::thread::{self, JoinHandle};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use skipfill_backend::Capacity;
 use skipfill_backend::{GpuInfo, Unavailable};
-use skipfill_models::Model;
-use skipfill_text::{ChatTemplate, Tokenizer};
+use skipfill_cache::Key;
+use skipfill_cache::disk::Store;
+use skipfill_cache::lower::{LowerTiers, Stores};
+use skipfill_text::{ChatTemplate, Prompt, SecretRules, Tokenizer};
 
+use crate::answers::AnswerCache;
 use crate::device::Hardware;
+use crate::error::Error;
+use crate::generation::Generation;
+use crate::loading::Loaded;
+use crate::output::Constraints;
 use crate::prompts::Prompts;
-use crate::queue::Queue;
-use crate::scheduler::{self, Inbox, Message, Scheduler, Sequence};
-use crate::tiers::{self, Ticket, Tier, Tiers};
-use crate::{EngineBuilder, Error, Generation, Request};
+use crate::queue_limit::QueueLimit;
+use crate::request::Request;
+use crate::request_state::{RequestConfig, RequestState};
+use crate::runner::{LoadedModel, Submission};
+use crate::runtime::{ModelHandle, Runtime};
+use crate::stats::{Stats, Tier};
+
+/// How an engine treats requests.
+pub(crate) struct Settings {
+    pub model_name: String,
+    pub namespace: String,
+    pub secrets: SecretRules,
+    pub timeout: Option<Duration>,
+    pub answers: bool,
+    pub speculation: bool,
+    pub queue_limit: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let (model_name, namespace, secrets, timeout) = Default::default();
+        Self { model_name, namespace, secrets, timeout, answers: true, speculation: true, queue_limit: usize::MAX }
+    }
+}
 
 /// A loaded model with its cache. Clones share them, and requests from all clones are batched together.
 ///
@@ -23,146 +47,132 @@ use crate::{EngineBuilder, Error, Generation, Request};
 #[derive(Clone)]
 pub struct Engine(Arc<Shared>);
 
-pub(crate) struct Shared {
-    prompts: Arc<Prompts>,
-    tiers: Arc<Tiers>,
-    queue: Queue,
+struct Shared {
+    model: Arc<ModelHandle>,
+    config: Arc<RequestConfig>,
+    constraints: Constraints,
+    answers: Option<Arc<AnswerCache>>,
+    queue_limit: QueueLimit,
+    disk: Option<Arc<Store>>,
     description: String,
     hardware: Hardware,
-    stats: Arc<Mutex<Stats>>,
-    // The standard channel drops what is queued when its receiver goes, so a panic leaves no request hanging.
-    inbox: mpsc::Sender<Message>,
-    scheduler: Mutex<Option<JoinHandle<()>>>,
-    is_closed: AtomicBool,
-}
-
-/// The state of the cache and the scheduler after the latest step.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Stats {
-    /// Blocks that hold nothing.
-    pub free_blocks: usize,
-    /// Blocks kept for reuse.
-    pub cached_blocks: usize,
-    /// Blocks held by running requests.
-    pub blocks_in_use: usize,
-    /// Blocks that a GPU has evicted to RAM. They are not among the others.
-    pub spilled_blocks: usize,
-    /// Tokens in a block.
-    pub block_size: usize,
-    /// Bytes in a block.
-    pub block_bytes: usize,
-    /// Requests in the batch.
-    pub running: usize,
-    /// Requests that wait for blocks or for a place in the batch.
-    pub waiting: usize,
-    /// How often a running request has had to give up its blocks and wait.
-    pub preemptions: u64,
-    /// Whether the device failed. A GPU that has stays so until the process ends.
-    pub device_failed: bool,
 }
 
 impl Engine {
-    /// Starts from a GGUF file, a checkpoint folder, or a catalog name or hub id that is already on disk.
-    pub fn builder(model: impl AsRef<OsStr>) -> EngineBuilder {
-        EngineBuilder::new(model.as_ref())
-    }
-
-    /// `model` has already reserved `capacity`.
+    /// Starts the threads of the lower tiers, and hands the model to the runtime.
     pub(crate) fn start(
-        mut model: Box<dyn Model>,
-        hardware: Hardware,
+        runtime: &Runtime,
+        loaded: Loaded,
         prompts: Prompts,
-        capacity: Capacity,
-        scheduling: scheduler::Settings,
-        settings: tiers::Settings,
+        stores: Stores,
+        settings: Settings,
     ) -> Result<Self, Error> {
-        let host = model.device().host_blocks(settings.places.unwrap_or(0))?;
-        let description = model.device().description();
+        let Loaded { mut model, hardware, capacity, ram_bytes, weight_bytes, .. } = loaded;
+        let Settings { model_name, namespace, secrets, timeout, answers, speculation, queue_limit } = settings;
         let (block_size, block_bytes) = (capacity.block_size, model.device().block_bytes(capacity.block_size));
-        let stats = Stats { free_blocks: capacity.blocks, block_size, block_bytes, ..Stats::default() };
-        let stats = Arc::new(Mutex::new(stats));
-        let (inbox, messages) = mpsc::channel();
-        let tiers = Arc::new(Tiers::start(settings, model.as_mut(), block_size, &inbox)?);
-        let run = {
-            let (stats, tiers) = (stats.clone(), tiers.clone());
-            move || {
-                Scheduler::new(model, host, capacity, scheduling.speculation, stats, tiers).run(Inbox::new(messages))
-            }
-        };
-        let thread = thread::Builder::new().name("skipfill-scheduler".to_owned()).spawn(run).map_err(Error::Thread)?;
-        let (prompts, scheduler, is_closed) = (Arc::new(prompts), Mutex::new(Some(thread)), AtomicBool::new(false));
-        let queue = Queue::new(scheduling.queue_limit);
-        Ok(Self(Arc::new(Shared { prompts, tiers, queue, description, hardware, stats, inbox, scheduler, is_closed })))
+        let model_root = Key::root(&model.fingerprint(), &model.device().numerics_id(), block_size);
+        let (description, disk, prompts) = (model.device().description(), stores.disk.clone(), Arc::new(prompts));
+        let host = model.device().host_blocks(ram_bytes as usize / block_bytes)?;
+        let (lower, exports) = LowerTiers::start(stores, block_bytes, &runtime.waker()).map_err(Error::Thread)?;
+        let (secrets, lower) = ((!lower.is_empty()).then_some(secrets), Arc::new(lower));
+        let answers = answers.then(|| Arc::new(AnswerCache::new(lower.clone())));
+        let model =
+            LoadedModel { model, host, capacity, weight_bytes, speculation, lower, exports, status: Arc::default() };
+        Ok(Self(Arc::new(Shared {
+            model: Arc::new(runtime.add(model, ram_bytes)),
+            constraints: Constraints::new(&prompts),
+            config: Arc::new(RequestConfig {
+                prompts,
+                model_name,
+                model_root,
+                block_size,
+                namespace,
+                timeout,
+                secrets,
+            }),
+            answers,
+            queue_limit: QueueLimit::new(queue_limit),
+            disk,
+            description,
+            hardware,
+        })))
     }
 
     /// Checks and tokenizes a request on this thread, waits for its grammar to compile, and starts it, unless it
     /// finds a stored answer.
     pub fn generate(&self, request: Request) -> Result<Generation, Error> {
-        let ticket = Ticket::new(request, self.0.prompts.clone(), self.0.tiers.clone())?;
-        if let Some((answer, cache)) = ticket.find_answer() {
-            return Ok(Generation::replay(answer, cache, ticket, self.0.clone()));
+        let Shared { model, config, constraints, answers, queue_limit, .. } = &*self.0;
+        let request = RequestState::new(request, config.clone(), Instant::now())?;
+        let started = Instant::now();
+        if let Some((answer, cache)) = answers.as_ref().and_then(|answers| answers.find(&request)) {
+            return Ok(Generation::replay(answer, cache, request, model.clone(), answers.clone()));
         }
-        let (sequence, events) = Sequence::new(ticket.clone(), &self.0.queue, &self.0.inbox)?;
-        self.0.inbox.send(Message::Request(Box::new(sequence))).map_err(|_| self.0.why_gone())?;
-        Ok(Generation::new(events, ticket, self.0.clone()))
+        let (answer_lookup, permit) = (started.elapsed(), queue_limit.acquire(request.hints.is_background)?);
+        let (submission, subscription) = Submission::new(request, permit, constraints, &model.runtime.waker())?;
+        model.submit(Submission { answer_lookup, ..submission })?;
+        Ok(Generation::new(subscription, model.clone(), answers.clone()))
     }
 
     /// The prompt that [`generate`](Self::generate) would compute for a request.
-    pub fn prompt_of(&self, request: Request) -> Result<skipfill_text::Prompt, Error> {
-        self.0.prompts.prepare(request.input)
+    pub fn prompt_of(&self, request: Request) -> Result<Prompt, Error> {
+        self.prompts().prepare(request.input)
     }
 
     /// Ends all requests within a short step, waits until the disk has what they computed, and frees the
     /// model. It is for a program that exits without dropping its engine, as on a signal.
     pub fn close(&self) {
-        self.0.close();
+        self.0.model.close();
+    }
+
+    /// The runtime that it runs on, which other engines may [join](crate::EngineBuilder::runtime).
+    pub fn runtime(&self) -> &Runtime {
+        &self.0.model.runtime
     }
 
     /// The name that the model was asked for by, or the last part of its path.
     pub fn model_name(&self) -> &str {
-        &self.0.tiers.settings.model
+        &self.0.config.model_name
     }
 
     /// The model's tokenizer.
     pub fn tokenizer(&self) -> &Tokenizer {
-        &self.0.prompts.text.tokenizer
+        &self.prompts().text.tokenizer
     }
 
     /// The same, for an owner that outlives the borrow.
     pub fn shared_tokenizer(&self) -> Arc<Tokenizer> {
-        self.0.prompts.text.tokenizer.clone()
+        self.prompts().text.tokenizer.clone()
     }
 
     /// The model's chat template, if it has one.
     pub fn chat_template(&self) -> Option<&ChatTemplate> {
-        self.0.prompts.text.chat_template.as_ref()
+        self.prompts().text.chat_template.as_ref()
+    }
+
+    /// Whether the model takes [`Request::chat`].
+    pub fn has_chat_template(&self) -> bool {
+        self.chat_template().is_some()
     }
 
     /// The most tokens in a prompt and its reply together.
     pub fn context_length(&self) -> usize {
-        self.0.prompts.context
+        self.prompts().context
     }
 
     /// Refuses a text of so many bytes that it cannot fit the context. [`generate`](Self::generate) checks its own
     /// texts; this is for a caller that tokenizes, which takes time and many times the text's size in memory.
     pub fn check_text_length(&self, bytes: usize) -> Result<(), Error> {
-        self.0.prompts.check_text_length(bytes)
+        self.prompts().check_text_length(bytes)
     }
 
-    /// The most requests that may be running or waiting, as [set](EngineBuilder::queue_limit).
+    /// The most requests that may be running or waiting, as [set](crate::EngineBuilder::queue_limit).
     pub fn queue_limit(&self) -> usize {
-        self.0.queue.limit
+        self.0.queue_limit.limit
     }
 
     /// Sorts the vocabulary now, which the first request that heals a token would otherwise wait for.
-    pub fn prepare_spelling(&self) {
-        self.0.prompts.sorted_tokens();
-    }
-
-    /// Whether the model takes [`Request::chat`].
-    pub fn has_chat_template(&self) -> bool {
-        self.0.prompts.text.chat_template.is_some()
+    pub fn prepare_healing(&self) {
+        self.0.constraints.prepare_healing();
     }
 
     /// Names the device for people, such as `CPU, 8 threads, AVX-512 VNNI`.
@@ -180,40 +190,36 @@ impl Engine {
         self.0.hardware.why_no_gpu.as_ref()
     }
 
-    /// The state of the cache and the scheduler. It never waits for a step.
+    /// The state of its cache and its requests. It never waits for a step.
     pub fn stats(&self) -> Stats {
-        *self.0.stats.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.model.stats()
     }
 
-    /// How full each tier of the cache is. It reads the disk's index, and leaves out a disk that has none.
+    /// How much this engine holds of each tier. It reads the disk's index, and leaves out a disk that has none.
     pub fn tiers(&self) -> Vec<Tier> {
-        self.0.tiers.fill(&self.stats())
+        let (stats, ram) = (self.stats(), self.runtime().ram());
+        let bytes = |blocks: usize| blocks as u64 * stats.block_bytes as u64;
+        let held = stats.cached_blocks + stats.blocks_in_use;
+        let gpu = self.gpu().map(|_| Tier {
+            name: "gpu",
+            used_bytes: bytes(held),
+            capacity_bytes: bytes(held + stats.free_blocks),
+        });
+        let ram = Tier { used_bytes: bytes(if gpu.is_some() { stats.spilled_blocks } else { held }), ..ram };
+        let disk = |store: &Arc<Store>| {
+            Some(Tier { name: "disk", used_bytes: store.used_bytes()?, capacity_bytes: store.cap() })
+        };
+        let answers = self.0.answers.as_ref().map(|answers| answers.tier());
+        [gpu, Some(ram), answers, self.0.disk.as_ref().and_then(disk)].into_iter().flatten().collect()
     }
 
-    /// Whether the engine is closed, its scheduler has panicked or its device has failed, so that it computes no more.
+    /// Whether the engine is closed, has met an internal error or has a failed device, so that it computes no more.
+    /// Other engines on its runtime go on.
     pub fn has_stopped(&self) -> bool {
-        self.0.inbox.send(Message::Wake).is_err() || self.stats().device_failed
-    }
-}
-
-impl Shared {
-    /// Why the scheduler no longer answers.
-    pub fn why_gone(&self) -> Error {
-        if self.is_closed.load(Ordering::SeqCst) { Error::Closed } else { Error::Stopped }
+        self.0.model.has_stopped()
     }
 
-    fn close(&self) {
-        // Held throughout, so that a second caller waits too.
-        let mut scheduler = self.scheduler.lock().unwrap_or_else(PoisonError::into_inner);
-        self.is_closed.store(true, Ordering::SeqCst);
-        _ = self.inbox.send(Message::Close);
-        // A panic has already reached every request as `Error::Stopped`.
-        _ = scheduler.take().map(JoinHandle::join);
-    }
-}
-
-impl Drop for Shared {
-    fn drop(&mut self) {
-        self.close();
+    fn prompts(&self) -> &Prompts {
+        &self.0.config.prompts
     }
 }

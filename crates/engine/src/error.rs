@@ -71,7 +71,7 @@ pub enum Error {
     /// The system refused a thread.
     #[error("cannot start a thread: {0}")]
     Thread(std::io::Error),
-    /// The scheduler has panicked, and the engine takes no more requests.
+    /// The engine has met an internal error, and takes no more requests.
     #[error("the engine has stopped after an internal error")]
     Stopped,
     /// [`Engine::close`](crate::Engine::close) was called before the request had ended.
@@ -103,4 +103,10 @@ impl From<skipfill_backend::Error> for Error {
     fn from(error: skipfill_backend::Error) -> Self {
         Self::Backend(Arc::new(error))
     }
+}
+
+pub(crate) fn grammar_error(cause: impl std::fmt::Display) -> Error {
+    // Further lines quote the grammar, or hold a backtrace.
+    let cause = cause.to_string();
+    Error::Grammar(cause.lines().next().unwrap_or_default().chars().take(300).collect())
 }

@@ -2,20 +2,24 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::task::Waker;
 use std::time::Duration;
 
-use crate::engine::Shared;
-use crate::scheduler::{Event, Summary};
-use crate::tiers::{Answer, Lookup, Ticket};
-use crate::{CacheUse, Drafts, Error, Finish, Logprobs, Piece, Reply, Timings};
+use crate::answers::{Answer, AnswerCache};
+use crate::error::Error;
+use crate::miss::Lookup;
+use crate::reply::{CacheUse, Drafts, Finish, Logprobs, Piece, Reply, Timings};
+use crate::request_state::RequestState;
+use crate::runner::{Event, Subscription, Summary};
+use crate::runtime::ModelHandle;
 
 /// A running request: an iterator over its pieces, which ends after an error. Dropping it cancels the request, and
 /// what was computed so far stays cached.
 #[must_use = "dropping a generation cancels it"]
 pub struct Generation {
-    events: flume::Receiver<Event>,
-    ticket: Arc<Ticket>,
-    engine: Arc<Shared>,
+    subscription: Subscription,
+    model: Arc<ModelHandle>,
+    answers: Option<Arc<AnswerCache>>,
     pieces: Vec<Piece>,
     prompt_logprobs: Vec<Logprobs>,
     start: Option<Box<(CacheUse, Lookup)>>,
@@ -34,34 +38,30 @@ enum State {
 }
 
 impl Generation {
-    pub(crate) fn new(events: flume::Receiver<Event>, ticket: Arc<Ticket>, engine: Arc<Shared>) -> Self {
+    pub(crate) fn new(subscription: Subscription, model: Arc<ModelHandle>, answers: Option<Arc<AnswerCache>>) -> Self {
         let (pieces, prompt_logprobs, start, is_cut, answer, awaits_check) = Default::default();
-        Self {
-            events,
-            ticket,
-            engine,
-            pieces,
-            prompt_logprobs,
-            start,
-            is_cut,
-            answer,
-            awaits_check,
-            state: State::Running,
-        }
+        let state = State::Running;
+        Self { subscription, model, answers, pieces, prompt_logprobs, start, is_cut, answer, awaits_check, state }
     }
 
     /// Yields a stored answer's pieces as they were first generated.
-    pub(crate) fn replay(answer: Arc<Answer>, cache: CacheUse, ticket: Arc<Ticket>, engine: Arc<Shared>) -> Self {
-        let elapsed = ticket.arrived.elapsed();
+    pub(crate) fn replay(
+        answer: Arc<Answer>,
+        cache: CacheUse,
+        request: Arc<RequestState>,
+        model: Arc<ModelHandle>,
+        answers: Option<Arc<AnswerCache>>,
+    ) -> Self {
+        let (elapsed, seed) = (request.arrived.elapsed(), request.options.sampling.seed_or_random());
         let timings = Timings { lookup: elapsed, first_token: elapsed, generation: Duration::ZERO };
-        let seed = ticket.options.sampling.seed_or_random();
         let start = Event::Start(Box::new((cache.clone(), Lookup::default())));
         let (finish, drafts) = (answer.finish.clone(), Drafts::default());
         let end = Event::End(Ok(Box::new(Summary { finish, seed, cache, drafts, timings, lookup: Lookup::default() })));
         let (sender, events) = flume::unbounded();
         let pieces = answer.pieces.iter().cloned().map(Event::Piece);
         [start].into_iter().chain(pieces).chain([end]).for_each(|event| _ = sender.send(event));
-        Self { answer: Some(answer), ..Self::new(events, ticket, engine) }
+        let subscription = Subscription { request, events, runner: Waker::noop().clone() };
+        Self { answer: Some(answer), ..Self::new(subscription, model, answers) }
     }
 
     /// Says that the pieces taken so far are enough. No more come, and [`finish`](Self::finish) gives them as the
@@ -72,8 +72,7 @@ impl Generation {
 
     /// [`stop`](Self::stop) for another thread, as behind a button or a signal. A wait for the next piece then ends.
     pub fn stopper(&self) -> impl Fn() + Send + Sync + use<> {
-        let ticket = self.ticket.clone();
-        move || ticket.is_stopped.store(true, Ordering::SeqCst)
+        self.subscription.stopper()
     }
 
     /// What the cache saved, as the reply will give it. It is known once the first piece or the end has been taken.
@@ -82,16 +81,12 @@ impl Generation {
             State::Finished(summary) => (&summary.cache, &summary.lookup),
             _ => self.start.as_deref().map(|(cache, lookup)| (cache, lookup))?,
         };
-        Some(CacheUse {
-            miss: self.ticket.explain(cache, lookup),
-            secret: self.ticket.secret(&[]).map(Box::new),
-            ..cache.clone()
-        })
+        Some(self.explained(cache, lookup, &[]))
     }
 
     /// The prompt that it continues.
     pub fn prompt(&self) -> &skipfill_text::Prompt {
-        &self.ticket.prompt
+        &self.subscription.request.prompt
     }
 
     /// [`Reply::prompt_logprobs`], which are complete once the first piece or the end has been taken.
@@ -102,7 +97,7 @@ impl Generation {
     /// Waits for the whole reply, which includes the pieces already taken.
     pub fn finish(mut self) -> Result<Reply, Error> {
         while self.next().transpose()?.is_some() {}
-        self.into_reply()
+        self.reply()
     }
 
     /// As [`finish`](Self::finish), but a new answer is stored only if it passes `check`, and is then marked verified.
@@ -110,12 +105,10 @@ impl Generation {
     pub fn finish_verified<E: From<Error>>(mut self, check: impl FnOnce(&Reply) -> Result<(), E>) -> Result<Reply, E> {
         self.awaits_check = true;
         while self.next().transpose()?.is_some() {}
-        // The engine must outlive the check, or its disk would be closed.
-        let (_engine, ticket, answer) = (self.engine.clone(), self.ticket.clone(), self.answer.take());
-        let reply = self.into_reply()?;
+        let reply = self.reply()?;
         let verdict = check(&reply);
-        if let Some(answer) = answer.filter(|answer| answer.verified != verdict.is_ok()) {
-            ticket.keep_answer(Answer { verified: verdict.is_ok(), ..Arc::unwrap_or_clone(answer) });
+        if let Some(answer) = self.answer.take().filter(|answer| answer.verified != verdict.is_ok()) {
+            self.keep(Answer { verified: verdict.is_ok(), ..Arc::unwrap_or_clone(answer) });
         }
         verdict.map(|()| reply)
     }
@@ -123,7 +116,7 @@ impl Generation {
     /// [`next`](Self::next) for any async runtime. No piece is lost if the future is dropped.
     pub async fn next_async(&mut self) -> Option<Result<Piece, Error>> {
         while let State::Running = self.state {
-            let event = self.events.recv_async().await;
+            let event = self.subscription.events.recv_async().await;
             if let Some(item) = self.take(event.ok()) {
                 return Some(item);
             }
@@ -134,11 +127,11 @@ impl Generation {
     /// [`finish`](Self::finish) for any async runtime.
     pub async fn finish_async(mut self) -> Result<Reply, Error> {
         while self.next_async().await.transpose()?.is_some() {}
-        self.into_reply()
+        self.reply()
     }
 
     fn take(&mut self, event: Option<Event>) -> Option<Result<Piece, Error>> {
-        match event.unwrap_or_else(|| Event::End(Err(self.engine.why_gone()))) {
+        match event.unwrap_or_else(|| Event::End(Err(self.model.why_gone()))) {
             Event::Scored(logprobs) => {
                 self.prompt_logprobs.push(logprobs);
                 None
@@ -147,7 +140,7 @@ impl Generation {
                 self.start = Some(start);
                 None
             }
-            Event::Piece(_) if self.ticket.is_stopped.load(Ordering::SeqCst) => {
+            Event::Piece(_) if self.subscription.request.is_stopped.load(Ordering::SeqCst) => {
                 self.is_cut = true;
                 None
             }
@@ -159,11 +152,9 @@ impl Generation {
                 if self.is_cut {
                     summary.finish = Finish::Interrupted;
                 }
-                let Summary { finish, cache, timings, lookup, .. } = &*summary;
-                if cache.answer == 0 {
-                    let cost = lookup.cost_of(cache.reused) + timings.first_token + timings.generation;
-                    match self.ticket.answer(&self.pieces, finish, cost) {
-                        Some(answer) if !self.awaits_check => self.ticket.keep_answer(answer),
+                if summary.cache.answer == 0 && self.answers.is_some() {
+                    match Answer::new(&self.subscription.request, &self.pieces, &summary.finish) {
+                        Some(answer) if !self.awaits_check => self.keep(answer),
                         answer => self.answer = answer.map(Arc::new),
                     }
                 }
@@ -177,25 +168,32 @@ impl Generation {
         }
     }
 
-    fn into_reply(self) -> Result<Reply, Error> {
-        let State::Finished(summary) = self.state else { return Err(Error::AlreadyFailed) };
-        let Summary { finish, seed, mut cache, drafts, timings, lookup } = *summary;
-        cache.miss = self.ticket.explain(&cache, &lookup);
-        let text = self.pieces.iter().map(|piece| piece.text.as_str()).collect();
+    fn keep(&self, answer: Answer) {
+        if let Some(answers) = &self.answers {
+            answers.keep(&self.subscription.request, answer);
+        }
+    }
+
+    /// Works out why reuse ended, and what stayed off the disk.
+    fn explained(&self, cache: &CacheUse, lookup: &Lookup, reply: &[u32]) -> CacheUse {
+        let request = &self.subscription.request;
+        CacheUse { miss: lookup.explain(request, cache), secret: request.secret(reply), ..cache.clone() }
+    }
+
+    fn reply(&mut self) -> Result<Reply, Error> {
+        let State::Finished(summary) = &self.state else { return Err(Error::AlreadyFailed) };
         let tokens: Vec<u32> = self.pieces.iter().map(|piece| piece.token).collect();
-        cache.secret = self.ticket.secret(&tokens).map(Box::new);
-        let logprobs = self.pieces.into_iter().filter_map(|piece| piece.logprobs).collect();
         Ok(Reply {
-            text,
+            text: self.pieces.iter().map(|piece| piece.text.as_str()).collect(),
+            cache: self.explained(&summary.cache, &summary.lookup, &tokens),
             tokens,
-            logprobs,
-            prompt_logprobs: self.prompt_logprobs,
-            finish,
-            seed,
-            spans: self.ticket.prompt.spans.clone(),
-            cache,
-            drafts,
-            timings,
+            logprobs: self.pieces.drain(..).filter_map(|piece| piece.logprobs).collect(),
+            prompt_logprobs: std::mem::take(&mut self.prompt_logprobs),
+            finish: summary.finish.clone(),
+            seed: summary.seed,
+            spans: self.prompt().spans.clone(),
+            drafts: summary.drafts,
+            timings: summary.timings,
         })
     }
 }
@@ -205,7 +203,7 @@ impl Iterator for Generation {
 
     fn next(&mut self) -> Option<Self::Item> {
         while let State::Running = self.state {
-            if let Some(item) = self.take(self.events.recv().ok()) {
+            if let Some(item) = self.take(self.subscription.events.recv().ok()) {
                 return Some(item);
             }
         }

@@ -1,35 +1,44 @@
-//! The scheduler and sampler of skipfill, behind [`Engine`].
+//! The engine of skipfill: what happens between a [`Request`] and its [`Reply`].
 //!
-//! Callers tokenize on their own threads and hand requests to one scheduler thread, which owns the model and the
-//! cache. A reply depends on its request alone: not on what is cached, nor on what else is running.
+//! A caller's thread checks and tokenizes a request, and sends it to the one thread of its [`Runtime`]. There the
+//! *scheduler* decides what runs next, the *runner* computes that step and commits it to the cache, and *output* turns
+//! logits into pieces of text. The threads of the cache's lower tiers read and write the disk.
+//!
+//! A reply depends on its request alone: not on what is cached, nor on what else is running.
 
+mod answers;
 mod builder;
-mod constraint;
 mod device;
 mod engine;
 mod error;
 mod generation;
 mod loading;
+mod miss;
+mod output;
 mod prompts;
-mod queue;
+mod provenance;
+mod queue_limit;
 mod reply;
 mod request;
-mod sampling;
+mod request_state;
+mod runner;
+mod runtime;
 mod scheduler;
+mod speculate;
+mod stats;
 #[cfg(test)]
 mod tests;
-mod tiers;
 
 pub use builder::EngineBuilder;
-pub use constraint::Grammar;
 pub use device::Device;
-pub use engine::{Engine, Stats};
+pub use engine::Engine;
 pub use error::Error;
 pub use generation::Generation;
-pub use reply::{CacheUse, Drafts, Finish, Logprobs, Piece, Reply, Timings};
+pub use output::{Grammar, Sampling};
+pub use provenance::Provenance;
+pub use reply::{CacheUse, Drafts, Finish, Logprobs, Miss, Piece, Reply, Timings};
 pub use request::Request;
-pub use sampling::Sampling;
-pub use skipfill_backend::WeightFormat;
-pub use skipfill_backend::{GpuInfo, Unavailable};
+pub use runtime::{Runtime, RuntimeBuilder};
+pub use skipfill_backend::{GpuInfo, Unavailable, WeightFormat};
 pub use skipfill_cpu::KernelSet;
-pub use tiers::{Miss, Provenance, Tier};
+pub use stats::{Stats, Tier};

@@ -2,19 +2,19 @@
 
 #![cfg_attr(not(feature = "cuda"), allow(dead_code, unused, reason = "the GPU's settings have no reader"))]
 
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use skipfill_backend::{Capacity, Device as _, Unavailable};
-use skipfill_cpu::{CpuOptions, KernelSet};
+use skipfill_cpu::KernelSet;
 #[cfg(feature = "cuda")]
 use skipfill_cuda::{Cuda, Gpu, Matrix};
 use skipfill_models::{Checkpoint, Model, available_memory};
 
-use crate::device::Hardware;
-use crate::scheduler::{MAX_CARD_STEP_ROWS, MAX_STEP_ROWS, MAX_WANTED_ROWS};
-use crate::{Device, Error};
+use crate::device::{Device, Hardware};
+use crate::error::Error;
+use crate::runtime::Runtime;
+use crate::scheduler::{MAX_CPU_STEP_ROWS, MAX_GPU_STEP_ROWS, MAX_WANTED_ROWS};
 
 const DEFAULT_BLOCK_SIZE: usize = 32;
 const MAX_DEFAULT_RAM_CACHE: u64 = 4_000_000_000;
@@ -26,20 +26,18 @@ const MAX_HEADROOM: u64 = 512 << 20;
 
 pub(crate) struct Settings {
     pub device: Device,
-    pub threads: Option<usize>,
     pub kernels: Option<KernelSet>,
     pub block_size: usize,
     pub cache_gpu: Option<u64>,
-    pub cache_ram: Option<u64>,
     pub context: Option<usize>,
     pub on_progress: Box<dyn Fn(u64, u64) + Send + Sync>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        let (device, threads, kernels, cache_gpu, cache_ram, context) = Default::default();
+        let (device, kernels, cache_gpu, context) = Default::default();
         let (block_size, on_progress) = (DEFAULT_BLOCK_SIZE, Box::new(|_, _| {}));
-        Self { device, threads, kernels, block_size, cache_gpu, cache_ram, context, on_progress }
+        Self { device, kernels, block_size, cache_gpu, context, on_progress }
     }
 }
 
@@ -49,39 +47,52 @@ pub(crate) struct Loaded {
     pub hardware: Hardware,
     pub capacity: Capacity,
     pub context: usize,
-    /// Blocks that RAM holds for a GPU.
-    pub places: Option<usize>,
+    pub weight_bytes: u64,
+    /// The runtime's RAM budget.
+    pub ram_bytes: u64,
 }
 
 impl Settings {
-    pub fn load(&self, checkpoint: &Checkpoint, kernels: impl FnOnce() -> Option<PathBuf>) -> Result<Loaded, Error> {
+    pub fn load(
+        &self,
+        checkpoint: &Checkpoint,
+        runtime: &Runtime,
+        kernels: impl FnOnce() -> Option<PathBuf>,
+    ) -> Result<Loaded, Error> {
         if checkpoint.shape().delta().is_some() {
             return Err(Error::InvalidSetting("the engine cannot run models with recurrent layers yet".to_owned()));
         }
         let ordinal = match self.device {
             Device::Cuda(ordinal) => ordinal,
             Device::Auto if self.kernels.is_none() => None,
-            Device::Auto | Device::Cpu => return self.on_cpu(checkpoint, None),
+            Device::Auto | Device::Cpu => return self.on_cpu(checkpoint, runtime, None),
         };
         #[cfg(feature = "cuda")]
         let loaded = Gpu::open(ordinal, kernels().as_deref())
             .map_err(Error::NoGpu)
-            .and_then(|gpu| self.on_gpu(checkpoint, &gpu).map_err(blame_gpu));
+            .and_then(|gpu| self.on_gpu(checkpoint, runtime, &gpu).map_err(blame_gpu));
         #[cfg(not(feature = "cuda"))]
         let loaded = Err(Unavailable::new("this build has no CUDA", "turn on skipfill's `cuda` feature").into());
         match loaded {
-            Err(Error::NoGpu(problem)) if self.device == Device::Auto => self.on_cpu(checkpoint, Some(problem)),
+            Err(Error::NoGpu(problem)) if self.device == Device::Auto => {
+                self.on_cpu(checkpoint, runtime, Some(problem))
+            }
             loaded => loaded,
         }
     }
 
-    fn on_cpu(&self, checkpoint: &Checkpoint, why_no_gpu: Option<Unavailable>) -> Result<Loaded, Error> {
-        let options = CpuOptions { threads: self.threads.and_then(NonZeroUsize::new), kernels: self.kernels };
-        let backend = options.build(checkpoint.shape().clone())?;
+    fn on_cpu(
+        &self,
+        checkpoint: &Checkpoint,
+        runtime: &Runtime,
+        why_no_gpu: Option<Unavailable>,
+    ) -> Result<Loaded, Error> {
+        let backend = runtime.pool().backend(self.kernels, checkpoint.shape().clone())?;
         let block_bytes = backend.block_bytes(self.block_size) as u64;
-        let blocks = whole_blocks("RAM", self.ram_bytes(checkpoint.weight_bytes(), block_bytes)?, block_bytes)?;
+        let ram_bytes = ram_bytes(runtime, checkpoint.weight_bytes(), block_bytes)?;
+        let blocks = whole_blocks("RAM", ram_bytes, block_bytes)?;
         let context = self.context_within(checkpoint, "RAM", blocks)?;
-        let capacity = self.capacity(blocks, MAX_STEP_ROWS);
+        let capacity = self.capacity(blocks, MAX_CPU_STEP_ROWS);
         let mut model = Box::new(checkpoint.load(backend, &self.on_progress)?);
         model.device().reserve(capacity).map_err(|error| match error {
             skipfill_backend::Error::OutOfMemory { .. } => {
@@ -89,33 +100,27 @@ impl Settings {
             }
             error => error.into(),
         })?;
-        Ok(Loaded { model, hardware: Hardware { gpu: None, why_no_gpu }, capacity, context, places: None })
+        let hardware = Hardware { gpu: None, why_no_gpu };
+        Ok(Loaded { model, hardware, capacity, context, weight_bytes: checkpoint.weight_bytes(), ram_bytes })
     }
 
     #[cfg(feature = "cuda")]
-    fn on_gpu(&self, checkpoint: &Checkpoint, gpu: &Gpu) -> Result<Loaded, Error> {
+    fn on_gpu(&self, checkpoint: &Checkpoint, runtime: &Runtime, gpu: &Gpu) -> Result<Loaded, Error> {
         let backend = gpu.backend(checkpoint.shape().clone())?;
         let block_bytes = backend.block_bytes(self.block_size) as u64;
         let blocks = whole_blocks("GPU", self.gpu_bytes(checkpoint, gpu, block_bytes)?, block_bytes)?;
         let context = self.context_within(checkpoint, "GPU", blocks)?;
-        let places = Some((self.ram_bytes(0, block_bytes)? / block_bytes) as usize);
-        let capacity = self.capacity(blocks, MAX_CARD_STEP_ROWS);
+        let ram_bytes = ram_bytes(runtime, 0, block_bytes)?;
+        let capacity = self.capacity(blocks, MAX_GPU_STEP_ROWS);
         // The weights are known to fit as the GPU packs them, which may be smaller than they are in the file.
         let mut model = Box::new(checkpoint.load_within(u64::MAX, backend, &self.on_progress)?);
         model.device().reserve(capacity)?;
         let hardware = Hardware { gpu: Some(gpu.info().clone()), why_no_gpu: None };
-        Ok(Loaded { model, hardware, capacity, context, places })
+        Ok(Loaded { model, hardware, capacity, context, weight_bytes: checkpoint.weight_bytes(), ram_bytes })
     }
 
     fn capacity(&self, blocks: usize, rows: usize) -> Capacity {
         Capacity { blocks, block_size: self.block_size, states: 0, rows, wanted_rows: MAX_WANTED_ROWS }
-    }
-
-    fn ram_bytes(&self, weight_bytes: u64, block_bytes: u64) -> Result<u64, Error> {
-        let spare = available_memory().saturating_sub(weight_bytes);
-        let bytes = self.cache_ram.unwrap_or((spare / 4).min(MAX_DEFAULT_RAM_CACHE).max(block_bytes));
-        // With nothing to spare it is the model that is too big, and loading it says so.
-        if spare == 0 { Ok(bytes) } else { within("RAM", bytes, spare) }
     }
 
     #[cfg(feature = "cuda")]
@@ -124,7 +129,7 @@ impl Settings {
         // Attention's buffer grows with the cache, so it is counted for the largest.
         let most_blocks = self.cache_gpu.unwrap_or(free).min(free) / block_bytes;
         let reserved =
-            Cuda::reserved_bytes(checkpoint.shape(), &self.capacity(most_blocks as usize, MAX_CARD_STEP_ROWS));
+            Cuda::reserved_bytes(checkpoint.shape(), &self.capacity(most_blocks as usize, MAX_GPU_STEP_ROWS));
         let activations = reserved as u64 - most_blocks * block_bytes;
         let headroom = (free / HEADROOM_SHARE).min(MAX_HEADROOM);
         let model = checkpoint.packed_bytes(Matrix::packed_bytes) + activations + headroom;
@@ -164,6 +169,14 @@ fn blame_gpu(error: Error) -> Error {
         Read(_) => return error,
     };
     Error::NoGpu(Unavailable { reason: format!("the GPU cannot take the model: {cause}"), remedy: remedy.to_owned() })
+}
+
+/// The runtime's RAM budget, if what is still unused of it fits beside these weights.
+fn ram_bytes(runtime: &Runtime, weight_bytes: u64, block_bytes: u64) -> Result<u64, Error> {
+    let spare = available_memory().saturating_sub(weight_bytes);
+    let bytes = runtime.cache_ram().unwrap_or((spare / 4).min(MAX_DEFAULT_RAM_CACHE).max(block_bytes));
+    // With nothing to spare it is the model that is too big, and loading it says so.
+    if spare == 0 { Ok(bytes) } else { within("RAM", bytes, spare + runtime.ram().used_bytes) }
 }
 
 fn within(tier: &str, bytes: u64, spare: u64) -> Result<u64, Error> {

@@ -1,13 +1,16 @@
 //! Turns a request's input into tokens that the model can take. It runs on the caller's thread.
 
-use std::sync::OnceLock;
-
 use skipfill_models::ModelText;
-use skipfill_text::Prompt;
+use skipfill_text::{Message, Prompt};
 
-use crate::Error;
-use crate::constraint::{Compiler, SortedTokens};
-use crate::request::Input;
+use crate::error::Error;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Input {
+    Text(String),
+    Chat(Vec<Message>),
+    Prompt(Prompt),
+}
 
 /// A model's text side, and the bounds on its prompts.
 pub(crate) struct Prompts {
@@ -17,9 +20,6 @@ pub(crate) struct Prompts {
     pub vocabulary: usize,
     /// Covers what shapes a reply beside the logits and the request: the tokens' text, the end tokens, the context.
     pub fingerprint: [u8; 32],
-    /// Built by the first request that heals a token, as is the compiler by the first with a grammar.
-    sorted_tokens: OnceLock<SortedTokens>,
-    pub compiler: OnceLock<Result<Compiler, String>>,
     longest_token_bytes: usize,
 }
 
@@ -35,12 +35,7 @@ impl Prompts {
             description.extend(bytes);
         }
         let fingerprint = blake3::hash(&description).into();
-        let (sorted_tokens, compiler) = Default::default();
-        Self { text, context, vocabulary, fingerprint, sorted_tokens, compiler, longest_token_bytes }
-    }
-
-    pub fn sorted_tokens(&self) -> &SortedTokens {
-        self.sorted_tokens.get_or_init(|| SortedTokens::new(&self.text.tokenizer, self.vocabulary))
+        Self { text, context, vocabulary, fingerprint, longest_token_bytes }
     }
 
     pub fn prepare(&self, input: Input) -> Result<Prompt, Error> {

@@ -1,11 +1,10 @@
 //! What a caller gets back.
 
+use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use skipfill_text::{SecretMatch, Span, Stop};
-
-use crate::Miss;
+use skipfill_text::{Place, SecretMatch, Span, Stop};
 
 /// One generated token.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -98,7 +97,7 @@ pub struct CacheUse {
     pub reused: usize,
     /// Those that this request computed: the rest, unless its time ran out first.
     pub computed: usize,
-    /// Those whose blocks were on the card.
+    /// Those whose blocks were on the GPU.
     pub gpu: usize,
     /// Those whose blocks were in RAM.
     pub ram: usize,
@@ -112,8 +111,8 @@ pub struct CacheUse {
     pub answer_is_shared: bool,
     /// Why no more were reused, or `None` if no more could be.
     pub miss: Option<Miss>,
-    /// The first secret in the prompt or the reply. Only the text before it reaches the disk and the shared store.
-    pub secret: Option<Box<SecretMatch>>,
+    /// The secret from which on the request was kept off the disk and out of the shared store.
+    pub secret: Option<SecretMatch>,
 }
 
 impl CacheUse {
@@ -126,6 +125,66 @@ impl CacheUse {
     /// The tokens of an answer that this machine had, and all those from the shared store.
     pub(crate) fn local_answer_and_shared(&self) -> (usize, usize) {
         if self.answer_is_shared { (0, self.answer) } else { (self.answer, self.shared) }
+    }
+}
+
+/// Why a request had to compute a part of its prompt. It rests on the request's own namespace and salt alone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Miss {
+    /// No cached prompt starts as this one does, so nothing was reused.
+    Cold,
+    /// It shares only a template's opening, and perhaps a few words, with the cached prompts.
+    New,
+    /// The prompt goes on where an earlier one, or its reply, ended.
+    Appended,
+    /// An earlier prompt had other text from this place on.
+    Changed(Place),
+    /// The next tokens were cached, and had to make room or were cleaned away.
+    Evicted,
+    /// The next tokens were on disk, and went unused for too long.
+    Expired,
+    /// The prompt is on disk for other weights, formats, kernels or block size.
+    OtherModel,
+    /// The next tokens hold a secret or follow one, so they were never written to disk.
+    Secret,
+    /// The next block on disk failed its checksum, or the shared store's failed its authentication.
+    Damaged,
+    /// The shared store served the tokens up to here and no more. It holds whole blocks, and cannot say why.
+    Unshared,
+    /// The request asked not to use the cache, or for the logits of its prompt, which are not cached.
+    Bypassed,
+}
+
+impl Miss {
+    /// One word for the kind, which holds nothing of the prompt.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Cold => "cold",
+            Self::New => "new",
+            Self::Appended => "appended",
+            Self::Changed(_) => "changed",
+            Self::Evicted => "evicted",
+            Self::Expired => "expired",
+            Self::OtherModel => "other_model",
+            Self::Secret => "secret",
+            Self::Damaged => "damaged",
+            Self::Unshared => "unshared",
+            Self::Bypassed => "bypassed",
+        }
+    }
+}
+
+impl fmt::Display for Miss {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Changed(place) => write!(formatter, "changed at {place}"),
+            Self::New => formatter.write_str("a new prompt"),
+            Self::OtherModel => formatter.write_str("cached for another model or numerics"),
+            Self::Secret => formatter.write_str("a secret keeps the rest off the disk"),
+            Self::Unshared => formatter.write_str("the rest is not shared"),
+            _ => formatter.write_str(self.name()),
+        }
     }
 }
 

@@ -2,16 +2,11 @@
 
 use skipfill_text::{Message, Prompt};
 
-use crate::{Error, Grammar, Provenance, Sampling};
+use crate::output::{Grammar, Options, Sampling};
+use crate::prompts::Input;
+use crate::provenance::Provenance;
 
 const COMPLETION_TOKENS: usize = 256;
-/// Stop strings are matched on the scheduler's thread, at every other request's expense.
-const MAX_STOP_STRINGS: usize = 256;
-const MAX_STOP_BYTES: usize = 1024;
-/// A reply keeps all its log probabilities, at 8 bytes each.
-const MAX_LOGPROBS: usize = 1 << 24;
-/// What is left of these is copied for each token that spells a part.
-const MAX_SPELLED_BYTES: usize = 1 << 16;
 /// They are searched at every step.
 const MAX_DRAFT_TOKENS: usize = 1 << 17;
 
@@ -23,28 +18,6 @@ pub struct Request {
     pub(crate) options: Options,
     pub(crate) caching: Caching,
     pub(crate) hints: Hints,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) enum Input {
-    Text(String),
-    Chat(Vec<Message>),
-    Prompt(Prompt),
-}
-
-/// All that shapes the reply to a prompt. A stored answer's key covers it.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Options {
-    pub max_tokens: usize,
-    pub sampling: Sampling,
-    pub choice: u32,
-    pub stop: Vec<String>,
-    pub logprobs: Option<usize>,
-    pub prompt_logprobs: Option<usize>,
-    pub ignore_end: bool,
-    pub logit_bias: Vec<(u32, f32)>,
-    pub spell_first: Vec<u8>,
-    pub grammar: Option<Grammar>,
 }
 
 /// What a request tells the scheduler. It shapes nothing but the time.
@@ -216,38 +189,5 @@ impl Request {
     pub fn quotes_file(mut self, path: impl Into<String>, text: impl Into<String>) -> Self {
         self.caching.files.push((path.into(), text.into()));
         self
-    }
-}
-
-impl Options {
-    /// Refuses what is out of range, after a prompt of `prompt` tokens.
-    pub fn check(&self, prompt: usize, context: usize, vocabulary: usize) -> Result<(), Error> {
-        self.sampling.check()?;
-        self.grammar.as_ref().map_or(Ok(()), Grammar::check_size)?;
-        if let Some(&(id, _)) = self.logit_bias.iter().find(|&&(id, _)| id as usize >= vocabulary) {
-            return Err(Error::UnknownToken { id, vocabulary });
-        }
-        let count = |top: Option<usize>, tokens: usize| top.unwrap_or(0).min(vocabulary).saturating_mul(tokens);
-        let tokens = self.max_tokens.saturating_add(self.spell_first.len()).min(context - prompt);
-        let logprobs = count(self.logprobs, tokens).saturating_add(count(self.prompt_logprobs, prompt - 1));
-        let problem = if self.stop.len() > MAX_STOP_STRINGS || self.stop.iter().any(|stop| stop.len() > MAX_STOP_BYTES)
-        {
-            format!("a request may have {MAX_STOP_STRINGS} stop strings at most, each of up to {MAX_STOP_BYTES} bytes")
-        } else if logprobs > MAX_LOGPROBS {
-            format!("{logprobs} log probabilities are over a reply's limit of {MAX_LOGPROBS}")
-        } else if self.logit_bias.len() > vocabulary {
-            format!("logit_bias has more entries than the model's {vocabulary} tokens")
-        } else if let Some((id, bias)) =
-            self.logit_bias.iter().find(|(_, bias)| bias.is_nan() || *bias == f32::INFINITY)
-        {
-            format!("logit_bias must be finite or minus infinity, not {bias} as for token {id}")
-        } else if self.spell_first.len() > MAX_SPELLED_BYTES {
-            format!("at most {MAX_SPELLED_BYTES} bytes can be spelled first, not {}", self.spell_first.len())
-        } else if self.grammar.is_some() && !self.spell_first.is_empty() {
-            "a grammar cannot be combined with token healing".to_owned()
-        } else {
-            return Ok(());
-        };
-        Err(Error::InvalidRequest(problem))
     }
 }

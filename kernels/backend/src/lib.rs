@@ -45,6 +45,10 @@ pub enum Error {
     Device(String),
 }
 
+/// How far past its use a device in host memory may commit the memory of its blocks, and that of its state slots. It is
+/// 5,000 tokens of the smallest Qwen's blocks.
+pub const COMMIT_AHEAD_BYTES: usize = 64 << 20;
+
 /// The result of a backend's operation.
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -71,6 +75,15 @@ pub trait Device: Send {
 
     /// Overwrites a block with exported bytes. Bytes of `0xFF` make every slot NaN.
     fn import_block(&mut self, block: u32, bytes: &[u8]) -> Result<()>;
+
+    /// Says that a block holds nothing, so that a device in host memory can give its memory to another model.
+    fn release_block(&mut self, _block: u32) {}
+
+    /// The same for a state slot.
+    fn release_state(&mut self, _slot: u32) {}
+
+    /// Gives back the memory that is [committed ahead](COMMIT_AHEAD_BYTES) of its use, and commits no more so.
+    fn stop_committing_ahead(&mut self) {}
 
     /// Host memory for this many blocks, committed as it is used. `None` where the blocks are in host memory already.
     fn host_blocks(&mut self, _host_slots: usize) -> Result<Option<Box<dyn HostBlocks>>> {
@@ -131,7 +144,7 @@ pub trait Backend: Device + Sized + 'static {
     type Vector: Send;
 
     /// Whether operations are only recorded, to run later. If not, each is over when it returns, and a caller may
-    /// abandon a step between two layers. That leaves the step's own slots undefined, and all others as they were.
+    /// pause or abort a step between two layers. That leaves the step's own slots undefined, and all others as they were.
     const RECORDS: bool = false;
 
     /// Packs a matrix, reading each of the source's bands exactly once.

@@ -18,6 +18,17 @@ pub enum KernelSet {
 }
 
 impl KernelSet {
+    /// The set that is `wanted` if this processor can run it, or else the fastest.
+    pub(crate) fn choose(wanted: Option<Self>) -> skipfill_backend::Result<Self> {
+        let available = Self::available();
+        let kernels = wanted.unwrap_or(available[0]);
+        if available.contains(&kernels) {
+            return Ok(kernels);
+        }
+        let problem = format!("this processor cannot run {kernels} kernels, only {}", Self::list(&available));
+        Err(skipfill_backend::Error::Unsupported(problem))
+    }
+
     const FASTEST_FIRST: [Self; 5] = [Self::Avx512Vnni, Self::AvxVnni, Self::Avx2, Self::Neon, Self::Portable];
 
     /// The sets that this processor runs, fastest first.

@@ -23,18 +23,24 @@ mod simd;
 use std::{
     num::NonZeroUsize,
     ops::Range,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::Ordering::Relaxed},
 };
 
 pub use kernel_set::KernelSet;
 pub use limits::{Limits, Probe};
 pub use matmul::Matrix;
 use skipfill_backend::{
-    Backend, Capacity, DeltaWeights, Device, Error, Projection, Result, Shape, StateWrite, Step, WeightSource,
+    Backend, Capacity, DeltaWeights, Device, Projection, Result, Shape, StateWrite, Step, WeightSource,
 };
 
 use crate::{
-    attention::Blocks, kernel_set::with_simd, matmul::Layout, memory::Arena, pass::Pass, pool::Pool, rowwise::Lanes,
+    attention::Blocks,
+    kernel_set::with_simd,
+    matmul::Layout,
+    memory::{Arena, Reserve},
+    pass::Pass,
+    pool::Pool,
+    rowwise::Lanes,
     simd::LANES,
 };
 
@@ -53,24 +59,35 @@ pub struct CpuOptions {
 impl CpuOptions {
     /// A backend for models of this shape.
     pub fn build(self, shape: Shape) -> Result<Cpu> {
-        shape.check()?;
-        let (kernels, pool) = self.start()?;
-        Ok(Cpu { shape, kernels, pool, weights: Arena::default(), pass: None })
+        ThreadPool::new(self.threads)?.backend(self.kernels, shape)
+    }
+}
+
+/// Threads that compute, for one backend or several. Clones are the same threads, and take turns.
+#[derive(Clone)]
+pub struct ThreadPool {
+    pool: Arc<Mutex<Pool>>,
+    threads: usize,
+}
+
+impl ThreadPool {
+    /// The default is one thread for each physical core that the process may use.
+    pub fn new(threads: Option<NonZeroUsize>) -> Result<Self> {
+        let pool = Pool::start(threads)?;
+        Ok(Self { threads: pool.threads(), pool: Arc::new(Mutex::new(pool)) })
     }
 
-    fn start(self) -> Result<(KernelSet, Pool)> {
-        let available = KernelSet::available();
-        let kernels = self.kernels.unwrap_or(available[0]);
-        if !available.contains(&kernels) {
-            let choices = KernelSet::list(&available);
-            return Err(Error::Unsupported(format!("this processor cannot run {kernels} kernels, only {choices}")));
-        }
-        let threads = self.threads.map_or_else(|| num_cpus::get_physical().min(num_cpus::get()), NonZeroUsize::get);
-        if threads > Pool::MAX_THREADS {
-            return Err(Error::Unsupported(format!("{threads} threads are over the limit of {}", Pool::MAX_THREADS)));
-        }
-        let pool = Pool::new(threads).map_err(|error| Error::Device(format!("cannot start a thread: {error}")))?;
-        Ok((kernels, pool))
+    /// A backend for models of this shape. The default is the fastest kernel set available.
+    pub fn backend(&self, kernels: Option<KernelSet>, shape: Shape) -> Result<Cpu> {
+        shape.check()?;
+        let (kernels, loading_pool) =
+            (KernelSet::choose(kernels)?, Some(Pool::start(NonZeroUsize::new(self.threads))?));
+        Ok(Cpu { shape, kernels, pool: self.clone(), loading_pool, weights: Arena::default(), pass: None })
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Pool> {
+        // A pool outlives a panic in one of its jobs.
+        self.pool.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -78,7 +95,9 @@ impl CpuOptions {
 pub struct Cpu {
     shape: Shape,
     kernels: KernelSet,
-    pool: Pool,
+    pool: ThreadPool,
+    /// Packs the weights, so that loading holds up no other backend's steps.
+    loading_pool: Option<Pool>,
     weights: Arena,
     pass: Option<Pass>,
 }
@@ -92,8 +111,8 @@ impl Cpu {
         self.pass.as_ref().expect("`reserve` comes first")
     }
 
-    fn pass_and_pool(&mut self) -> (&mut Pass, &mut Pool) {
-        (self.pass.as_mut().expect("`reserve` comes first"), &mut self.pool)
+    fn pass_and_pool(&mut self) -> (&mut Pass, MutexGuard<'_, Pool>) {
+        (self.pass.as_mut().expect("`reserve` comes first"), self.pool.lock())
     }
 
     fn blocks(&mut self) -> &mut Blocks {
@@ -105,14 +124,14 @@ impl Cpu {
 macro_rules! dispatch {
     ($cpu:ident.$operation:ident($($argument:expr),*)) => {{
         let kernels = $cpu.kernels;
-        let (pass, pool) = $cpu.pass_and_pool();
-        with_simd!(kernels, S => pass.$operation::<S>($($argument,)* pool))
+        let (pass, mut pool) = $cpu.pass_and_pool();
+        with_simd!(kernels, S => pass.$operation::<S>($($argument,)* &mut pool))
     }};
 }
 
 impl Device for Cpu {
     fn description(&self) -> String {
-        let threads = self.pool.threads();
+        let threads = self.pool.threads;
         format!("CPU, {threads} thread{}, {} kernels", if threads == 1 { "" } else { "s" }, self.kernels)
     }
 
@@ -126,9 +145,10 @@ impl Device for Cpu {
 
     fn reserve(&mut self, capacity: Capacity) -> Result<()> {
         capacity.check()?;
-        self.pass = Some(Pass::new(&self.shape, capacity, self.pool.threads())?);
-        let reserve = self.blocks().reserve.clone();
-        self.pool.set_chore(move || reserve.grow());
+        self.pass = Some(Pass::new(&self.shape, capacity, self.pool.threads)?);
+        self.loading_pool = None;
+        let (pass, pool) = self.pass_and_pool();
+        pass.reserves().for_each(|reserve| pool.add_chore(Arc::<Reserve>::downgrade(reserve)));
         Ok(())
     }
 
@@ -145,6 +165,18 @@ impl Device for Cpu {
     fn import_block(&mut self, block: u32, bytes: &[u8]) -> Result<()> {
         self.blocks().import(block, bytes);
         Ok(())
+    }
+
+    fn release_block(&mut self, block: u32) {
+        self.blocks().release(block);
+    }
+
+    fn release_state(&mut self, slot: u32) {
+        self.pass_and_pool().0.delta().states.release(slot);
+    }
+
+    fn stop_committing_ahead(&mut self) {
+        self.pass().reserves().for_each(|reserve| reserve.stop());
     }
 
     fn state_bytes(&self) -> usize {
@@ -189,7 +221,9 @@ impl Backend for Cpu {
 
     fn load_matrix(&mut self, source: &dyn WeightSource) -> Result<Matrix> {
         let layout = Layout::choose(source.format(), source.rows() == self.shape.vocabulary);
-        with_simd!(self.kernels, S => Matrix::pack::<S>(source, layout, &mut self.weights, &mut self.pool))
+        let mut shared = self.loading_pool.is_none().then(|| self.pool.lock());
+        let pool = self.loading_pool.as_mut().or(shared.as_deref_mut()).expect("one of the two is there");
+        with_simd!(self.kernels, S => Matrix::pack::<S>(source, layout, &mut self.weights, pool))
     }
 
     fn load_vector(&mut self, values: &[f32]) -> Result<Vector> {
@@ -205,8 +239,8 @@ impl Backend for Cpu {
     }
 
     fn embed(&mut self, table: &Matrix) {
-        let (pass, pool) = self.pass_and_pool();
-        pass.embed(table, pool);
+        let (pass, mut pool) = self.pass_and_pool();
+        pass.embed(table, &mut pool);
     }
 
     fn project_qkv(&mut self, norm: &Vector, qkv: &[Projection<Self>; 3]) {

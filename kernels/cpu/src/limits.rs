@@ -52,7 +52,7 @@ impl Probe {
     /// A probe that reads the same `bytes` again and again, as decoding does its weights. So the processor's caches
     /// help it as much as they help a model of that size.
     pub fn new(options: CpuOptions, bytes: usize) -> Result<Self> {
-        let (kernels, mut pool) = options.start()?;
+        let (kernels, mut pool) = (KernelSet::choose(options.kernels)?, Pool::start(options.threads)?);
         let tasks = pool.threads() * TASKS_PER_THREAD;
         let lines_per_task = bytes.clamp(1, MOST_BYTES).div_ceil(CACHE_LINE * tasks);
         let memory = Arena::default().buffer::<Line>(tasks * lines_per_task, "measuring the memory's speed")?;

@@ -5,13 +5,15 @@ use std::{
     ops::Range,
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
 };
 
 use bytemuck::Pod;
 use memmap2::{MmapOptions, MmapRaw};
-use skipfill_backend::{Error, Result};
+use skipfill_backend::{COMMIT_AHEAD_BYTES, Error, Result};
+
+use crate::pool::Chore;
 
 pub const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
@@ -19,8 +21,9 @@ const HUGE_PAGE: usize = 2 << 20;
 /// Small buffers share mappings of this size, so that they get huge pages without each wasting most of one.
 const SHARED_MAPPING: usize = 64 << 20;
 
-/// How far past its use a buffer is committed: 5,000 tokens of the smallest Qwen's blocks.
-const RESERVE_BYTES: usize = 64 << 20;
+/// No platform of this architecture has larger pages.
+#[cfg(target_os = "linux")]
+const PAGE: usize = if cfg!(target_arch = "x86_64") { 4 << 10 } else { 64 << 10 };
 
 /// Hands out buffers end to end.
 #[derive(Default)]
@@ -83,6 +86,18 @@ impl<T: Pod> Buffer<T> {
         self.get_mut(0, (from.max(to) + 1) * width).copy_within(from * width..(from + 1) * width, to * width);
     }
 
+    /// Gives the memory of these items back to the system. They are undefined until they are written again.
+    pub fn release(&mut self, start: usize, len: usize) {
+        let start = self.pointer(start..start + len).addr() - self.mapping.as_ptr().addr();
+        let bytes = len * size_of::<T>();
+        // The system would sooner or later fill such small holes in a huge page again.
+        #[cfg(target_os = "linux")]
+        if bytes < 4 * HUGE_PAGE {
+            self.mapping.advise(memmap2::Advice::NoHugePage).ok();
+        }
+        release(&self.mapping, start..start + bytes);
+    }
+
     /// One task's share of the buffer.
     ///
     /// # Safety
@@ -103,12 +118,19 @@ pub struct Reserve {
     /// Places in the mapping.
     used: AtomicUsize,
     committed: AtomicUsize,
+    is_stopped: AtomicBool,
 }
 
 impl Reserve {
     pub fn new<T>(buffer: &Buffer<T>) -> Self {
         let bytes = buffer.offset..buffer.offset + buffer.len * size_of::<T>();
-        Self { mapping: buffer.mapping.clone(), used: bytes.start.into(), committed: bytes.start.into(), bytes }
+        Self {
+            mapping: buffer.mapping.clone(),
+            used: bytes.start.into(),
+            committed: bytes.start.into(),
+            bytes,
+            is_stopped: false.into(),
+        }
     }
 
     /// Notes that the buffer's first `bytes` are in use.
@@ -116,11 +138,23 @@ impl Reserve {
         self.used.fetch_max(self.bytes.start + bytes, Relaxed);
     }
 
-    /// Commits one more huge page, whose contents stay as they are. Returns `false` if none is due.
-    pub fn grow(&self) -> bool {
+    /// Commits no more, and gives back what is committed and not yet in use.
+    pub fn stop(&self) {
+        if !self.is_stopped.swap(true, Relaxed) {
+            release(&self.mapping, self.used.load(Relaxed)..self.bytes.end);
+        }
+    }
+}
+
+impl Chore for Reserve {
+    /// Commits one more huge page, whose contents stay as they are.
+    fn advance(&self) -> bool {
+        if self.is_stopped.load(Relaxed) {
+            return false;
+        }
         let used = self.used.load(Relaxed);
         let start = self.committed.load(Relaxed).max(used);
-        let end = (start + HUGE_PAGE).min(used + RESERVE_BYTES).min(self.bytes.end);
+        let end = (start + HUGE_PAGE).min(used + COMMIT_AHEAD_BYTES).min(self.bytes.end);
         self.committed.store(end, Relaxed);
         start < end && commit(&self.mapping, start..end)
     }
@@ -130,6 +164,19 @@ impl Reserve {
 fn commit(mapping: &MmapRaw, bytes: Range<usize>) -> bool {
     mapping.advise_range(memmap2::Advice::PopulateWrite, bytes.start, bytes.len()).is_ok()
 }
+
+/// Frees the whole pages within `bytes`, which nothing may be using.
+#[cfg(target_os = "linux")]
+fn release(mapping: &MmapRaw, bytes: Range<usize>) {
+    let (start, end) = (bytes.start.next_multiple_of(PAGE), bytes.end / PAGE * PAGE);
+    if start < end {
+        // SAFETY: no slice of these bytes is alive, and they read as zeros afterwards.
+        unsafe { mapping.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, end - start) }.ok();
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn release(_: &MmapRaw, _: Range<usize>) {}
 
 #[cfg(not(target_os = "linux"))]
 fn commit(_: &MmapRaw, _: Range<usize>) -> bool {
@@ -142,14 +189,26 @@ mod tests {
 
     #[test]
     fn a_reserve_stays_a_fixed_way_ahead_and_changes_no_byte() {
-        let mut buffer = Arena::default().buffer::<u8>(RESERVE_BYTES + 5 * HUGE_PAGE, "a test").unwrap();
+        let mut buffer = Arena::default().buffer::<u8>(COMMIT_AHEAD_BYTES + 5 * HUGE_PAGE, "a test").unwrap();
         buffer.get_mut(HUGE_PAGE + 9, 1)[0] = 7;
         let reserve = Reserve::new(&buffer);
         let pages_after = |used| {
             reserve.note_use(used * HUGE_PAGE);
-            std::iter::repeat_with(|| reserve.grow()).take_while(|&grew| grew).count()
+            std::iter::repeat_with(|| reserve.advance()).take_while(|&grew| grew).count()
         };
-        assert_eq!([0, 2, 1, 9].map(pages_after), [RESERVE_BYTES / HUGE_PAGE, 2, 0, 3]);
+        assert_eq!([0, 2, 1, 9].map(pages_after), [COMMIT_AHEAD_BYTES / HUGE_PAGE, 2, 0, 3]);
         assert_eq!(buffer.get(HUGE_PAGE + 8, 2), [0, 7]);
+    }
+
+    #[test]
+    fn releasing_spares_the_neighbours_and_what_is_in_use() {
+        let mut buffer = Arena::default().buffer::<u8>(8 * PAGE, "a test").unwrap();
+        buffer.get_mut(0, 8 * PAGE).fill(7);
+        buffer.release(PAGE / 2, 3 * PAGE);
+        let reserve = Reserve::new(&buffer);
+        reserve.note_use(5 * PAGE + 1);
+        reserve.stop();
+        assert_eq!(Vec::from_iter(buffer.get(0, 8 * PAGE).chunks(PAGE).map(|page| page[0])), [7, 0, 0, 7, 7, 7, 0, 0]);
+        assert!(!reserve.advance());
     }
 }

@@ -1,5 +1,6 @@
 //! A forward pass: the activations, and each fused operation as a run of kernels over them.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use skipfill_backend::{Capacity, DeltaWeights, Projection, Result, Shape, StateWrite, Step};
@@ -10,7 +11,7 @@ use crate::{
     delta::{self, DeltaNet},
     linear::{GateScratch, Linear, Write},
     matmul::{Operand, STRIP, TILE_MULTIPLE},
-    memory::{Arena, Buffer},
+    memory::{Arena, Buffer, Reserve},
     pool::Pool,
     refine::refine,
     rowwise::{self, Lanes},
@@ -84,7 +85,15 @@ impl Pass {
         self.finite.clear();
         self.finite.resize_with(self.rows, || AtomicBool::new(true));
         self.attention.blocks.note_use(step.tables());
+        if let Some(delta) = &self.delta {
+            step.state_writes().iter().for_each(|write| delta.states.note_use(write.slot));
+        }
         self.attention.plan(step.runs().iter().cloned());
+    }
+
+    /// What commits the memory of the blocks and of the state slots ahead of its use.
+    pub fn reserves(&self) -> impl Iterator<Item = &Arc<Reserve>> {
+        [&self.attention.blocks.reserve].into_iter().chain(self.delta.as_ref().map(|delta| &delta.states.reserve))
     }
 
     fn position(&self, row: usize) -> usize {

@@ -4,14 +4,19 @@
 use std::{
     hint::spin_loop,
     io,
+    num::NonZeroUsize,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
-        Arc, OnceLock,
+        Arc, Mutex, PoisonError, Weak,
         atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering::SeqCst},
     },
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
+
+use skipfill_backend::{Error, Result};
+
+const MAX_THREADS: usize = 1024;
 
 /// Longer than the sampling between two decode steps.
 const SPIN_BEFORE_SLEEP: Duration = Duration::from_millis(1);
@@ -26,6 +31,12 @@ const NEXT_JOB: u64 = OPEN << 1;
 
 type Job<'a> = &'a (dyn Fn(usize) + Sync);
 
+/// Work for an idle thread.
+pub trait Chore: Send + Sync {
+    /// Does a little of it. False if none was left.
+    fn advance(&self) -> bool;
+}
+
 pub struct Pool {
     shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
@@ -38,7 +49,7 @@ struct Shared {
     job: AtomicPtr<Job<'static>>,
     panicked: AtomicBool,
     closing: AtomicBool,
-    chore: OnceLock<Box<dyn Fn() -> bool + Send + Sync>>,
+    chores: Mutex<Vec<Weak<dyn Chore>>>,
 }
 
 /// Aligned so that two threads' counters never share a cache line.
@@ -47,7 +58,14 @@ struct Shared {
 struct Counter(AtomicUsize);
 
 impl Pool {
-    pub const MAX_THREADS: usize = 1024;
+    /// The default is one thread for each physical core that the process may use.
+    pub fn start(threads: Option<NonZeroUsize>) -> Result<Self> {
+        let threads = threads.map_or_else(|| num_cpus::get_physical().min(num_cpus::get()), NonZeroUsize::get);
+        if threads > MAX_THREADS {
+            return Err(Error::Unsupported(format!("{threads} threads are over the limit of {MAX_THREADS}")));
+        }
+        Self::new(threads).map_err(|error| Error::Device(format!("cannot start a thread: {error}")))
+    }
 
     /// A pool of `threads`, the caller being one of them.
     pub fn new(threads: usize) -> io::Result<Self> {
@@ -64,9 +82,10 @@ impl Pool {
         self.claimed.len()
     }
 
-    /// Has a worker call `chore` before it sleeps, until that returns `false` or a job comes. No job waits for it.
-    pub fn set_chore(&mut self, chore: impl Fn() -> bool + Send + Sync + 'static) {
-        assert!(self.shared.chore.set(Box::new(chore)).is_ok(), "a pool has one chore");
+    /// Has a worker advance `chore` before it sleeps, until that is done or a job comes. No job waits for it.
+    pub fn add_chore(&self, chore: Weak<dyn Chore>) {
+        self.shared.chores.lock().unwrap_or_else(PoisonError::into_inner).push(chore);
+        self.workers.iter().take(1).for_each(|worker| worker.thread().unpark());
     }
 
     /// Calls `task(index, thread)` once for each index below `count`.
@@ -129,10 +148,16 @@ impl Shared {
                 thread::yield_now();
             } else if idle_since.elapsed() < REST_BEFORE_CHORE {
                 thread::park_timeout(REST_BEFORE_CHORE);
-            } else if !(thread == 1 && self.chore.get().is_some_and(|chore| chore())) {
+            } else if !(thread == 1 && self.advance_chores()) {
                 thread::park();
             }
         }
+    }
+
+    fn advance_chores(&self) -> bool {
+        let mut chores = self.chores.lock().unwrap_or_else(PoisonError::into_inner);
+        chores.retain(|chore| chore.strong_count() > 0);
+        chores.iter().filter_map(Weak::upgrade).any(|chore| chore.advance())
     }
 
     /// Unwinding would free the job under the other threads, so a panic waits until they have left.
@@ -177,13 +202,16 @@ mod tests {
 
     #[test]
     fn an_idle_worker_does_the_chore_until_it_is_done() {
-        let mut pool = Pool::new(3).unwrap();
-        let ((sender, calls), count) = (std::sync::mpsc::channel(), AtomicUsize::new(0));
-        pool.set_chore(move || {
-            let call = count.fetch_add(1, SeqCst);
-            sender.send(call).is_ok() && call < 2
-        });
-        pool.for_each(3, |_, _| ());
+        struct Counted(std::sync::mpsc::Sender<usize>, AtomicUsize);
+        impl Chore for Counted {
+            fn advance(&self) -> bool {
+                let call = self.1.fetch_add(1, SeqCst);
+                self.0.send(call).is_ok() && call < 2
+            }
+        }
+        let (pool, (sender, calls)) = (Pool::new(3).unwrap(), std::sync::mpsc::channel());
+        let chore = Arc::new(Counted(sender, AtomicUsize::new(0)));
+        pool.add_chore(Arc::<Counted>::downgrade(&chore));
         assert_eq!(calls.iter().take(3).collect::<Vec<_>>(), [0, 1, 2]);
     }
 

@@ -140,6 +140,11 @@ impl Store {
         &self.folder
     }
 
+    /// The most bytes that it may hold.
+    pub fn cap(&self) -> u64 {
+        self.cap
+    }
+
     /// Drops what has expired or exceeds the cap, and repairs the index. Call it at the start and about hourly.
     pub fn maintain(&self) {
         self.or_warn(self.change(|change| {

@@ -8,32 +8,36 @@ pub use restore::Spill;
 
 use crate::index::{Index, Parent};
 use crate::siblings::Match;
-use crate::{Ending, Key};
+use crate::{Budget, Ending, Key};
 
-/// The blocks of one sequence. Dropping it publishes its partial last block and releases them all.
+/// The blocks of one sequence. Dropping it [releases](Self::release) them.
 ///
 /// Every `tokens` argument is the sequence's tokens from position 0.
 pub struct Lease {
     index: Rc<RefCell<Index>>,
+    budget: Budget,
     block_size: usize,
     blocks: Vec<u32>,
     position: usize,
-    /// What the block at `position` hangs from, or `None` for a sequence that bypasses the cache.
+    /// `None` for a sequence that bypasses the cache.
+    root: Option<Parent>,
+    /// What the block at `position` hangs from.
     parent: Option<Parent>,
-    /// While it restores blocks: the places that hold its next tokens, in order.
+    /// While it restores blocks: the host slots that hold its next tokens, in order.
     claims: Vec<Match>,
 }
 
 impl Lease {
-    pub(crate) fn new(index: Rc<RefCell<Index>>, block_size: usize, root: Option<Key>) -> Self {
+    pub(crate) fn new(index: Rc<RefCell<Index>>, budget: Budget, block_size: usize, root: Option<Key>) -> Self {
         let parent = root.map(|key| Parent { key, block: None, prompt_left: usize::MAX });
-        Self { index, block_size, blocks: Vec::new(), position: 0, parent, claims: Vec::new() }
+        Self { index, budget, block_size, blocks: Vec::new(), position: 0, root: parent, parent, claims: Vec::new() }
     }
 
     /// Says of a new lease that the tokens from `length` on are generated, which shapes a later [`Ending`] alone.
     #[must_use]
     pub fn with_prompt(mut self, length: usize) -> Self {
-        self.parent = self.parent.map(|root| Parent { prompt_left: length, ..root });
+        self.root = self.root.map(|root| Parent { prompt_left: length, ..root });
+        self.parent = self.root;
         self
     }
 
@@ -42,7 +46,7 @@ impl Lease {
         &self.blocks
     }
 
-    /// How many tokens have their K and V in the blocks.
+    /// How many tokens have their KV cache in the blocks.
     pub fn position(&self) -> usize {
         self.position
     }
@@ -55,6 +59,21 @@ impl Lease {
     /// How many more blocks a sequence of `length` tokens needs.
     pub fn blocks_missing(&self, length: usize) -> usize {
         length.div_ceil(self.block_size).saturating_sub(self.blocks.len())
+    }
+
+    /// The same in bytes.
+    pub fn bytes_missing(&self, length: usize) -> usize {
+        self.blocks_missing(length) * self.index.borrow().block_bytes
+    }
+
+    /// What it takes its memory from.
+    pub fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
+    /// Whether the whole budget is enough for a sequence of `length` tokens.
+    pub fn could_hold(&self, length: usize) -> bool {
+        length.div_ceil(self.block_size) * self.index.borrow().block_bytes <= self.budget.bytes()
     }
 
     /// Moves past the whole blocks of `tokens` that are published. Nothing is copied or evicted.
@@ -90,8 +109,8 @@ impl Lease {
         )
     }
 
-    /// Moves to the end of `tokens` if that lies ahead in the next block. `write(to)` must put all of that block's K
-    /// and V, from its first slot, into a block of this sequence's own.
+    /// Moves to the end of `tokens` if that lies ahead in the next block. `write(to)` must put all of that block's KV
+    /// cache, from its first slot, into a block of this sequence's own.
     pub fn fill<E>(&mut self, tokens: &[u32], write: impl FnOnce(u32) -> Result<(), E>) -> Result<(), E> {
         let start = self.whole_blocks() * self.block_size;
         if !(self.position + 1..=start + self.block_size).contains(&tokens.len()) || !self.grow(start + 1) {
@@ -121,12 +140,11 @@ impl Lease {
     #[must_use]
     pub fn grow(&mut self, length: usize) -> bool {
         let missing = self.blocks_missing(length);
-        let mut index = self.index.borrow_mut();
-        self.blocks.extend((0..missing).map_while(|_| index.allocate()));
+        self.blocks.extend((0..missing).map_while(|_| self.budget.allocate(&self.index)));
         self.blocks_missing(length) == 0
     }
 
-    /// Declares that the blocks now hold the K and V of `tokens`, and publishes those that became whole.
+    /// Declares that the blocks now hold the KV cache of `tokens`, and publishes those that became whole.
     pub fn commit(&mut self, tokens: &[u32]) {
         assert!(tokens.len() >= self.position && self.blocks_missing(tokens.len()) == 0, "tokens outside the lease");
         let whole = self.whole_blocks();
@@ -143,17 +161,8 @@ impl Lease {
         }
     }
 
-    fn whole_blocks(&self) -> usize {
-        self.position / self.block_size
-    }
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        // The index goes down with its thread, and a second panic would take the process along.
-        if thread::panicking() {
-            return;
-        }
+    /// Publishes its partial last block, releases them all, and goes back to position 0.
+    pub fn release(&mut self) {
         self.release_claims();
         let whole = self.whole_blocks();
         let mut index = self.index.borrow_mut();
@@ -162,6 +171,20 @@ impl Drop for Lease {
         {
             *last = index.publish(*last, parent, &tokens);
         }
-        self.blocks.iter().rev().for_each(|&block| index.release(block));
+        self.blocks.drain(..).rev().for_each(|block| index.release(block));
+        (self.position, self.parent) = (0, self.root);
+    }
+
+    fn whole_blocks(&self) -> usize {
+        self.position / self.block_size
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        // The index may be what panicked, and a second panic would take the process along.
+        if !thread::panicking() {
+            self.release();
+        }
     }
 }

@@ -1,10 +1,10 @@
-//! How a lease gets back the blocks that a card has spilled to host memory. On the CPU none of this runs.
+//! How a lease gets back the blocks that a GPU has spilled to host memory. On the CPU none of this runs.
 
 use super::Lease;
 use crate::siblings::Match;
 use crate::{Key, Transfer};
 
-/// What the places in host memory have of a sequence's next tokens.
+/// What the slots in host memory have of a sequence's next tokens.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Spill {
     /// None of them.
@@ -22,7 +22,7 @@ impl Lease {
         let Some((start, parent)) = self.frontier().filter(|_| self.position < tokens.len()) else {
             return Spill::Absent;
         };
-        if self.claim_places(start, parent, tokens) && self.claims.is_empty() {
+        if self.claim_slots(start, parent, tokens) && self.claims.is_empty() {
             return Spill::Claimed;
         }
         let count = self.claims.len().min(most);
@@ -32,21 +32,21 @@ impl Lease {
         }
         self.rewind();
         let transfer =
-            |(found, &block): (&Match, _)| Transfer { block, place: found.block as usize, tokens: found.tokens };
+            |(found, &block): (&Match, _)| Transfer { block, slot: found.block as usize, tokens: found.tokens };
         Spill::Restore(self.claims[..count].iter().zip(&self.blocks[self.whole_blocks()..]).map(transfer).collect())
     }
 
-    /// Claims every place that holds the next of `tokens`, or the blocks that make room for the first could push the
+    /// Claims every host slot that holds the next of `tokens`, or the blocks that make room for the first could push the
     /// last out. True if it stops at one that another sequence has claimed.
-    fn claim_places(&mut self, mut start: usize, mut parent: Key, tokens: &[u32]) -> bool {
-        let spilled = &mut self.index.borrow_mut().spilled;
+    fn claim_slots(&mut self, mut start: usize, mut parent: Key, tokens: &[u32]) -> bool {
+        let host = &mut self.index.borrow_mut().host;
         for next in tokens[start..].chunks(self.block_size) {
-            let found = spilled.children.closest(parent, next).filter(|found| start + found.tokens > self.position);
+            let found = host.children.closest(parent, next).filter(|found| start + found.tokens > self.position);
             let Some(found) = found else { break };
-            if spilled.is_claimed(found.block) {
+            if host.is_claimed(found.block) {
                 return true;
             }
-            spilled.claim(found.block);
+            host.claim(found.block);
             self.claims.push(found);
             if found.tokens < self.block_size {
                 break;
@@ -56,21 +56,21 @@ impl Lease {
         false
     }
 
-    /// Moves past the `count` blocks whose copies are over, and frees their places.
+    /// Moves past the `count` blocks whose copies are over, and frees their host slots.
     pub fn finish_restore(&mut self, tokens: &[u32], count: usize) {
         let restored = self.claims[..count].to_vec();
         self.release_claims();
         self.commit(&tokens[..self.position + restored.iter().map(|found| found.tokens).sum::<usize>()]);
-        let spilled = &mut self.index.borrow_mut().spilled;
+        let host = &mut self.index.borrow_mut().host;
         for found in restored {
-            if spilled.is_whole(found) {
-                spilled.vacate(found.block);
+            if host.is_whole(found) {
+                host.vacate(found.block);
             }
         }
     }
 
     pub(super) fn release_claims(&mut self) {
-        let spilled = &mut self.index.borrow_mut().spilled;
-        self.claims.drain(..).rev().for_each(|found| spilled.release(found.block));
+        let host = &mut self.index.borrow_mut().host;
+        self.claims.drain(..).rev().for_each(|found| host.release(found.block));
     }
 }

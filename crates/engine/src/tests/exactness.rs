@@ -6,7 +6,6 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use skipfill_backend::Step;
 use skipfill_cache::shared_start;
-use skipfill_cpu::KernelSet;
 
 use super::probe::{Digest, Fault, digest};
 use super::speculation::{steer, with_errors};
@@ -27,7 +26,7 @@ pub(super) struct Seen {
     pub restored: usize,
     preempted: usize,
     cancelled: usize,
-    pub abandoned: usize,
+    pub aborted: usize,
     pub decode_beside_prefill: usize,
     past_two_spans: usize,
     drafts_accepted: usize,
@@ -66,17 +65,13 @@ impl Workload {
         let blocks = [roomy, CONTEXT, roomy, 240][seed as usize % 4].div_ceil(block_size);
         let options = CpuOptions { threads: (1 + seed as usize % 3).try_into().ok(), kernels: Some(kernels) };
         let rig = Rig::new(tiny, options, capacity(blocks, block_size));
-        let alone = Rig::new(
-            tiny,
-            CpuOptions { kernels: Some(kernels), ..one_thread() },
-            capacity(rig.prompts.context / 16, 16),
-        );
+        let alone = Rig::new(tiny, with_kernels(kernels), capacity(rig.config.prompts.context / 16, 16));
         Self { block_size, ..Self::over(rig, alone, seed, usize::MAX) }
     }
 
     /// For rigs with blocks of 16 tokens.
     pub fn over(mut rig: Rig, alone: Rig, seed: u64, longest_reply: usize) -> Self {
-        rig.scheduler.speculation = true;
+        rig.model().speculation = true;
         let (twins, prompts, written, uses_cache, completed) = Default::default();
         Self {
             random: StdRng::seed_from_u64(seed),
@@ -113,7 +108,7 @@ impl Workload {
             }
             tokens.truncate(length);
         }
-        tokens.truncate(self.rig.prompts.context - 3);
+        tokens.truncate(self.rig.config.prompts.context - 3);
         tokens
     }
 
@@ -172,7 +167,7 @@ impl Workload {
 
     pub fn check(mut self, oracle: &mut Oracle, seen: &mut Seen) -> Result<(), Mismatch> {
         let (mut generated, mut disturbances) = (Vec::new(), self.random.clone());
-        while self.rig.callers.len() < REQUESTS || !self.rig.scheduler.batch.is_idle() {
+        while self.rig.callers.len() < REQUESTS || !self.rig.runner.queues.is_empty() {
             let arrivals = if self.random.random_ratio(1, 8) { self.random.random_range(1..5) } else { 0 };
             (0..arrivals.min(REQUESTS - self.rig.callers.len())).for_each(|_| self.submit(seen));
             let victim = self.random.random_range(0..50 * REQUESTS);
@@ -183,16 +178,15 @@ impl Workload {
             let rows = *[1, 3, 16, 37, 100, 255, 504].choose(&mut self.random).unwrap();
             let layers = if disturbances.random_ratio(1, 5) { 30 } else { 1 };
             if layers > 1 && disturbances.random() {
-                // The rig stays open, so this only makes a long step give way.
-                self.rig.send_after_layer(1, Message::Close);
+                self.rig.abort_after_layer(1);
             }
-            generated.extend(self.rig.step_at(Pace::fixed(rows, layers)));
+            generated.extend(self.rig.step_at(CostModel::fixed(rows, layers)));
             self.collect(seen)?;
         }
         let record = self.rig.record.lock().unwrap();
         let is_mixed = |rows: &&Vec<usize>| rows.contains(&1) && rows.iter().any(|&rows| rows > 1);
         seen.decode_beside_prefill += record.rows.iter().filter(is_mixed).count();
-        seen.abandoned += record.abandoned.len();
+        seen.aborted += record.aborted.len();
         seen.preempted += self.rig.stats().preemptions as usize;
         seen.past_two_spans += generated.iter().filter(|&&(_, position)| position > 512).count();
 
@@ -221,7 +215,7 @@ pub(super) struct Oracle(Box<dyn Model>);
 
 impl Oracle {
     fn new(tiny: &Tiny, kernels: KernelSet) -> Self {
-        Self::over(tiny.load(CpuOptions { kernels: Some(kernels), ..one_thread() }), CONTEXT)
+        Self::over(tiny.load(with_kernels(kernels)), CONTEXT)
     }
 
     pub fn over(mut model: Box<dyn Model>, context: usize) -> Self {
@@ -261,24 +255,28 @@ fn logits_depend_on_the_tokens_alone() {
         }
         let reuse = [seen.cold, seen.warm_within_block, seen.warm_from_generated, seen.evicted];
         let scheduling = [seen.preempted, seen.cancelled, seen.decode_beside_prefill, seen.past_two_spans];
-        let extras = [seen.drafts_accepted, seen.drafts_rejected, seen.scored, seen.abandoned];
+        let extras = [seen.drafts_accepted, seen.drafts_rejected, seen.scored, seen.aborted];
         assert!(![&reuse[..], &scheduling, &extras].concat().contains(&0), "{seen:?}");
     }
 }
 
-fn check_with(fault: Fault) -> Result<(), Mismatch> {
-    let (tiny, kernels) = (tiny(), KernelSet::available()[0]);
-    let workload = Workload::new(&tiny, kernels, SEEDS.start);
-    workload.rig.record.lock().unwrap().fault = Some(fault);
-    workload.check(&mut Oracle::new(&tiny, kernels), &mut Seen::default())
+/// Every kernel set must catch the fault in the same way.
+fn assert_caught(fault: Fault, expected: &Mismatch) {
+    let tiny = tiny();
+    for kernels in KernelSet::available() {
+        let workload = Workload::new(&tiny, kernels, SEEDS.start);
+        workload.rig.record.lock().unwrap().fault = Some(fault);
+        let outcome = workload.check(&mut Oracle::new(&tiny, kernels), &mut Seen::default());
+        assert_eq!(outcome.as_ref(), Err(expected), "{kernels:?}");
+    }
 }
 
 #[test]
 fn a_broken_key_is_caught() {
-    assert_eq!(check_with(Fault::KeyWithoutParent), Err(Mismatch::Logits));
+    assert_caught(Fault::KeyWithoutParent, &Mismatch::Logits);
 }
 
 #[test]
 fn a_broken_mask_is_caught_by_the_nan_behind_it() {
-    assert_eq!(check_with(Fault::MaskOneTooWide), Err(Mismatch::Failed(Error::NotFinite.to_string())));
+    assert_caught(Fault::MaskOneTooWide, &Mismatch::Failed(Error::NotFinite.to_string()));
 }

@@ -1,29 +1,35 @@
-//! The real scheduler on a tiny model, stepped by hand so that every test is repeatable.
+//! The real runner on a tiny model, stepped by hand so that every test is repeatable.
 
-#[cfg(target_os = "linux")]
-mod card;
+mod aborts;
 mod durability;
 mod exactness;
 mod failures;
-mod giving_way;
+#[cfg(target_os = "linux")]
+mod gpu;
 mod probe;
 mod scheduling;
+mod several_models;
 mod speculation;
 
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
-use std::time::Duration;
+use std::task::Waker;
+use std::time::{Duration, Instant};
 
 use skipfill_backend::Capacity;
-use skipfill_cpu::CpuOptions;
+use skipfill_cache::Key;
+use skipfill_cache::lower::{LowerTiers, Stores};
+use skipfill_cpu::{CpuOptions, KernelSet};
 use skipfill_models::{Checkpoint, Model, synthetic::Spec};
+use skipfill_text::SecretRules;
 use tempfile::TempDir;
 
+use crate::output::Constraints;
 use crate::prompts::Prompts;
-use crate::queue::Queue;
-use crate::scheduler::{
-    Event, Inbox, MAX_RUNNING, MAX_STEP_ROWS, MAX_WANTED_ROWS, Message, Pace, Scheduler, Sequence, Summary,
-};
-use crate::tiers::{Settings, Ticket, Tiers};
+use crate::queue_limit::QueueLimit;
+use crate::request_state::{RequestConfig, RequestState};
+use crate::runner::*;
+use crate::scheduler::{CostModel, MAX_CPU_STEP_ROWS, MAX_RUNNING, MAX_WANTED_ROWS};
 use crate::{Error, Logprobs, Piece, Request, Sampling, Stats};
 use probe::{Probe, Record};
 
@@ -55,12 +61,12 @@ fn one_thread() -> CpuOptions {
     CpuOptions { threads: 1.try_into().ok(), kernels: None }
 }
 
-fn blocks_only() -> Settings {
-    Settings { answers: false, ..Settings::default() }
+fn with_kernels(kernels: KernelSet) -> CpuOptions {
+    CpuOptions { kernels: Some(kernels), ..one_thread() }
 }
 
 pub(crate) fn capacity(blocks: usize, block_size: usize) -> Capacity {
-    Capacity { blocks, block_size, states: 0, rows: MAX_STEP_ROWS, wanted_rows: MAX_WANTED_ROWS }
+    Capacity { blocks, block_size, states: 0, rows: MAX_CPU_STEP_ROWS, wanted_rows: MAX_WANTED_ROWS }
 }
 
 /// Tokens below 250 that start differently for each `kind` under 250.
@@ -73,23 +79,55 @@ fn request(prompt: &[u32], max_tokens: usize) -> Request {
     Request::tokens(prompt).max_tokens(max_tokens).sampling(sampling).ignore_end(true)
 }
 
-/// Steps of `rows` rows, at a pace that no clock has touched.
-fn fixed(rows: usize) -> Pace {
-    Pace::fixed(rows, 1)
+/// Steps of `rows` rows, whatever their measured cost.
+fn fixed(rows: usize) -> CostModel {
+    CostModel::fixed(rows, 1)
 }
 
-/// A scheduler, which does not speculate until a test says so, and the callers of its requests.
+/// Sends the runner a model under a probe.
+fn load(
+    inbox: &Arc<InboxSender>,
+    id: ModelId,
+    (tiny, model): (&Tiny, Box<dyn Model>),
+    capacity: Capacity,
+    ram_bytes: usize,
+) -> (Arc<RequestConfig>, Arc<Mutex<Record>>) {
+    let (mut probe, record) = Probe::new(model, capacity);
+    probe.device().reserve(Probe::with_spare_block(capacity)).unwrap();
+    let (block_size, block_bytes) = (capacity.block_size, probe.device().block_bytes(capacity.block_size));
+    let (lower, exports) = LowerTiers::start(Stores::default(), block_bytes, Waker::noop()).unwrap();
+    let model_root = Key::root(&probe.fingerprint(), "", block_size);
+    let model = Box::new(LoadedModel {
+        host: probe.device().host_blocks(ram_bytes / block_bytes).unwrap(),
+        model: Box::new(probe),
+        capacity,
+        weight_bytes: tiny.checkpoint.weight_bytes(),
+        speculation: false,
+        lower: Arc::new(lower),
+        exports,
+        status: Arc::default(),
+    });
+    inbox.send(Message::Load { id, model, ram_bytes, done: mpsc::channel().0 });
+    let (prompts, secrets) = (Arc::new(tiny.prompts(capacity)), Some(SecretRules::default()));
+    let (model_name, namespace, timeout) = Default::default();
+    (Arc::new(RequestConfig { prompts, model_name, model_root, block_size, namespace, timeout, secrets }), record)
+}
+
+/// A runner, which does not speculate until a test says so, and the callers of its requests.
 struct Rig {
-    scheduler: Scheduler,
-    prompts: Arc<Prompts>,
-    tiers: Arc<Tiers>,
+    runner: Runner,
+    inbox: Arc<InboxSender>,
+    /// The model that requests go to, with its config, its constraints and its probe's record.
+    id: ModelId,
+    config: Arc<RequestConfig>,
+    constraints: Constraints,
     record: Arc<Mutex<Record>>,
-    stats: Arc<Mutex<Stats>>,
     callers: Vec<Caller>,
-    sender: mpsc::Sender<Message>,
-    inbox: Inbox,
-    /// From the threads of grammars.
-    wakes: (mpsc::Sender<Message>, mpsc::Receiver<Message>),
+    /// The runner's time, which only a test moves.
+    now: Arc<Mutex<Instant>>,
+    ram_used: Arc<AtomicU64>,
+    /// Whether the next step is aborted if it pauses.
+    aborts_next_step: bool,
 }
 
 struct Caller {
@@ -97,7 +135,7 @@ struct Caller {
     tokens: Vec<u32>,
     scores: Vec<Logprobs>,
     pieces: Vec<Piece>,
-    events: Option<flume::Receiver<Event>>,
+    events: Option<Subscription>,
     end: Option<Result<Box<Summary>, Error>>,
 }
 
@@ -111,35 +149,56 @@ impl Rig {
         Self::over(tiny, tiny.load(options), capacity, None)
     }
 
-    /// `places` are those of a card's RAM.
-    fn over(tiny: &Tiny, model: Box<dyn Model>, capacity: Capacity, places: Option<usize>) -> Self {
-        let (mut probe, record) = Probe::new(model, capacity);
-        probe.device().reserve(Probe::with_spare_block(capacity)).unwrap();
-        let stats = Arc::<Mutex<Stats>>::default();
-        let host = probe.device().host_blocks(places.unwrap_or(0)).unwrap();
-        let settings = Settings { places, ..blocks_only() };
-        let tiers = Arc::new(Tiers::start(settings, &mut probe, capacity.block_size, &mpsc::channel().0).unwrap());
-        let scheduler = Scheduler::new(Box::new(probe), host, capacity, false, stats.clone(), tiers.clone());
-        let prompts = Arc::new(tiny.prompts(capacity));
-        let (sender, receiver) = mpsc::channel();
-        let (inbox, wakes) = (Inbox::new(receiver), mpsc::channel());
-        Self { scheduler, prompts, tiers, record, stats, callers: Vec::new(), sender, inbox, wakes }
+    /// `host_slots` are those of a GPU's RAM.
+    fn over(tiny: &Tiny, mut model: Box<dyn Model>, capacity: Capacity, host_slots: Option<usize>) -> Self {
+        let ((inbox, messages), now, ram_used) =
+            (Inbox::new(), Arc::new(Mutex::new(Instant::now())), Arc::<AtomicU64>::default());
+        let clock = now.clone();
+        let mut runner = Runner::new(messages, ram_used.clone(), move || *clock.lock().unwrap());
+        let ram_bytes = host_slots.unwrap_or(capacity.blocks) * model.device().block_bytes(capacity.block_size);
+        let (id, (config, record)) = (ModelId(0), load(&inbox, ModelId(0), (tiny, model), capacity, ram_bytes));
+        _ = runner.receive(Duration::ZERO);
+        let constraints = Constraints::new(&config.prompts);
+        Self {
+            runner,
+            inbox,
+            id,
+            config,
+            constraints,
+            record,
+            callers: Vec::new(),
+            now,
+            ram_used,
+            aborts_next_step: false,
+        }
+    }
+
+    fn model(&mut self) -> &mut ModelRunner {
+        self.runner.models.get_mut(&self.id).unwrap()
     }
 
     /// Returns the caller's index.
     fn submit(&mut self, request: Request) -> usize {
-        let sequence = self.prepare(request);
-        self.scheduler.batch.add(sequence);
+        let message = self.prepare(request);
+        self.inbox.send(message);
+        _ = self.runner.receive(Duration::ZERO);
         self.callers.len() - 1
     }
 
     /// Adds a caller whose request is still to be sent.
-    fn prepare(&mut self, request: Request) -> Sequence {
-        let ticket = Ticket::new(request, self.prompts.clone(), self.tiers.clone()).unwrap();
-        let (sequence, events) = Sequence::new(ticket, &Queue::new(1), &self.wakes.0).unwrap();
+    fn prepare(&mut self, request: Request) -> Message {
+        let request = RequestState::new(request, self.config.clone(), *self.now.lock().unwrap()).unwrap();
+        let (permit, waker) = (QueueLimit::new(1).acquire(false).unwrap(), Waker::from(self.inbox.clone()));
+        let (submission, events) = Submission::new(request, permit, &self.constraints, &waker).unwrap();
         let (scores, pieces, end) = Default::default();
-        self.callers.push(Caller { tokens: sequence.tokens.clone(), scores, pieces, events: Some(events), end });
-        sequence
+        self.callers.push(Caller {
+            tokens: submission.output.tokens.clone(),
+            scores,
+            pieces,
+            events: Some(events),
+            end,
+        });
+        Message::Request(self.id, Box::new(submission))
     }
 
     /// Does `action` once, as another thread would, when a step has done `layer` layers.
@@ -150,8 +209,14 @@ impl Rig {
     }
 
     fn send_after_layer(&mut self, layer: usize, message: Message) {
-        let sender = self.sender.clone();
-        self.after_layer(layer, move || sender.send(message).unwrap());
+        let inbox = self.inbox.clone();
+        self.after_layer(layer, move || assert!(inbox.send(message)));
+    }
+
+    /// Has the next step aborted after `layer` layers, if it is long enough to pause there.
+    fn abort_after_layer(&mut self, layer: usize) {
+        self.send_after_layer(layer, Message::Wake);
+        self.aborts_next_step = true;
     }
 
     fn cancel(&mut self, caller: usize) {
@@ -163,16 +228,19 @@ impl Rig {
     }
 
     /// Returns the caller and the position of each token generated.
-    fn step_at(&mut self, pace: Pace) -> Vec<(usize, usize)> {
-        self.scheduler.pace = pace;
-        if !self.scheduler.step(&mut self.inbox) && !self.scheduler.batch.is_idle() {
-            self.wakes.1.recv_timeout(Duration::from_secs(60)).expect("a grammar's thread delivers");
+    fn step_at(&mut self, cost_model: CostModel) -> Vec<(usize, usize)> {
+        self.model().planner.cost_model = cost_model;
+        _ = self.runner.receive(Duration::ZERO);
+        let may_sleep = self.runner.turn();
+        if std::mem::take(&mut self.aborts_next_step) {
+            self.runner.queues.running.iter_mut().for_each(|sequence| sequence.leave_step());
         }
-        _ = self.scheduler.receive(&mut self.inbox, Duration::ZERO);
-        self.scheduler.batch.cache.assert_intact();
+        // A grammar's thread may have yet to deliver.
+        _ = self.runner.receive(if self.runner.queues.is_empty() { Duration::ZERO } else { may_sleep });
+        self.runner.models.values().for_each(|model| model.memory.cache.assert_intact());
         let mut generated = Vec::new();
         for (index, caller) in self.callers.iter_mut().enumerate() {
-            for event in caller.events.iter().flat_map(flume::Receiver::try_iter) {
+            for event in caller.events.iter().flat_map(|subscription| subscription.events.try_iter()) {
                 match event {
                     Event::Scored(logprobs) => caller.scores.push(logprobs),
                     Event::Start(_) => {}
@@ -193,13 +261,13 @@ impl Rig {
         self.drain_at(|| fixed(48))
     }
 
-    fn drain_at(&mut self, pace: fn() -> Pace) -> Vec<Vec<usize>> {
+    fn drain_at(&mut self, cost_model: fn() -> CostModel) -> Vec<Vec<usize>> {
         for _ in 0..5000 {
-            if self.scheduler.batch.is_idle() {
+            if self.runner.queues.is_empty() {
                 assert_eq!(self.stats().blocks_in_use, 0);
                 return std::mem::take(&mut self.record.lock().unwrap().rows);
             }
-            self.step_at(pace());
+            self.step_at(cost_model());
         }
         panic!("the scheduler makes no progress");
     }
@@ -220,6 +288,6 @@ impl Rig {
     }
 
     fn stats(&self) -> Stats {
-        *self.stats.lock().unwrap()
+        self.runner.models[&self.id].stats
     }
 }

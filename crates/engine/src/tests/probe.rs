@@ -30,8 +30,8 @@ pub struct Record {
     pub logits: Vec<Digest>,
     /// Asked between layers, with the rows of the step and the layers that are done. It plays the other threads.
     pub between_layers: Option<Box<dyn FnMut(usize, usize) + Send>>,
-    /// For each step that was abandoned, its rows and the layers that were done.
-    pub abandoned: Vec<(usize, usize)>,
+    /// For each step that paused and was not resumed, its rows and the layers that were done.
+    pub aborted: Vec<(usize, usize)>,
 }
 
 pub struct Probe {
@@ -105,13 +105,9 @@ impl Probe {
 }
 
 impl Model for Probe {
-    fn forward_while(
-        &mut self,
-        step: &Step,
-        may_go_on: &mut dyn FnMut(usize, &mut dyn Device) -> bool,
-    ) -> Result<bool> {
+    fn forward_from(&mut self, step: &Step, layers_done: usize, should_pause: &dyn Fn(usize) -> bool) -> Result<usize> {
         let size = self.capacity.block_size;
-        for run in step.runs() {
+        for run in step.runs().iter().filter(|_| layers_done == 0) {
             for (index, &block) in step.tables()[run.table.clone()].iter().enumerate().skip(run.position / size) {
                 self.poison(block, run.position.saturating_sub(index * size))?;
             }
@@ -123,15 +119,18 @@ impl Model for Probe {
             _ => {}
         }
         let step = self.distort(step, fault)?;
-        let is_finished = self.model.forward_while(&step, &mut |layers_done, device| {
+        if layers_done > 0 {
+            self.record.lock().unwrap().aborted.pop();
+        }
+        let layers_done = self.model.forward_from(&step, layers_done, &|layers_done| {
             let (mut record, rows) = (self.record.lock().unwrap(), step.tokens().len());
             record.between_layers.iter_mut().for_each(|play| play(rows, layers_done));
-            let goes_on = may_go_on(layers_done, device);
-            record.abandoned.extend((!goes_on).then_some((rows, layers_done)));
-            goes_on
+            let pauses = should_pause(layers_done);
+            record.aborted.extend(pauses.then_some((rows, layers_done)));
+            pauses
         })?;
-        if !is_finished {
-            return Ok(false);
+        if layers_done < self.layers() {
+            return Ok(layers_done);
         }
         if fault == Some(Fault::KeyWithoutParent) {
             step.runs().iter().try_for_each(|run| self.confuse_equal_blocks(&step, run))?;
@@ -141,7 +140,7 @@ impl Model for Probe {
         for index in 0..step.wanted().len() {
             record.logits.push(digest(self.model.device().logits(index)?));
         }
-        Ok(true)
+        Ok(layers_done)
     }
 
     fn layers(&self) -> usize {

@@ -41,7 +41,7 @@ fn whoever_begins_a_shared_prompt_computes_all_of_it() {
     let mut rig = Rig::with_blocks(200);
     let callers = [(); 2].map(|()| rig.submit(request(&prompt(0, 300), 1)));
     rig.step_at(fixed(100));
-    rig.scheduler.batch.reverse_running();
+    rig.runner.queues.running.reverse();
     rig.drain();
     assert_eq!(callers.map(|caller| rig.reused(caller)), [0, 299]);
 }
@@ -191,11 +191,11 @@ fn scored_prompts_share_a_bounded_number_of_rows_and_fill_the_cache() {
 }
 
 #[test]
-fn a_step_on_a_card_is_long_only_while_it_holds_no_running_request_up() {
+fn a_step_on_a_gpu_is_long_only_while_it_holds_no_running_request_up() {
     let first_step = |requests: Vec<Request>| {
         let mut rig = Rig::with_blocks(200);
         requests.into_iter().for_each(|request| _ = rig.submit(request));
-        rig.step_at(Pace::for_card(MAX_STEP_ROWS));
+        rig.step_at(CostModel::for_gpu(MAX_CPU_STEP_ROWS));
         rig.record.lock().unwrap().rows[0].iter().sum::<usize>()
     };
     let long = || request(&prompt(0, 900), 1);

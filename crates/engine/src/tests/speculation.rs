@@ -27,7 +27,7 @@ pub fn with_errors(tokens: &[u32], random: &mut StdRng) -> Vec<u32> {
 
 fn speculating(blocks: usize) -> Rig {
     let mut rig = Rig::with_blocks(blocks);
-    rig.scheduler.speculation = true;
+    rig.model().speculation = true;
     rig
 }
 

@@ -46,12 +46,15 @@ fn a_change_in_a_chat_names_its_message_and_a_clock() {
 }
 
 #[test]
-fn a_new_conversation_is_cold_unless_it_opens_with_a_clock() {
+fn a_partial_hit_on_a_new_conversation_is_not_cold_nor_changed_unless_it_opens_with_a_clock() {
     let user = |text: &str| Request::chat([Message::user(text)]);
-    assert_eq!(reason(user("Name a fruit."), user("Why is that?")), "cold");
-    assert_eq!(reason(user("What is a fig?"), user("What are nuts?")), "cold");
-    assert_eq!(reason(user("Hello"), Request::chat([Message::system("Be brief."), Message::user("Hello")])), "cold");
-    assert_eq!(reason(Request::text("let a = 1;"), Request::text("let's see")), "cold");
+    assert_eq!(reason(user("Name a fruit."), user("Why is that?")), "a new prompt");
+    assert_eq!(reason(user("What is a fig?"), user("What are nuts?")), "a new prompt");
+    assert_eq!(
+        reason(user("Hello"), Request::chat([Message::system("Be brief."), Message::user("Hello")])),
+        "a new prompt"
+    );
+    assert_eq!(reason(Request::text("let a = 1;"), Request::text("let's see")), "a new prompt");
     assert_eq!(reason(user("A\nfig"), user("A\nnut")), "changed at message 1 (user), line 2, column 1");
     assert_eq!(
         reason(user("09:41 Hello"), user("09:52 Hello")),

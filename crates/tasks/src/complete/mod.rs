@@ -48,7 +48,7 @@ pub struct Prepared {
 impl Shared {
     fn new(engine: Engine) -> Self {
         // Otherwise the first keystroke would wait for it.
-        engine.prepare_spelling();
+        engine.prepare_healing();
         let assembler = Assembler::new(engine.shared_tokenizer(), engine.context_length());
         Self {
             engine,

@@ -102,7 +102,12 @@ impl Blocks {
         unsafe { write_slot(self.lines.pointer(start..start + self.page_lines()), position % PAGE, key, value) };
     }
 
+    pub fn release(&mut self, block: u32) {
+        self.lines.release(block as usize * self.block_lines, self.block_lines);
+    }
+
     pub fn copy(&mut self, from: u32, to: u32) {
+        self.note_use(&[to]);
         let [from, to] = [from, to].map(|block| block as usize * self.block_lines);
         let [from, to] = [from, to].map(|start| self.lines.pointer(start..start + self.block_lines));
         // SAFETY: both blocks are inside the buffer, which is borrowed whole.
@@ -122,6 +127,7 @@ impl Blocks {
     }
 
     pub fn import(&mut self, block: u32, bytes: &[u8]) {
+        self.note_use(&[block]);
         cast_slice_mut(self.lines.get_mut(block as usize * self.block_lines, self.block_lines)).copy_from_slice(bytes);
     }
 }

@@ -3,11 +3,13 @@
 //! A slot holds f32 values. For each delta layer it has the convolution's window (the projections of the last three
 //! tokens, oldest first), then each value head's matrix as [strips](super::recurrence::StripRow).
 
+use std::sync::Arc;
+
 use bytemuck::{cast_slice, cast_slice_mut};
 use skipfill_backend::{Result, Shape};
 
 use crate::{
-    memory::{Arena, Buffer},
+    memory::{Arena, Buffer, Reserve},
     rowwise::Lanes,
 };
 
@@ -16,6 +18,7 @@ const SLOT_ALIGNMENT: usize = 64 << 10;
 
 pub struct States {
     vectors: Buffer<Lanes>,
+    pub reserve: Arc<Reserve>,
     /// One layer of the state before any token.
     zeros: Buffer<Lanes>,
     slot_bytes: usize,
@@ -30,7 +33,14 @@ impl States {
         let layer_vectors = slot_bytes / size_of::<Lanes>() / shape.delta_layers();
         let stride = slot_bytes.next_multiple_of(SLOT_ALIGNMENT) / size_of::<Lanes>();
         let vectors = arena.buffer(stride.saturating_mul(slots), "recurrent states")?;
-        Ok(Self { vectors, zeros: arena.buffer(layer_vectors, "recurrent states")?, slot_bytes, layer_vectors, stride })
+        Ok(Self {
+            reserve: Arc::new(Reserve::new(&vectors)),
+            vectors,
+            zeros: arena.buffer(layer_vectors, "recurrent states")?,
+            slot_bytes,
+            layer_vectors,
+            stride,
+        })
     }
 
     /// One layer of a slot, or of the zero state. No step writes a slot that it reads.
@@ -53,12 +63,22 @@ impl States {
         unsafe { self.vectors.share(self.start(slot, layer) + offset, len) }
     }
 
+    /// Slots are first handed out in order, so those past this one come next.
+    pub fn note_use(&self, slot: u32) {
+        self.reserve.note_use(self.start(slot + 1, 0) * size_of::<Lanes>());
+    }
+
+    pub fn release(&mut self, slot: u32) {
+        self.vectors.release(self.start(slot, 0), self.stride);
+    }
+
     pub fn export(&self, slot: u32, offset: usize, bytes: &mut [u8]) {
         let state = self.vectors.get(self.start(slot, 0), self.slot_bytes / size_of::<Lanes>());
         bytes.copy_from_slice(&cast_slice(state)[offset..][..bytes.len()]);
     }
 
     pub fn import(&mut self, slot: u32, offset: usize, bytes: &[u8]) {
+        self.note_use(slot);
         let state = self.vectors.get_mut(self.start(slot, 0), self.slot_bytes / size_of::<Lanes>());
         cast_slice_mut(state)[offset..][..bytes.len()].copy_from_slice(bytes);
     }

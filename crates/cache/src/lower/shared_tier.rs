@@ -1,0 +1,117 @@
+//! The team's store as a tier. It holds the whole blocks of prompts, and answers. Nothing from a secret or from
+//! volatile text on is uploaded or even asked for.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::value::RawValue;
+
+use super::payload::Trailer;
+use super::tier::{Block, Cancelled, Missing, Offer, Reach, Read, Tier, TierRequest};
+use crate::Key;
+use crate::disk::{End, MAX_ANSWER_BYTES, Root};
+use crate::shared::{Stop, Store};
+
+/// What is uploaded side by side. Each such batch is a sign of progress to an engine that is closing.
+const BATCH_BYTES: usize = 8 << 20;
+const MAX_BATCH_BLOCKS: usize = 32;
+/// One in this many parts of the longest wait is kept for what follows giving up: waking threads that have gone cold.
+const RESUMING_PARTS: u32 = 20;
+
+pub(super) struct SharedTier {
+    pub store: Arc<Store>,
+    pub block_bytes: usize,
+    pub max_wait: Duration,
+    /// The most that a whole request may take.
+    pub timeout: Option<Duration>,
+}
+
+impl SharedTier {
+    /// How long the store may still keep a request waiting.
+    fn time_left(&self, waited: Duration) -> Duration {
+        (self.max_wait - self.max_wait / RESUMING_PARTS).saturating_sub(waited)
+    }
+}
+
+impl Tier for SharedTier {
+    fn is_local(&self) -> bool {
+        false
+    }
+
+    /// It goes on for as long as blocks come sooner than computing would bring them.
+    fn read_blocks(
+        &self,
+        &Read { request, tokens, mut position, waited, token_seconds }: &Read,
+        deliver: &mut dyn FnMut(Block) -> Result<(), Cancelled>,
+    ) -> Result<Option<Reach>, Cancelled> {
+        if position >= tokens.len() {
+            return Ok(None);
+        }
+        let (prompt, Root { key: root, block_size, .. }) = (request.prompt(), request.root());
+        let reach = |position, end| Ok(Some(Reach { position, end, is_in_reply: false }));
+        let computing = |tokens, seconds: f32| Duration::try_from_secs_f32(tokens as f32 * seconds).unwrap_or_default();
+        let gain = (request.before_volatile(prompt.len()) / block_size * block_size).saturating_sub(position);
+        let costs = token_seconds.zip(self.store.round_trip());
+        if gain == 0 || costs.is_some_and(|(seconds, round_trip)| computing(gain, seconds) < round_trip) {
+            return reach(position, End::Exhausted);
+        }
+
+        let keys = root.chain(&prompt[..request.durable(prompt, true)], *block_size).skip(position / block_size);
+        let mut download = self.store.read(keys.collect(), self.block_bytes + Trailer::BYTES, self.time_left(waited));
+        loop {
+            let mut bytes = match download.receive() {
+                Ok(bytes) => bytes,
+                Err(Stop::Damaged) => return reach(position, End::Damaged),
+                Err(Stop::Missing | Stop::Unavailable) => return reach(position, End::Exhausted),
+            };
+            let Some(trailer) = Trailer::take(&mut bytes, self.block_bytes) else {
+                return reach(position, End::Damaged);
+            };
+            download.credit(computing(*block_size, token_seconds.unwrap_or(trailer.token_seconds)));
+            position = tokens.len().min((position / block_size + 1) * block_size);
+            deliver(Block { end: position, bytes, trailer })?;
+        }
+    }
+
+    /// It asks about every block, not only those just computed, since one that is missing hides all that follow it.
+    fn missing_blocks(&self, Offer { request, tokens, computed, has_ended, .. }: &Offer) -> Missing {
+        let (prompt, root) = (request.prompt(), request.root());
+        let length = request.before_volatile(*computed).min(prompt.len());
+        let mut keys: Vec<Key> = root.key.chain(&prompt[..length], root.block_size).collect();
+        // It spares each keystroke the scan for secrets.
+        if !self.store.is_writable() || self.store.is_known_to_hold(&keys) {
+            return Missing::default();
+        }
+        keys.truncate(request.durable(tokens, *has_ended) / root.block_size);
+        let lacks = self.store.lacks(&keys, self.max_wait).unwrap_or_default();
+        Missing { length: keys.len() * root.block_size, blocks: (0..lacks.len()).filter(|&at| lacks[at]).collect() }
+    }
+
+    fn batch_blocks(&self) -> usize {
+        BATCH_BYTES.div_ceil(self.block_bytes).min(MAX_BATCH_BLOCKS)
+    }
+
+    fn write_blocks(&self, _: &Root, _: &[u32], _: usize, keys: &[Key], payloads: Vec<Vec<u8>>) -> bool {
+        self.store.write(keys.iter().copied().zip(payloads), self.max_wait).is_some()
+    }
+
+    fn read_answer(&self, request: &dyn TierRequest, key: Key) -> Option<Box<RawValue>> {
+        let time = self.time_left(Duration::ZERO).min(self.timeout.unwrap_or(Duration::MAX));
+        let key = (request.durable(request.prompt(), true) == request.prompt().len()).then_some(key)?;
+        serde_json::from_slice(&self.store.read(vec![key], MAX_ANSWER_BYTES, time).receive().ok()?).ok()
+    }
+
+    fn lacks_used_answer(&self, _: &Root, key: Key) -> bool {
+        self.store.lacks(&[key], self.max_wait).is_some_and(|lacks| lacks == [true])
+    }
+
+    fn write_answer(&self, _: &Root, key: Key, answer: &RawValue) {
+        if answer.get().len() <= MAX_ANSWER_BYTES {
+            self.store.write([(key, answer.get().into())], self.max_wait);
+        }
+    }
+
+    fn start_closing(&self) {
+        self.store.start_closing();
+    }
+}

@@ -1,0 +1,125 @@
+//! Why reuse ended where it did, for the reply and for the stored metrics. The runner only notes down what each tier
+//! said: the reason is worked out on other threads.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use skipfill_cache::Ending;
+use skipfill_cache::disk::{End, Metric};
+use skipfill_cache::lower::{Fetched, LowerTiers};
+use skipfill_text::{Label, Place, Prompt, Role};
+
+use crate::reply::{CacheUse, Miss};
+use crate::request_state::RequestState;
+
+/// Unrelated prompts share fewer tokens than this by chance, as in "What is the" or "You are a".
+const TELLING_TOKENS: usize = 8;
+
+/// What each tier said of a prompt.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Lookup {
+    /// The position at which computing began, and why memory held no more.
+    pub memory: Option<(usize, Ending)>,
+    /// Tokens that came back to a GPU from RAM.
+    pub restored_tokens: usize,
+    pub fetched: Fetched,
+    /// What it all took.
+    pub time: Duration,
+}
+
+impl Lookup {
+    /// `None` if all was reused that can be.
+    pub fn explain(&self, request: &RequestState, cache: &CacheUse) -> Option<Miss> {
+        if request.caching.bypass || request.options.prompt_logprobs.is_some() {
+            return Some(Miss::Bypassed);
+        }
+        if cache.reused > 0 && cache.reused + usize::from(request.options.max_tokens > 0) >= cache.prompt {
+            return None;
+        }
+        let (position, memory) = self.memory.unwrap_or((cache.reused, Ending::Exhausted));
+        // A tier that fell short of memory has nothing to add.
+        let [disk, shared] =
+            [self.fetched.disk, self.fetched.shared].map(|hit| hit.reach.filter(|reach| reach.position >= position));
+        let has_secret_before = |end| request.prompt_secret().is_some_and(|secret| secret < end);
+        let changed_or_new = || changed_or_new(request, position, cache);
+        match shared {
+            Some(reach) if reach.end == End::Damaged => return Some(Miss::Damaged),
+            Some(_) if self.fetched.shared.tokens > 0 => {
+                return Some(if has_secret_before(position + request.root.block_size) {
+                    Miss::Secret
+                } else {
+                    Miss::Unshared
+                });
+            }
+            _ => {}
+        }
+        Some(match (memory, disk.map(|reach| (reach.end, reach.is_in_reply))) {
+            (_, Some((End::Damaged, _))) => Miss::Damaged,
+            (_, Some((End::Expired, _))) => Miss::Expired,
+            (Ending::Evicted, _) | (_, Some((End::Evicted, _))) => Miss::Evicted,
+            (_, Some((End::OtherModel, _))) => Miss::OtherModel,
+            (Ending::OtherPrompt, _) if position > 0 => changed_or_new()?,
+            (_, Some(_)) if has_secret_before(position + 1) => Miss::Secret,
+            _ if position == 0 => cold_or_new(cache),
+            (_, Some((End::Diverged, false))) if memory != Ending::OtherReply => changed_or_new()?,
+            // To leave a reply aside is no change, unless the prompt sets out to repeat it.
+            (Ending::OtherReply, _) | (_, Some((End::Diverged, _))) => match place(request, position)? {
+                place @ Place { label: Label::Message { role: Role::Assistant, .. }, .. } => Miss::Changed(place),
+                _ => Miss::Appended,
+            },
+            _ => Miss::Appended,
+        })
+    }
+
+    /// Has a request's metrics stored.
+    pub fn record(self, request: Arc<RequestState>, cache: CacheUse, lower: &LowerTiers) {
+        let (answer, shared) = cache.local_answer_and_shared();
+        lower.record(request.root.namespace.clone(), move || Metric {
+            time: SystemTime::now(),
+            model: request.root.model.clone(),
+            template: request.caching.provenance.as_ref().map(|provenance| provenance.template.clone()),
+            reason: self.explain(&request, &cache).as_ref().map_or("hit", Miss::name).to_owned(),
+            prompt: cache.prompt as u64,
+            gpu: cache.gpu as u64,
+            ram: cache.ram as u64,
+            disk: cache.disk as u64,
+            shared: shared as u64,
+            answer: answer as u64,
+            lookup: self.time,
+        });
+    }
+}
+
+fn cold_or_new(cache: &CacheUse) -> Miss {
+    if cache.reused == 0 { Miss::Cold } else { Miss::New }
+}
+
+/// A prompt that parts from the others within its first words is a new one, unless those are a file or a clock.
+fn changed_or_new(request: &RequestState, position: usize, cache: &CacheUse) -> Option<Miss> {
+    let place = place(request, position)?;
+    let first = request.prompt.spans.iter().find(|span| span.label != Label::Template || span.tokens.end > position);
+    let is_at_start = first.is_some_and(|span| position < span.tokens.end.min(span.tokens.start + TELLING_TOKENS));
+    let could_be_chance = match place.label {
+        Label::Template => true,
+        Label::Raw | Label::Message { .. } => place.line == 1,
+        Label::File { .. } => false,
+    };
+    Some(if is_at_start && could_be_chance && !place.is_clock { cold_or_new(cache) } else { Miss::Changed(place) })
+}
+
+fn place(request: &RequestState, position: usize) -> Option<Place> {
+    let (prompt, tokenizer) = (&request.prompt, request.tokenizer());
+    let here = prompt.place(tokenizer, position);
+    // A message that got shorter shows as a change in the template's text just after it.
+    let before = || prompt.place(tokenizer, position.checked_sub(1)?);
+    // Outside a chat, the template's text is the heading of the file that follows it.
+    let headed = || {
+        let is_chat = prompt.spans.iter().any(|span| matches!(span.label, Label::Message { .. }));
+        let next = prompt.spans.iter().find(|span| span.tokens.start > position && span.label != Label::Template);
+        prompt.place(tokenizer, next.filter(|_| !is_chat)?.tokens.start)
+    };
+    let is_own = |place: &Place| place.label != Label::Template;
+    let own = here.clone().filter(is_own).or_else(|| before().filter(is_own)).or_else(headed);
+    let own = own.or_else(before).or(here);
+    own.or_else(|| Prompt::from_tokens(prompt.tokens.clone()).place(tokenizer, position))
+}

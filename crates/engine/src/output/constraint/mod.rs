@@ -1,0 +1,110 @@
+//! What limits the tokens that may come next: token healing, or a grammar.
+
+mod compiled;
+mod compiler;
+mod grammar;
+mod guide;
+mod healing;
+mod numbers;
+
+use std::sync::Arc;
+use std::task::Waker;
+
+pub(crate) use llguidance::toktrie::SimpleVob as Mask;
+use skipfill_cache::Key;
+
+use crate::error::Error;
+use crate::prompts::Prompts;
+use compiler::Compiler;
+pub use grammar::Grammar;
+use guide::Guide;
+use healing::{Healing, SortedTokens};
+
+/// The tables of one model's vocabulary that its requests' constraints share.
+pub(crate) struct Constraints {
+    compiler: Arc<Compiler>,
+    sorted_tokens: Arc<SortedTokens>,
+}
+
+impl Constraints {
+    pub fn new(prompts: &Arc<Prompts>) -> Self {
+        Self {
+            compiler: Compiler::new(prompts.clone()).into(),
+            sorted_tokens: SortedTokens::new(prompts.clone()).into(),
+        }
+    }
+
+    pub fn prepare_healing(&self) {
+        self.sorted_tokens.ids();
+    }
+
+    /// It may take long. Requests of one `audience` share compiled grammars.
+    pub fn start(
+        &self,
+        grammar: Option<&Grammar>,
+        healed: &[u8],
+        audience: Key,
+        runner: &Waker,
+    ) -> Result<Constraint, Error> {
+        Ok(match grammar {
+            Some(grammar) => {
+                Constraint::Grammar(Guide::start(grammar.clone(), audience, self.compiler.clone(), runner.clone())?)
+            }
+            None if healed.is_empty() => Constraint::Free,
+            None => Constraint::Healing(Healing::new(healed.to_vec(), self.sorted_tokens.clone())?),
+        })
+    }
+}
+
+/// It is told only of accepted tokens, so a rejected draft never has to be undone.
+pub(crate) enum Constraint {
+    Free,
+    Healing(Healing),
+    Grammar(Guide),
+}
+
+impl Constraint {
+    /// Waits a moment for the next mask, if another thread is working on it.
+    pub fn await_mask(&mut self) -> Result<(), Error> {
+        if let Self::Grammar(guide) = self { guide.receive() } else { Ok(()) }
+    }
+
+    /// Fails if the next mask is overdue.
+    pub fn check_progress(&self) -> Result<(), Error> {
+        if let Self::Grammar(guide) = self { guide.check_progress() } else { Ok(()) }
+    }
+
+    /// Whether [`mask`](Self::mask) is that of the next token.
+    pub fn is_ready(&self) -> bool {
+        !matches!(self, Self::Grammar(guide) if guide.is_working())
+    }
+
+    /// The tokens that may come next, which are never none. `None` allows all.
+    pub fn mask(&self) -> Option<&Mask> {
+        match self {
+            Self::Free => None,
+            Self::Healing(healing) => Some(&healing.mask),
+            Self::Grammar(guide) => Some(&guide.next.mask),
+        }
+    }
+
+    /// The next tokens, as far as there is no choice about them.
+    pub fn forced(&self) -> &[u32] {
+        if let Self::Grammar(guide) = self { &guide.next.forced } else { &[] }
+    }
+
+    /// How many bytes token healing must still produce.
+    pub fn bytes_to_heal(&self) -> usize {
+        if let Self::Healing(healing) = self { healing.bytes.len() } else { 0 }
+    }
+
+    /// Moves past a token that the mask allowed.
+    pub fn accept(&mut self, token: u32) -> Result<(), Error> {
+        match self {
+            Self::Free => {}
+            Self::Healing(healing) => *self = healing.after(token)?.map_or(Self::Free, Self::Healing),
+            Self::Grammar(guide) => guide.send(token),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,201 @@
+//! What a row (one token of a step) costs, going by measured steps, and so the token budget of a step.
+//!
+//! Prefill is chunked in two sizes. A *short* step takes a few decode steps' time, so that other requests hardly wait.
+//! A *long* one is faster for each row, and is used while no request is decoding.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+/// Steps of a multiple of this many rows fill the CPU kernels' tiles.
+pub(super) const TILE_ROWS: usize = 12;
+/// Larger steps are no faster for each row.
+pub(crate) const MAX_CPU_STEP_ROWS: usize = 512_usize.next_multiple_of(TILE_ROWS);
+/// It takes this many to keep all of a GPU's multiprocessors busy.
+pub(crate) const MAX_GPU_STEP_ROWS: usize = 2048;
+
+/// A short step aims at the time of this many decode steps, to stay within four despite rounding and noise.
+const SHORT_STEP_DECODES: f64 = 3.0;
+/// Deep in a small model's prompt, even one tile takes longer than a short step may.
+const LEAST_ROWS: usize = TILE_ROWS / 2;
+/// The rows of a short step until its cost is measured.
+pub(super) const FIRST_SHORT_ROWS: usize = 2 * TILE_ROWS;
+/// A step of so few rows costs what one row does.
+const DECODE_ROWS: usize = 4;
+/// Attention makes a row cost more the later it lies, so each band of this many positions has its own cost.
+const BAND_POSITIONS: usize = 1024;
+
+const GPU_TILE_ROWS: usize = 64;
+/// A GPU's long step cannot be aborted, so a new request may have to wait this long.
+const GPU_STEP_SECONDS: f64 = 0.1;
+/// The rows of a GPU's long step until its cost is measured.
+const FIRST_GPU_ROWS: usize = 512;
+
+pub(crate) struct CostModel {
+    short_rows: RangeInclusive<usize>,
+    tile_rows: usize,
+    long: LongStep,
+    decode_seconds: Option<f64>,
+    /// For each band, a whole step's time over its rows, so that sizing steps by it settles on the target time.
+    row_seconds: Vec<Option<f64>>,
+    /// The same for recent prefill steps in any band.
+    prefill_seconds: Option<f64>,
+}
+
+enum LongStep {
+    /// It can be aborted after each of its layers, so each layer may take as long as a short step.
+    Abortable { layers: usize },
+    /// It runs to its end, and has as many rows as fit its time.
+    Timed { rows: usize },
+}
+
+impl CostModel {
+    pub fn for_cpu(most_rows: usize, layers: usize) -> Self {
+        Self::new(LEAST_ROWS..=most_rows, TILE_ROWS, LongStep::Abortable { layers })
+    }
+
+    pub fn for_gpu(most_rows: usize) -> Self {
+        Self::new(GPU_TILE_ROWS..=most_rows, GPU_TILE_ROWS, LongStep::Timed { rows: FIRST_GPU_ROWS.min(most_rows) })
+    }
+
+    /// Short steps of `rows`, and long ones of up to `layers` times as many.
+    #[cfg(test)]
+    pub fn fixed(rows: usize, layers: usize) -> Self {
+        Self::new(rows..=rows, TILE_ROWS, LongStep::Abortable { layers })
+    }
+
+    fn new(short_rows: RangeInclusive<usize>, tile_rows: usize, long: LongStep) -> Self {
+        Self { short_rows, tile_rows, long, decode_seconds: None, row_seconds: Vec::new(), prefill_seconds: None }
+    }
+
+    pub(super) fn can_abort(&self) -> bool {
+        matches!(self.long, LongStep::Abortable { .. })
+    }
+
+    /// What a token of prefill takes, once that is measured.
+    pub fn token_seconds(&self) -> Option<f32> {
+        self.prefill_seconds.map(|seconds| seconds as f32)
+    }
+
+    /// The cost of a row at `position`, in decode steps. One that has not been measured is taken to be high, and no
+    /// lower than at an earlier position.
+    pub fn row_cost(&self, position: usize) -> f64 {
+        let cost = |band: usize| Some((*self.row_seconds.get(band)?)? / self.decode_seconds?);
+        let (band, high) = (position / BAND_POSITIONS, SHORT_STEP_DECODES / FIRST_SHORT_ROWS as f64);
+        cost(band).unwrap_or_else(|| (0..band).rev().find_map(cost).unwrap_or(high).max(high))
+    }
+
+    pub(super) fn short_rows(&self, position: usize) -> usize {
+        self.in_tiles(SHORT_STEP_DECODES / self.row_cost(position))
+    }
+
+    /// The first of the fewest long steps, of at most `most` rows, among which `remaining` rows divide evenly.
+    /// `latency_share` shortens each layer, for the sake of a smaller model's requests.
+    pub(super) fn long_rows(&self, position: usize, remaining: usize, most: usize, latency_share: f64) -> usize {
+        let timely = match self.long {
+            // Unrounded, since a layer of the smallest short step may be too long already.
+            LongStep::Abortable { layers } => {
+                let short = (SHORT_STEP_DECODES / self.row_cost(position)).clamp(1.0, *self.short_rows.end() as f64);
+                (short * latency_share * layers as f64) as usize
+            }
+            LongStep::Timed { rows } => rows,
+        };
+        let most = (timely.min(most) / self.tile_rows * self.tile_rows).max(1);
+        remaining.div_ceil(remaining.div_ceil(most)).next_multiple_of(self.tile_rows).min(most).min(remaining)
+    }
+
+    fn in_tiles(&self, rows: f64) -> usize {
+        // Rows get cheaper as steps grow, so a tile that nearly fits will.
+        let rows = (rows + self.tile_rows as f64 / 4.0) as usize;
+        (rows / self.tile_rows * self.tile_rows).clamp(*self.short_rows.start(), *self.short_rows.end())
+    }
+
+    /// Takes note of a finished step of `rows`, whose prefill was at `position`.
+    pub(super) fn record(&mut self, rows: usize, position: usize, has_prefill: bool, time: Duration) {
+        if rows <= DECODE_ROWS {
+            return blend(&mut self.decode_seconds, time.as_secs_f64());
+        } else if !has_prefill {
+            return;
+        }
+        let (short, row_seconds) = (self.short_rows(position), time.as_secs_f64() / rows as f64);
+        if matches!(self.long, LongStep::Timed { rows: long } if 2 * rows >= long) {
+            self.long = LongStep::Timed { rows: self.in_tiles(GPU_STEP_SECONDS / row_seconds) };
+        }
+        // A keystroke's few rows cost much more each than a short step's will.
+        if rows < short.min(FIRST_SHORT_ROWS) {
+            return;
+        }
+        blend(&mut self.prefill_seconds, row_seconds);
+        // Those of a GPU's long step cost much less.
+        if self.can_abort() || rows <= 2 * short {
+            let band = position / BAND_POSITIONS;
+            self.row_seconds.resize(self.row_seconds.len().max(band + 1), None);
+            blend(&mut self.row_seconds[band], row_seconds);
+        }
+    }
+}
+
+/// Costs change with the machine's load, so old steps fade quickly.
+fn blend(average: &mut Option<f64>, seconds: f64) {
+    *average = Some(average.map_or(seconds, |average| 0.75 * average + 0.25 * seconds));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A step reads the weights in 12 ms, and rows cost twice as much for each 4,096 of depth.
+    fn settled(row_micros: usize, depths: &[usize]) -> CostModel {
+        let mut model = CostModel::for_cpu(504, 24);
+        let cost = |rows, depth| Duration::from_micros((12_000 + rows * (row_micros << (depth / 4096))) as u64);
+        model.record(1, 0, false, cost(1, 0));
+        for &depth in depths.iter().cycle().take(200) {
+            let rows = model.short_rows(depth);
+            model.record(rows, depth, true, cost(rows, depth));
+            model.record(7, depth, true, cost(7, depth));
+        }
+        model
+    }
+
+    #[test]
+    fn a_short_step_settles_at_three_decode_steps_in_whole_tiles() {
+        for (row_micros, expected) in [(600, 36), (200, 120), (10, 504), (1500, 12), (50_000, 6)] {
+            assert_eq!(settled(row_micros, &[0]).short_rows(0), expected);
+        }
+    }
+
+    #[test]
+    fn long_steps_divide_a_prompt_evenly_in_whole_tiles() {
+        let model = CostModel::for_cpu(516, 24);
+        let first = |remaining| model.long_rows(0, remaining, 516, 1.0);
+        assert_eq!([2, 512, 517, 1040, 4096].map(first), [2, 512, 264, 348, 516]);
+        assert_eq!([0, 11, 100].map(|most| model.long_rows(0, 960, most, 1.0)), [1, 1, 96]);
+    }
+
+    #[test]
+    fn a_layer_of_a_long_step_takes_no_longer_than_a_short_step() {
+        let model = settled(300, &[0, 16_384]);
+        assert_eq!([0, 16_384].map(|depth| model.long_rows(depth, 1 << 30, 504, 1.0)), [504, 132]);
+        // Beside a model of a quarter its size.
+        assert_eq!(model.long_rows(16_384, 1 << 30, 504, 0.25), 24);
+    }
+
+    #[test]
+    fn a_long_step_on_a_gpu_settles_at_its_time_and_leaves_short_ones_alone() {
+        for (row_micros, expected) in [(10, 2048), (100, 960), (5000, GPU_TILE_ROWS)] {
+            let mut model = CostModel::for_gpu(2048);
+            model.record(1, 0, false, Duration::from_millis(3));
+            for _ in 0..20 {
+                let rows = model.long_rows(0, 1 << 30, 2048, 1.0);
+                model.record(rows, 0, true, Duration::from_micros((3000 + rows * row_micros) as u64));
+            }
+            assert_eq!((model.long_rows(0, 1 << 30, 2048, 1.0), model.short_rows(0)), (expected, GPU_TILE_ROWS));
+        }
+    }
+
+    #[test]
+    fn each_depth_has_its_own_size_and_starts_small() {
+        let model = settled(100, &[0, 8192]);
+        assert_eq!([0, 4096, 8192, 30_000].map(|depth| model.short_rows(depth)), [240, 24, 48, 24]);
+        assert_eq!(settled(1500, &[0]).short_rows(4096), 12);
+    }
+}

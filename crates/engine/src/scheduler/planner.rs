@@ -1,0 +1,235 @@
+//! Chunked prefill: shares the token budget of one model's step among its running sequences.
+
+use std::time::Duration;
+
+use super::abort_bucket::AbortBucket;
+use super::cost_model::{CostModel, FIRST_SHORT_ROWS, TILE_ROWS};
+
+/// The most rows of a step whose logits score a prompt. Each has a whole vocabulary of them, and costs more.
+pub(crate) const MAX_SCORED_ROWS: usize = FIRST_SHORT_ROWS;
+
+/// What the planner knows of a running sequence.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct SequenceCounts {
+    /// Tokens that are ready to be computed: 1 while it decodes, and 0 while it waits for another thread.
+    pub remaining: usize,
+    pub position: usize,
+    /// Tokens of its prompt that came from the cache.
+    pub reused: usize,
+    pub is_background: bool,
+    /// Whether its prompt's rows want logits.
+    pub is_scoring: bool,
+    pub awaits_first_token: bool,
+}
+
+pub(crate) struct StepPlan {
+    /// The rows of each running sequence.
+    pub rows: Vec<usize>,
+    pub has_prefill: bool,
+    /// The latest position at which a prompt goes on.
+    position: usize,
+    /// How long the step is expected to take, where a short step is 1.
+    length: f64,
+    latency_share: f64,
+}
+
+impl StepPlan {
+    /// Whether the step should stop after a layer to let the runner look at what has come.
+    pub fn may_pause(&self, layers_done: usize, layers: usize) -> bool {
+        self.length_left(layers_done, layers) > self.latency_share
+    }
+
+    /// Whether a paused step should be aborted for a new request to the same model.
+    pub fn should_abort(&self, layers_done: usize, layers: usize) -> bool {
+        self.length_left(layers_done, layers) > 1.0
+    }
+
+    /// It counts the layer just done too, since a request may have been waiting since its start.
+    fn length_left(&self, layers_done: usize, layers: usize) -> f64 {
+        self.length * (layers - layers_done + 1) as f64 / layers as f64
+    }
+}
+
+pub(crate) struct StepPlanner {
+    pub cost_model: CostModel,
+    /// How much of one of this model's short steps a new request may wait. It is below 1 beside a smaller model,
+    /// whose keystrokes should wait no longer than for its own steps.
+    pub latency_share: f64,
+    abort_bucket: AbortBucket,
+    /// Whether the last step left prefill out for the sake of a first token. Two in a row never do.
+    has_deferred_prefill: bool,
+}
+
+impl StepPlanner {
+    pub fn new(cost_model: CostModel, most_rows: usize) -> Self {
+        Self { cost_model, latency_share: 1.0, abort_bucket: AbortBucket::full(most_rows), has_deferred_prefill: false }
+    }
+
+    /// `running` is oldest first. `can_follow(leader, follower)` says whether one is about to compute the token that
+    /// the other needs next.
+    ///
+    /// Every decoding sequence gets its row. Prefill fills the rest of the step, and goes to whoever has least left,
+    /// so a short request passes a long one. A quarter of it is kept for the oldest, so that short ones starve nobody.
+    pub fn plan(&mut self, running: &[SequenceCounts], can_follow: impl Fn(usize, usize) -> bool) -> StepPlan {
+        let mut rows: Vec<usize> = running.iter().map(|counts| usize::from(counts.remaining == 1)).collect();
+        let decoding: usize = rows.iter().sum();
+        let leaders = leaders(running, can_follow);
+        let position = leaders.iter().map(|&index| running[index].position).max().unwrap_or(0);
+
+        // A large batch has long decode steps of its own, so prefill gets as many rows as it has.
+        let short = self.cost_model.short_rows(position);
+        let short = if short < 2 * decoding { (2 * decoding).next_multiple_of(TILE_ROWS) } else { short };
+        let mut left = short.max(self.long_rows(running, position)) - decoding;
+        let mut scored_left = MAX_SCORED_ROWS;
+        let oldest = leaders.iter().min().map(|&index| (index, left.div_ceil(4)));
+        for (index, most) in oldest.into_iter().chain(leaders.iter().map(|&index| (index, usize::MAX))) {
+            let mut granted = left.min(most).min(running[index].remaining - rows[index]);
+            if running[index].is_scoring {
+                granted = granted.min(scored_left);
+                scored_left -= granted;
+            }
+            rows[index] += granted;
+            left -= granted;
+        }
+        self.has_deferred_prefill = !self.has_deferred_prefill && defer_prefill(running, &mut rows);
+
+        let length =
+            (rows.iter().sum::<usize>() as f64).max(self.decode_rows(position).min(short as f64)) / short as f64;
+        StepPlan { rows, has_prefill: !leaders.is_empty(), position, length, latency_share: self.latency_share }
+    }
+
+    /// If all have prompts to compute, a long step that goes no further than the shortest delays no first token.
+    fn long_rows(&self, running: &[SequenceCounts], position: usize) -> usize {
+        let least = running.iter().map(|counts| counts.remaining).min().unwrap_or(0);
+        let would_hold_up = running.iter().any(|counts| counts.is_background) && !self.cost_model.can_abort();
+        if least <= 1 || would_hold_up {
+            return 0;
+        }
+        self.cost_model.long_rows(position, least, self.abort_bucket.rows(), self.latency_share)
+    }
+
+    /// The rows of prefill that take as long as a decode step. No step takes less.
+    fn decode_rows(&self, position: usize) -> f64 {
+        self.cost_model.row_cost(position).recip()
+    }
+
+    /// `rows` include any drafts.
+    pub fn record_finished(&mut self, plan: &StepPlan, rows: usize, time: Duration) {
+        self.abort_bucket.refill((rows as f64).max(self.decode_rows(plan.position)));
+        self.cost_model.record(rows, plan.position, plan.has_prefill, time);
+    }
+
+    pub fn record_aborted(&mut self, plan: &StepPlan, layers_done: usize, layers: usize) {
+        self.abort_bucket.drain((plan.rows.iter().sum::<usize>() * layers_done) as f64 / layers as f64);
+    }
+
+    pub fn record_idle(&mut self, time: Duration) {
+        if let Some(seconds) = self.cost_model.token_seconds() {
+            self.abort_bucket.refill(time.as_secs_f64() / f64::from(seconds));
+        }
+    }
+}
+
+/// The sequences that compute their prompts, least left first.
+///
+/// One sits out while another computes its next tokens, and finds them cached before the next step. Nothing records
+/// who waits for whom, so if the other is cancelled this one simply carries on.
+fn leaders(running: &[SequenceCounts], can_follow: impl Fn(usize, usize) -> bool) -> Vec<usize> {
+    let mut prefilling: Vec<usize> = (0..running.len()).filter(|&index| running[index].remaining > 1).collect();
+    // Of equals, the one that began carries on. If two took turns, both would report a cold prompt as partly reused.
+    prefilling.sort_by_key(|&index| (running[index].remaining, running[index].reused));
+    let mut leaders: Vec<usize> = Vec::new();
+    for index in prefilling {
+        if !leaders.iter().any(|&leader| can_follow(leader, index)) {
+            leaders.push(index);
+        }
+    }
+    leaders
+}
+
+/// Takes the rows of unfinished prompts out of a step that gives a request its first token, since that request has
+/// already waited for the step before. Returns whether there were any.
+fn defer_prefill(running: &[SequenceCounts], rows: &mut [usize]) -> bool {
+    let gets_first_token =
+        |(counts, &rows): (&SequenceCounts, &usize)| rows > 0 && rows == counts.remaining && counts.awaits_first_token;
+    if !running.iter().zip(&*rows).any(gets_first_token) {
+        return false;
+    }
+    let unfinished = running.iter().zip(rows).filter(|(counts, rows)| **rows < counts.remaining);
+    unfinished.map(|(_, rows)| std::mem::take(rows)).sum::<usize>() > 0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LAYERS: usize = 24;
+
+    fn planner() -> StepPlanner {
+        StepPlanner::new(CostModel::fixed(48, LAYERS), 516)
+    }
+
+    fn with_remaining(remaining: &[usize]) -> Vec<SequenceCounts> {
+        remaining.iter().map(|&remaining| SequenceCounts { remaining, ..SequenceCounts::default() }).collect()
+    }
+
+    fn plan(planner: &mut StepPlanner, remaining: &[usize]) -> StepPlan {
+        planner.plan(&with_remaining(remaining), |_, _| false)
+    }
+
+    #[test]
+    fn decoding_goes_first_then_a_quarter_for_the_oldest_and_then_the_shortest() {
+        assert_eq!(plan(&mut planner(), &[900, 1, 300, 20, 0]).rows, [12, 1, 15, 20, 0]);
+        assert_eq!(plan(&mut planner(), &[[1; 40].as_slice(), &[100]].concat()).rows[40], 44);
+        assert_eq!(planner().plan(&with_remaining(&[300, 200, 1]), |_, _| true).rows, [0, 47, 1]);
+    }
+
+    #[test]
+    fn a_first_token_has_a_step_to_itself_but_not_two_in_a_row() {
+        let (mut planner, mut running) = (planner(), with_remaining(&[900, 5, 1]));
+        running[1].awaits_first_token = true;
+        assert_eq!([(); 3].map(|()| planner.plan(&running, |_, _| false).rows), [[0, 5, 1], [42, 5, 1], [0, 5, 1]]);
+    }
+
+    #[test]
+    fn a_step_is_long_only_while_nobody_decodes_or_would_wait_for_it() {
+        let rows = |remaining: &[usize]| plan(&mut planner(), remaining).rows.iter().sum::<usize>();
+        assert_eq!([rows(&[512]), rows(&[900, 200]), rows(&[900, 1]), rows(&[900, 0])], [512, 200, 48, 48]);
+        let (mut on_gpu, mut running) = (StepPlanner::new(CostModel::for_gpu(516), 516), with_remaining(&[900]));
+        assert_eq!(on_gpu.plan(&running, |_, _| false).rows, [512]);
+        running[0].is_background = true;
+        assert_eq!(on_gpu.plan(&running, |_, _| false).rows, [64]);
+    }
+
+    #[test]
+    fn a_step_is_finished_if_that_takes_no_longer_than_a_short_one() {
+        // A layer of 384 rows is worth 16, so a short step is three, the one in which the request came included.
+        let long = plan(&mut planner(), &[384]);
+        assert_eq!(
+            [21, 22].map(|done| [long.may_pause(done, LAYERS), long.should_abort(done, LAYERS)]),
+            [[true; 2], [false; 2]]
+        );
+        assert!(!plan(&mut planner(), &[900, 1]).may_pause(1, LAYERS));
+    }
+
+    #[test]
+    fn beside_a_smaller_model_even_a_decode_step_pauses_but_is_not_aborted() {
+        let mut planner = StepPlanner { latency_share: 0.125, ..planner() };
+        let decode = plan(&mut planner, &[1]);
+        assert!(decode.may_pause(1, LAYERS) && !decode.should_abort(1, LAYERS));
+        assert_eq!(plan(&mut planner, &[1 << 20]).rows, [72]);
+    }
+
+    #[test]
+    fn steps_are_short_after_an_abort_and_grow_again_with_finished_work_and_idle_time() {
+        let mut planner = planner();
+        let long = plan(&mut planner, &[1 << 20]);
+        planner.record_aborted(&long, 12, LAYERS);
+        let short = plan(&mut planner, &[1 << 20]);
+        assert_eq!([long.rows[0], short.rows[0]], [516, 48]);
+        (0..16).for_each(|_| planner.record_finished(&short, 48, Duration::from_millis(48)));
+        assert_eq!(plan(&mut planner, &[1 << 20]).rows, [96]);
+        planner.record_idle(Duration::from_secs(2));
+        assert_eq!(plan(&mut planner, &[1 << 20]).rows, [336]);
+    }
+}

@@ -1,0 +1,157 @@
+//! Admission and preemption: which requests run and which wait, for all models together.
+
+use std::collections::VecDeque;
+
+/// Each running sequence may need a row of logits, which is 600 kB for Qwen.
+pub(crate) const MAX_RUNNING: usize = 64;
+
+/// A sequence, as far as the queues know it.
+pub(crate) trait Schedulable {
+    /// Whether it is a warm-up, for which nobody waits.
+    fn is_background(&self) -> bool;
+
+    /// Takes hold of what the cache has for it.
+    fn resume(&mut self);
+
+    /// Gives up its memory. What it has computed stays cached until that memory is needed.
+    fn suspend(&mut self);
+
+    fn demand(&self) -> Demand;
+}
+
+/// The memory that a running sequence lacks for the tokens that it has. It is only taken when a step needs it, so that
+/// nothing is evicted for tokens that end up shared or cancelled.
+pub(crate) struct Demand {
+    /// Tells apart the budgets that sequences draw on: that of RAM, and one for each model on a GPU.
+    pub budget: usize,
+    pub missing_bytes: usize,
+    /// What no running sequence holds of that budget.
+    pub available_bytes: usize,
+}
+
+pub(crate) struct Queues<S> {
+    /// Oldest first. A warm-up runs alone.
+    pub running: Vec<S>,
+    /// Oldest first. They hold no memory.
+    pub waiting: VecDeque<S>,
+}
+
+impl<S: Schedulable> Queues<S> {
+    pub fn new() -> Self {
+        Self { running: Vec::new(), waiting: VecDeque::new() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.running.is_empty() && self.waiting.is_empty()
+    }
+
+    /// Starts sequences while `spare_bytes` are left over. They start in order of arrival, so that a large request is
+    /// not passed for ever.
+    pub fn admit(&mut self, spare_bytes: usize) {
+        if self.running.first().is_some_and(S::is_background) && !self.waiting.iter().all(S::is_background) {
+            self.suspend(0);
+        }
+        while self.running.len() < MAX_RUNNING
+            && let Some(mut sequence) = self.next_in_line()
+        {
+            sequence.resume();
+            self.running.push(sequence);
+            let youngest = self.running.len() - 1;
+            if self.spare_bytes(youngest).is_none_or(|spare| spare < spare_bytes) {
+                return self.suspend(youngest);
+            }
+        }
+    }
+
+    /// Suspends the youngest sequence whose budget is short, and returns it. The oldest thus runs to its end.
+    pub fn preempt(&mut self) -> Option<&S> {
+        let demands: Vec<Demand> = self.running.iter().map(S::demand).collect();
+        self.suspend(demands.iter().rposition(|demand| spare_bytes(demand, &demands).is_none())?);
+        self.waiting.front()
+    }
+
+    /// What a running sequence's budget has beyond all demands on it, or `None` if it is short.
+    pub fn spare_bytes(&self, index: usize) -> Option<usize> {
+        let demands: Vec<Demand> = self.running.iter().map(S::demand).collect();
+        spare_bytes(&demands[index], &demands)
+    }
+
+    /// Takes out the sequences that have ended. The others stay in place, since there may be thousands.
+    pub fn take_ended(&mut self, has_ended: impl Fn(&S) -> bool) -> Vec<S> {
+        let mut ended: Vec<S> = self.running.extract_if(.., |sequence| has_ended(sequence)).collect();
+        for index in (0..self.waiting.len()).rev() {
+            if has_ended(&self.waiting[index]) {
+                ended.extend(self.waiting.remove(index));
+            }
+        }
+        ended
+    }
+
+    fn next_in_line(&mut self) -> Option<S> {
+        let foreground = self.waiting.iter().position(|sequence| !sequence.is_background());
+        self.waiting.remove(foreground.or(self.running.is_empty().then_some(0))?)
+    }
+
+    fn suspend(&mut self, index: usize) {
+        let mut sequence = self.running.remove(index);
+        sequence.suspend();
+        self.waiting.push_front(sequence);
+    }
+}
+
+fn spare_bytes(demand: &Demand, all: &[Demand]) -> Option<usize> {
+    let on_same_budget = all.iter().filter(|other| other.budget == demand.budget);
+    demand.available_bytes.checked_sub(on_same_budget.map(|other| other.missing_bytes).sum())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Its name, its budget of 10 bytes, and what it lacks of that. A capital letter names a warm-up.
+    struct Fake(char, usize, usize);
+
+    impl Schedulable for Fake {
+        fn is_background(&self) -> bool {
+            self.0.is_uppercase()
+        }
+        fn resume(&mut self) {}
+        fn suspend(&mut self) {}
+        fn demand(&self) -> Demand {
+            Demand { budget: self.1, missing_bytes: self.2, available_bytes: 10 }
+        }
+    }
+
+    fn admit(queues: &mut Queues<Fake>, arrivals: impl IntoIterator<Item = Fake>, spare_bytes: usize) -> String {
+        queues.waiting.extend(arrivals);
+        queues.admit(spare_bytes);
+        queues.running.iter().map(|fake| fake.0).chain(['|']).chain(queues.waiting.iter().map(|fake| fake.0)).collect()
+    }
+
+    #[test]
+    fn requests_start_in_order_while_their_own_budget_has_room() {
+        let arrivals = || [Fake('a', 0, 6), Fake('b', 1, 9), Fake('c', 0, 5), Fake('d', 0, 1)];
+        assert_eq!([0, 2].map(|spare| admit(&mut Queues::new(), arrivals(), spare)), ["ab|cd", "a|bcd"]);
+    }
+
+    #[test]
+    fn the_youngest_on_a_short_budget_is_preempted_and_is_next_in_line() {
+        let mut queues = Queues::new();
+        admit(&mut queues, [Fake('a', 0, 5), Fake('b', 0, 5), Fake('c', 1, 5), Fake('d', 1, 9)], 0);
+        assert!(queues.preempt().is_none());
+        queues.running[0].2 += 1;
+        assert_eq!(queues.preempt().map(|fake| fake.0), Some('b'));
+        assert!(queues.preempt().is_none());
+        queues.take_ended(|fake| fake.0 == 'a');
+        assert_eq!(admit(&mut queues, [], 0), "cb|d");
+    }
+
+    #[test]
+    fn a_warm_up_runs_alone_and_only_while_no_request_does() {
+        let mut queues = Queues::new();
+        assert_eq!(admit(&mut queues, [Fake('A', 0, 1), Fake('B', 0, 1)], 0), "A|B");
+        assert_eq!(admit(&mut queues, [Fake('c', 1, 1)], 0), "c|AB");
+        queues.take_ended(|fake| fake.0 != 'B');
+        assert_eq!(admit(&mut queues, [], 0), "B|");
+    }
+}
