@@ -43,6 +43,11 @@ impl Key {
         &self.0
     }
 
+    /// Its first bytes, for uses where a collision costs only time or a wrong explanation.
+    pub(crate) fn short(&self) -> i64 {
+        i64::from_le_bytes(*self.0.first_chunk().expect("a key has 32 bytes"))
+    }
+
     /// The key of the block that holds `tokens` and follows this one.
     pub fn child(&self, tokens: &[u32]) -> Self {
         let bytes: Vec<u8> = tokens.iter().flat_map(|token| token.to_le_bytes()).collect();

@@ -28,6 +28,7 @@ pub mod lower;
 #[cfg(feature = "shared")]
 pub mod shared;
 mod siblings;
+mod snapshot;
 
 use std::{cell::RefCell, rc::Rc};
 
@@ -37,6 +38,7 @@ pub use index::Ending;
 use index::Index;
 pub use key::Key;
 pub use lease::{Lease, Spill};
+pub use snapshot::{Snapshot, SnapshotKind};
 
 /// The blocks of one model. It stays on one thread with its leases, so lookups take no lock. Clones share them.
 #[derive(Clone)]

@@ -1,5 +1,6 @@
 //! Where each entry lies. Its path also says whether it is soft-deleted, so that no index has to remember that.
 
+use std::collections::HashSet;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -16,19 +17,30 @@ pub const NAMESPACES: &str = "namespaces";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
-    /// The K and V of a run of tokens.
+    /// The KV cache of a run of tokens.
     Block,
     /// A finished reply.
     Answer,
     /// The metrics of some requests.
     Metrics,
+    /// The state of a model's recurrent layers at one position.
+    Snapshot,
 }
 
 impl Kind {
-    pub(super) const ALL: [Self; 3] = [Self::Block, Self::Answer, Self::Metrics];
+    pub(super) const ALL: [Self; 4] = [Self::Block, Self::Answer, Self::Metrics, Self::Snapshot];
 
     pub(super) fn folder(self) -> &'static str {
-        ["blocks", "answers", "metrics"][self as usize]
+        ["blocks", "answers", "metrics", "snapshots"][self as usize]
+    }
+
+    /// The key of an entry of this kind that holds `tokens` and follows `parent`. Only two kinds have a parent.
+    pub(super) fn key(self, parent: Key, tokens: &[u32]) -> Option<Key> {
+        match self {
+            Self::Block => Some(parent.child(tokens)),
+            Self::Snapshot => Some(parent.snapshot(tokens)),
+            Self::Answer | Self::Metrics => None,
+        }
     }
 }
 
@@ -83,6 +95,12 @@ pub fn walk(folder: &Path, kinds: &[Kind], mut visit: impl FnMut(Address) -> Res
     Ok(())
 }
 
+/// The keys of one namespace's files of a kind, less those that are soft-deleted.
+pub fn live_keys(folder: &Path, namespace: &str, kind: Kind) -> io::Result<HashSet<Key>> {
+    let paths = folder::list(&folder.join(NAMESPACES).join(space(namespace)).join(kind.folder()))?;
+    Ok(paths.iter().filter_map(|path| from_hex(path.file_name()?.to_str()?)).collect())
+}
+
 fn address_of(file: &fs::DirEntry, space: &str, kind: Kind) -> io::Result<Option<Address>> {
     let is_file = unless_gone(file.file_type())?.is_some_and(|file_type| file_type.is_file());
     Ok(Address::parse(space, kind, &file.file_name().to_string_lossy()).filter(|_| is_file))
@@ -94,9 +112,4 @@ pub fn hex(key: &Key) -> String {
 
 pub fn from_hex(text: &str) -> Option<Key> {
     blake3::Hash::from_hex(text).ok().map(|hash| Key::from_bytes(hash.into()))
-}
-
-/// The start of a key, for uses where a collision costs only time or a wrong explanation.
-pub fn short(key: &Key) -> i64 {
-    i64::from_le_bytes(*key.as_bytes().first_chunk().expect("a key has 32 bytes"))
 }

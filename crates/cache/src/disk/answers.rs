@@ -22,8 +22,8 @@ impl Store {
     /// Stores an answer in place of any under `key`, unless it exceeds [`MAX_ANSWER_BYTES`].
     pub fn write_answer(&self, root: &Root, key: Key, answer: &impl Serialize) {
         if let Some(json) = serde_json::to_vec(answer).ok().filter(|json| json.len() <= MAX_ANSWER_BYTES) {
-            let draft = self.draft(address(root, key), &root.namespace, &root.model, None, &json);
-            self.or_warn(self.change(|change| change.put(&draft)));
+            let new_file = self.new_file(address(root, key), &root.namespace, &root.model, None, &json);
+            self.or_warn(self.change(|change| change.put(&new_file)));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::fs;
 use super::address::{Address, Kind};
 use super::change::Change;
 use super::error::{Fault, Result};
-use super::file::{Draft, Opened, Place};
+use super::file::{BlockHeader, NewFile, Opened};
 use super::index::{Cause, Index};
 use super::{Root, Store};
 use crate::{Key, shared_start};
@@ -66,13 +66,13 @@ impl From<Cause> for End {
 }
 
 impl Root {
-    /// The key and the place of each block of a sequence.
-    pub(super) fn chain(&self, tokens: &[u32]) -> impl Iterator<Item = (Key, Place)> {
+    /// The key and the header of each block of a sequence.
+    pub(super) fn chain(&self, tokens: &[u32]) -> impl Iterator<Item = (Key, BlockHeader)> {
         let (mut parent, mut lineage, mut position) = (self.key, self.audience, 0);
         tokens.chunks(self.block_size).map(move |tokens| {
-            let place = Place { parent, lineage, position, tokens: tokens.to_vec() };
+            let header = BlockHeader { parent, lineage, position, tokens: tokens.to_vec() };
             (parent, lineage, position) = (parent.child(tokens), lineage.child(tokens), position + tokens.len() as u32);
-            (parent, place)
+            (parent, header)
         })
     }
 
@@ -85,13 +85,13 @@ impl Store {
     /// The longest token-exact match. Whole blocks are found by their names, so only the last one needs the index.
     pub fn find(&self, root: &Root, tokens: &[u32]) -> Found {
         let (mut blocks, mut end) = (Vec::new(), End::Complete);
-        for (key, place) in root.chain(tokens) {
+        for (key, header) in root.chain(tokens) {
             let Err(absence) = self.presence(&root.address(key)) else {
-                blocks.push(Stored { key, tokens: place.tokens.len() });
+                blocks.push(Stored { key, tokens: header.tokens.len() });
                 continue;
             };
             let (last, reason) =
-                self.consult(|index| self.find_last(index, root, key, &place)).unwrap_or((None, End::Exhausted));
+                self.read_index(|index| self.find_last(index, root, key, &header)).unwrap_or((None, End::Exhausted));
             end = if absence == End::Expired && reason != End::Complete { absence } else { reason };
             blocks.extend(last);
             break;
@@ -99,13 +99,13 @@ impl Store {
         Found { tokens: blocks.iter().map(|block| block.tokens).sum(), blocks, end }
     }
 
-    fn presence(&self, address: &Address) -> Result<(), End> {
+    pub(super) fn presence(&self, address: &Address) -> Result<(), End> {
         let used = fs::metadata(address.path(&self.folder)).and_then(|file| file.modified()).map_err(Fault::from)?;
         if self.is_expired(used) { Err(End::Expired) } else { Ok(()) }
     }
 
     /// The block that shares most with one that is not there, and why the match ends.
-    fn find_last(&self, index: &Index, root: &Root, key: Key, wanted: &Place) -> Result<(Option<Stored>, End)> {
+    fn find_last(&self, index: &Index, root: &Root, key: Key, wanted: &BlockHeader) -> Result<(Option<Stored>, End)> {
         let mut siblings = index.neighbours(wanted.parent, &wanted.tokens)?;
         siblings.sort_by_key(|sibling| std::cmp::Reverse(shared_start(&sibling.tokens, &wanted.tokens)));
         let (mut last, mut goes_on, mut trouble) = (None, false, None);
@@ -138,18 +138,18 @@ impl Store {
     /// A block's payload as it was written, or why it is no longer there. One that has another `length` is damaged,
     /// and is refused unread.
     pub fn read(&self, root: &Root, block: &Stored, length: usize) -> Result<Vec<u8>, End> {
-        let read =
-            |file: Opened| if file.header.length as usize == length { file.payload() } else { Err(Fault::DamagedFile) };
-        Ok(self.load(&root.address(block.key), read)?)
+        Ok(self.load(&root.address(block.key), |file| file.payload_of(length))?)
     }
 
-    /// Counts one use of the stored blocks of `tokens`. Writing counts as the first, so call this before that.
+    /// Counts one use of the stored blocks and snapshots of `tokens`. Writing counts as the first, so call this before
+    /// that.
     pub fn touch(&self, root: &Root, tokens: &[u32]) {
         let blocks = self.find(root, tokens).blocks;
         if !blocks.is_empty() {
-            self.or_warn(
-                self.change(|change| blocks.iter().try_for_each(|block| change.touch(&root.address(block.key)))),
-            );
+            self.or_warn(self.change(|change| {
+                blocks.iter().try_for_each(|block| change.touch(&root.address(block.key)))?;
+                self.touch_snapshots(change, root, tokens)
+            }));
         }
     }
 
@@ -157,19 +157,19 @@ impl Store {
     /// shorter one. False if not all are in the folder afterwards, as when the block before them is missing.
     pub fn write(&self, root: &Root, tokens: &[u32], first_block: usize, payloads: &[impl AsRef<[u8]>]) -> bool {
         let blocks = root.chain(tokens).skip(first_block).zip(payloads);
-        let drafts: Vec<_> = blocks
-            .map(|((key, place), payload)| {
-                self.draft(root.address(key), &root.namespace, &root.model, Some(place), payload.as_ref())
+        let files: Vec<_> = blocks
+            .map(|((key, header), payload)| {
+                self.new_file(root.address(key), &root.namespace, &root.model, Some(header), payload.as_ref())
             })
             .collect();
         let written = self.change(|change| {
-            drafts.iter().try_fold(true, |so_far, draft| Ok(so_far && self.write_block(change, root, draft)?))
+            files.iter().try_fold(true, |so_far, new_file| Ok(so_far && self.write_block(change, root, new_file)?))
         });
-        self.or_warn(written) == Some(true) && drafts.len() == payloads.len()
+        self.or_warn(written) == Some(true) && files.len() == payloads.len()
     }
 
-    fn write_block(&self, change: &mut Change, root: &Root, draft: &Draft) -> Result<bool> {
-        let Place { parent, tokens, .. } = draft.header.block.as_ref().expect("the draft is a block");
+    fn write_block(&self, change: &mut Change, root: &Root, new_file: &NewFile) -> Result<bool> {
+        let BlockHeader { parent, tokens, .. } = new_file.header.block.as_ref().expect("the file is a block");
         if *parent != root.key && self.presence(&root.address(*parent)).is_err() {
             return Ok(false);
         }
@@ -180,7 +180,7 @@ impl Store {
         if siblings.iter().any(|sibling| sibling.tokens.starts_with(tokens) && is_sound(&sibling.address)) {
             return Ok(true);
         }
-        if !change.put(draft)? {
+        if !change.put(new_file)? {
             return Ok(false);
         }
         // Looked up again, since making room may have taken it.

@@ -24,16 +24,16 @@ const INDEXES: &str = "index";
 const DATABASE: &str = "index.sqlite";
 const LOCK: &str = "lock";
 const DISCARDED: &str = "discarded";
-/// How long a writer bears with a holder that gives no sign of progress.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long a writer waits for a lock whose holder shows no progress.
+const WRITER_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a lookup waits for a commit, which a busy machine can draw out. Giving up loses less than a block.
-const READER_PATIENCE: Duration = Duration::from_millis(500);
+const READER_TIMEOUT: Duration = Duration::from_millis(500);
 const ATTEMPTS: usize = 8;
 /// A long change first commits after this many rows, so that an interruption does not undo it all.
 pub const FIRST_CHECKPOINT: usize = 5_000;
 /// Each commit rewrites pages from all over the index, so the gaps between them grow up to this many rows.
 const LONGEST_GAP: usize = 100_000;
-const SIGN_INTERVAL: Duration = Duration::from_millis(20);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The lock file's length tells the state of the index.
 #[derive(Clone, Copy)]
@@ -55,17 +55,22 @@ pub struct Change<'a> {
     /// What the folders and the kernels take, once it has been counted.
     pub fixed_bytes: OnceCell<u64>,
     lock: Arc<File>,
-    last_sign: Instant,
+    last_heartbeat: Instant,
     next_checkpoint: usize,
 }
 
 impl Change<'_> {
-    /// Comes before the work on each file. It tells those who wait that the holder is alive, and commits now and then.
-    pub fn progress(&mut self) -> Result<()> {
-        if self.last_sign.elapsed() >= SIGN_INTERVAL {
+    /// Tells those who wait that the holder is alive.
+    pub fn heartbeat(&mut self) {
+        if self.last_heartbeat.elapsed() >= HEARTBEAT_INTERVAL {
             show_progress(&self.lock);
-            self.last_sign = Instant::now();
+            self.last_heartbeat = Instant::now();
         }
+    }
+
+    /// Comes before the work on each file. It gives a heartbeat, and commits now and then.
+    pub fn progress(&mut self) -> Result<()> {
+        self.heartbeat();
         let changed = self.index.changed;
         if changed >= self.next_checkpoint {
             self.lock.set_len(Phase::ChangingAtLength as u64)?;
@@ -82,13 +87,13 @@ impl Store {
         let mut outcome = Err(Fault::Unsettled);
         for attempt in 0..ATTEMPTS {
             folder::prepare(&self.folder)?;
-            let Some(home) = self.settle_on_index()? else { continue };
-            outcome = self.attempt(&home, attempt > 0, &mut work);
+            let Some(index_folder) = self.settle_on_index()? else { continue };
+            outcome = self.attempt(&index_folder, attempt > 0, &mut work);
             match &outcome {
-                _ if !home.exists() => outcome = Err(Fault::Unsettled),
+                _ if !index_folder.exists() => outcome = Err(Fault::Unsettled),
                 Err(fault) if fault.is_stall() || fault.is_index_damage() => {
                     self.warn(fault);
-                    self.discard(&home)?;
+                    self.discard(&index_folder)?;
                 }
                 Err(fault) if fault.is_not_found() => {}
                 _ => break,
@@ -102,15 +107,20 @@ impl Store {
         self.change(work).map_err(|fault| fault.at(&self.folder))
     }
 
-    fn attempt<T>(&self, home: &Path, is_retry: bool, work: &mut impl FnMut(&mut Change) -> Result<T>) -> Result<T> {
-        let lock = Arc::new(acquire(&home.join(LOCK))?);
+    fn attempt<T>(
+        &self,
+        index_folder: &Path,
+        is_retry: bool,
+        work: &mut impl FnMut(&mut Change) -> Result<T>,
+    ) -> Result<T> {
+        let lock = Arc::new(acquire(&index_folder.join(LOCK))?);
         // An earlier attempt may have moved files after the new index was built.
         let is_settled = lock.metadata()?.len() == Phase::Settled as u64 && !is_retry;
         lock.set_len(Phase::Changing as u64)?;
         // SQLite would let others read a file that it creates. It is not opened if it exists, since closing any
         // handle on it would release the locks of this process's other connections.
-        _ = folder::private().create_new(true).open(home.join(DATABASE));
-        let mut connection = connect(home, PATIENCE)?;
+        _ = folder::private().create_new(true).open(index_folder.join(DATABASE));
+        let mut connection = connect(index_folder, WRITER_TIMEOUT)?;
         let sign = lock.clone();
         let on_long_query = move || {
             show_progress(&sign);
@@ -122,13 +132,13 @@ impl Store {
             store: self,
             index: Index::write(connection)?,
             now: self.now(),
-            incoming: home.join("incoming"),
+            incoming: index_folder.join("incoming"),
             fixed_bytes: OnceCell::new(),
             lock,
-            last_sign: Instant::now(),
+            last_heartbeat: Instant::now(),
             next_checkpoint: FIRST_CHECKPOINT,
         };
-        if !is_settled || change.index.state.reconciled == 0 {
+        if !is_settled || !change.index.state.is_complete() {
             change.reconcile()?;
         }
         change.expire()?;
@@ -139,19 +149,20 @@ impl Store {
     }
 
     /// Asks the index without waiting for a writer's turn. `None` if there is none to ask just now.
-    pub(super) fn consult<T>(&self, ask: impl FnOnce(&Index) -> Result<T>) -> Option<T> {
-        let home = self.indexes().ok()?.into_iter().next()?;
-        let is_busy = fs::metadata(home.join(LOCK)).is_ok_and(|lock| lock.len() == Phase::ChangingAtLength as u64);
-        let patience = if is_busy { Duration::ZERO } else { READER_PATIENCE };
+    pub(super) fn read_index<T>(&self, ask: impl FnOnce(&Index) -> Result<T>) -> Option<T> {
+        let index_folder = self.indexes().ok()?.into_iter().next()?;
+        let is_busy =
+            fs::metadata(index_folder.join(LOCK)).is_ok_and(|lock| lock.len() == Phase::ChangingAtLength as u64);
+        let timeout = if is_busy { Duration::ZERO } else { READER_TIMEOUT };
         let answer =
-            connect(&home, patience).and_then(Index::read).and_then(|index| index.as_ref().map(ask).transpose());
+            connect(&index_folder, timeout).and_then(Index::read).and_then(|index| index.as_ref().map(ask).transpose());
         if let Err(fault) = &answer
             && fault.is_index_damage()
-            && home.exists()
+            && index_folder.exists()
             && self.is_still_ours()
         {
             self.warn(fault);
-            _ = self.discard(&home);
+            _ = self.discard(&index_folder);
         }
         answer.ok()?
     }
@@ -189,11 +200,11 @@ impl Store {
     }
 }
 
-fn connect(home: &Path, patience: Duration) -> Result<Connection> {
+fn connect(index_folder: &Path, timeout: Duration) -> Result<Connection> {
     // The default journal, since a write-ahead log maps a file, and one that shrinks would kill the process.
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-    let connection = Connection::open_with_flags(home.join(DATABASE), flags)?;
-    connection.busy_timeout(patience)?;
+    let connection = Connection::open_with_flags(index_folder.join(DATABASE), flags)?;
+    connection.busy_timeout(timeout)?;
     // Whatever the file holds, it can make no query endless and no row larger than a header could fill.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false)?;
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_VIEW, false)?;
@@ -204,7 +215,7 @@ fn connect(home: &Path, patience: Duration) -> Result<Connection> {
 /// Waits for as long as holders give signs of progress. The system releases the lock of one that dies.
 fn acquire(path: &Path) -> Result<File> {
     let lock = folder::private().create(true).open(path)?;
-    let (mut last_sign, mut since) = (None, Instant::now());
+    let (mut last_heartbeat, mut since) = (None, Instant::now());
     loop {
         match lock.try_lock() {
             Ok(()) => return Ok(lock),
@@ -212,9 +223,9 @@ fn acquire(path: &Path) -> Result<File> {
             Err(TryLockError::WouldBlock) => {}
         }
         let sign = Some(fs::metadata(path)?.modified()?);
-        if sign != last_sign {
-            (last_sign, since) = (sign, Instant::now());
-        } else if since.elapsed() > PATIENCE {
+        if sign != last_heartbeat {
+            (last_heartbeat, since) = (sign, Instant::now());
+        } else if since.elapsed() > WRITER_TIMEOUT {
             return Err(Fault::Stalled);
         }
         thread::sleep(Duration::from_millis(1));

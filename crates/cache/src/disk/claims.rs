@@ -12,7 +12,6 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::address::short;
 use super::change::show_progress;
 use super::{Root, Store, Time, folder};
 
@@ -36,7 +35,7 @@ impl Store {
     /// Announces the whole blocks of `tokens`. Drop the claim once they are written.
     pub fn claim(&self, root: &Root, tokens: &[u32]) -> Claim {
         let whole = root.chain(tokens).take(tokens.len() / root.block_size);
-        let keys: Vec<_> = whole.map(|(key, _)| short(&key).to_le_bytes()).collect();
+        let keys: Vec<_> = whole.map(|(key, _)| key.short().to_le_bytes()).collect();
         let claims = self.folder.join(CLAIMS);
         let path = claims.join(folder::unique_name()).with_extension(&self.id);
         let files = folder::prepare(&self.folder).and_then(|()| {

@@ -2,7 +2,7 @@
 
 use rusqlite::Row;
 
-use super::address::{Address, Kind, short};
+use super::address::{Address, Kind};
 use super::error::{Fault, Result};
 use super::history::Uses;
 use crate::Key;
@@ -33,7 +33,7 @@ impl Entry {
         let address = Address { space, kind, key: Key::from_bytes(key), deleted };
         let parent = parent.map(Key::from_bytes);
         let tokens: Vec<u32> = tokens.as_chunks().0.iter().copied().map(u32::from_be_bytes).collect();
-        let is_proven = parent.is_none_or(|parent| parent.child(&tokens) == address.key);
+        let is_proven = parent.is_none_or(|parent| kind.key(parent, &tokens) == Some(address.key));
         if !is_proven || seal_entry(&address, bytes, parent) != sealed {
             return Err(Fault::DamagedIndex);
         }
@@ -56,5 +56,5 @@ pub fn seal_entry(address: &Address, bytes: u64, parent: Option<Key>) -> i64 {
 }
 
 pub fn seal(parts: &[&[u8]]) -> i64 {
-    short(&Key::from_bytes(blake3::hash(&parts.concat()).into()))
+    Key::from_bytes(blake3::hash(&parts.concat()).into()).short()
 }

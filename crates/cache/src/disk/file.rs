@@ -29,12 +29,25 @@ pub struct Header {
     pub build: u32,
     /// The payload's length.
     pub length: u32,
-    pub block: Option<Place>,
+    /// For a snapshot, it describes the partial block before it, which may have no tokens.
+    pub block: Option<BlockHeader>,
+    /// Only a conversation's snapshot has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn: Option<Turn>,
+}
+
+/// The tokens that every later prompt of a conversation starts with.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Turn {
+    pub length: u32,
+    /// The key that a snapshot after them would have.
+    #[serde(with = "key_as_hex")]
+    pub key: Key,
 }
 
 /// Where a block stands in its sequence.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Place {
+pub struct BlockHeader {
     #[serde(with = "key_as_hex")]
     pub parent: Key,
     /// The parent's key had the chain started from the audience: the same under every model.
@@ -45,7 +58,7 @@ pub struct Place {
 }
 
 /// An entry that is ready to be written. Hashing is done by then, so no lock is held for it.
-pub struct Draft<'a> {
+pub struct NewFile<'a> {
     pub address: Address,
     pub header: Header,
     /// All that precedes the payload.
@@ -66,21 +79,20 @@ pub struct Opened {
 }
 
 impl Store {
-    pub(super) fn draft<'a>(
+    pub(super) fn new_file<'a>(
         &self,
         address: Address,
         namespace: &str,
         model: &str,
-        block: Option<Place>,
+        block: Option<BlockHeader>,
         payload: &'a [u8],
-    ) -> Draft<'a> {
-        let length = payload.len() as u32;
-        let header = Header { namespace: label(namespace), model: label(model), build: self.build, length, block };
-        let json = serde_json::to_vec(&header).expect("a header is plain data");
-        let first = header_checksum(&address, &json);
-        let second = blake3::keyed_hash(&first, payload);
-        let front = [MAGIC, &(json.len() as u32).to_le_bytes()[..], &first, second.as_bytes(), &json].concat();
-        Draft { address, header, front, payload }
+    ) -> NewFile<'a> {
+        NewFile::new(address, self.header(namespace, model, block, payload), payload)
+    }
+
+    pub(super) fn header(&self, namespace: &str, model: &str, block: Option<BlockHeader>, payload: &[u8]) -> Header {
+        let (namespace, model, length) = (label(namespace), label(model), payload.len() as u32);
+        Header { namespace, model, build: self.build, length, block, turn: None }
     }
 
     /// Reads from an entry on behalf of a request. A damaged one is removed, so that it is written afresh.
@@ -102,7 +114,7 @@ impl Header {
     fn suits(&self, address: &Address, remaining: u64) -> bool {
         let is_whole = remaining == u64::from(self.length);
         match (address.kind, &self.block) {
-            (Kind::Block, Some(block)) => is_whole && block.parent.child(&block.tokens) == address.key,
+            (kind, Some(block)) => is_whole && kind.key(block.parent, &block.tokens) == Some(address.key),
             (Kind::Answer, None) => is_whole && self.length as usize <= MAX_ANSWER_BYTES,
             // Only metrics grow after they are written.
             (Kind::Metrics, None) => self.length == 0,
@@ -111,7 +123,15 @@ impl Header {
     }
 }
 
-impl Draft<'_> {
+impl<'a> NewFile<'a> {
+    pub fn new(address: Address, header: Header, payload: &'a [u8]) -> Self {
+        let json = serde_json::to_vec(&header).expect("a header is plain data");
+        let first = header_checksum(&address, &json);
+        let second = blake3::keyed_hash(&first, payload);
+        let front = [MAGIC, &(json.len() as u32).to_le_bytes()[..], &first, second.as_bytes(), &json].concat();
+        Self { address, header, front, payload }
+    }
+
     pub fn charge(&self) -> u64 {
         charge(self.address.kind, (self.front.len() + self.payload.len()) as u64)
     }
@@ -144,6 +164,11 @@ impl Opened {
         let payload = read_part(&mut self.file, &mut self.remaining, self.header.length.into())?;
         let [first, second] = self.checksums;
         if blake3::keyed_hash(&first, &payload) == second { Ok(payload) } else { Err(Fault::DamagedFile) }
+    }
+
+    /// A payload of another `length` is damaged, and is refused unread.
+    pub fn payload_of(self, length: usize) -> Result<Vec<u8>> {
+        if self.header.length as usize == length { self.payload() } else { Err(Fault::DamagedFile) }
     }
 
     /// Checks the payload without holding it in memory.

@@ -19,12 +19,12 @@ pub type Uses = [Time; K];
 
 /// How soon entries in this folder come back, so that ageing suits a busy server and a laptop alike.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Rhythm {
+pub struct ReuseInterval {
     mean_gap: f64,
     reuses: u32,
 }
 
-impl Rhythm {
+impl ReuseInterval {
     /// Adds a use to a history.
     pub fn add(&mut self, mut uses: Uses, now: Time) -> Uses {
         if uses[0] != 0 {

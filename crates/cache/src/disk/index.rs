@@ -4,11 +4,11 @@ use rusqlite::{Connection, OptionalExtension, Params, params};
 use serde::{Deserialize, Serialize};
 
 use super::Time;
-use super::address::{Address, Kind, short};
+use super::address::{Address, Kind};
 use super::entry::{COLUMNS, Entry, seal, seal_entry, to_blob, uses_at};
 use super::error::{Fault, Result};
 use super::file::{Header, PAGE};
-use super::history::Rhythm;
+use super::history::ReuseInterval;
 use crate::Key;
 
 /// The `user_version` that the schema sets.
@@ -26,17 +26,38 @@ pub struct Index {
 /// What is known of the folder as a whole.
 #[derive(Default, Serialize, Deserialize)]
 pub struct State {
-    /// What each kind counts toward the cap, soft-deleted entries included.
-    pub bytes: [u64; Kind::ALL.len()],
+    /// What blocks, answers and metrics count toward the cap, soft-deleted ones included.
+    bytes: [u64; 3],
+    /// The same for snapshots. A release that knows none shares the index but drops this field, which tells us to
+    /// count again.
+    snapshot_bytes: Option<u64>,
     /// When the rows were last compared with the files.
     pub reconciled: Time,
     /// The cap that was last enforced.
     pub cap: Option<u64>,
-    rhythm: Rhythm,
+    #[serde(rename = "rhythm")]
+    reuse: ReuseInterval,
+}
+
+impl State {
+    /// What each kind counts toward the cap.
+    pub fn bytes(&self) -> [u64; Kind::ALL.len()] {
+        let [blocks, answers, metrics] = self.bytes;
+        [blocks, answers, metrics, self.snapshot_bytes.unwrap_or(0)]
+    }
+
+    pub fn bytes_mut(&mut self, kind: Kind) -> &mut u64 {
+        if kind == Kind::Snapshot { self.snapshot_bytes.get_or_insert(0) } else { &mut self.bytes[kind as usize] }
+    }
+
+    /// Whether every kind of file has been counted.
+    pub fn is_complete(&self) -> bool {
+        self.reconciled != 0 && self.snapshot_bytes.is_some()
+    }
 }
 
 /// A file that is to get a row.
-pub struct Arrival {
+pub struct NewRow {
     pub address: Address,
     pub header: Header,
     pub bytes: u64,
@@ -118,10 +139,11 @@ impl Index {
         self.first("WHERE key = ? AND deleted = ?", (key.as_bytes(), deleted))
     }
 
-    /// The children of `parent` on either side of `tokens`. One of them shares the longest start with it.
+    /// The child blocks of `parent` on either side of `tokens`. One of them shares the longest start with it.
     pub fn neighbours(&self, parent: Key, tokens: &[u32]) -> Result<Vec<Entry>> {
         let side = |order| {
-            let clause = format!("WHERE deleted = 0 AND parent = ? AND tokens {order}");
+            let clause =
+                format!("INDEXED BY by_parent WHERE deleted = 0 AND kind = 0 AND parent = ? AND tokens {order}");
             self.first(&clause, (parent.as_bytes(), to_blob(tokens))).transpose()
         };
         ["< ? ORDER BY tokens DESC", ">= ? ORDER BY tokens"].into_iter().filter_map(side).collect()
@@ -129,30 +151,30 @@ impl Index {
 
     /// Whether these tokens follow the same text under another root.
     pub fn has_twin(&self, lineage: Key, parent: Key, tokens: &[u32]) -> Result<bool> {
-        let clause = "WHERE deleted = 0 AND lineage = ? AND tokens >= ? AND tokens < ? AND parent != ?";
+        let clause = "INDEXED BY by_lineage WHERE deleted = 0 AND kind = 0 AND lineage = ? AND tokens >= ? AND tokens < ? AND parent != ?";
         let after = to_blob(&[tokens, &[u32::MAX]].concat());
-        Ok(self.first(clause, (short(&lineage), to_blob(tokens), after, parent.as_bytes()))?.is_some())
+        Ok(self.first(clause, (lineage.short(), to_blob(tokens), after, parent.as_bytes()))?.is_some())
     }
 
     /// Why the block with this key went, or else one whose first token alone has the key `start`.
     pub fn cause(&self, key: Key, start: Option<Key>) -> Result<Option<Cause>> {
         let query = "SELECT coalesce((SELECT cause FROM gone WHERE key = ?), \
                      (SELECT cause FROM gone WHERE start = ? ORDER BY id DESC LIMIT 1))";
-        let values = (short(&key), start.as_ref().map(short));
+        let values = (key.short(), start.as_ref().map(Key::short));
         let cause: Option<usize> = self.connection.query_row(query, values, |row| row.get(0))?;
         Ok(cause.and_then(|cause| [Cause::Evicted, Cause::Expired, Cause::Damaged].get(cause).copied()))
     }
 
     /// Adds an entry whose key has no row, and returns its id.
-    pub fn insert(&mut self, arrival: Arrival) -> Result<i64> {
-        let (key, parent) = (arrival.address.key, arrival.header.block.as_ref().map(|block| block.parent));
-        let id = self.insert_all([arrival])?.ok_or(Fault::DamagedIndex)?;
+    pub fn insert(&mut self, row: NewRow) -> Result<i64> {
+        let (key, parent) = (row.address.key, row.header.block.as_ref().map(|block| block.parent));
+        let id = self.insert_all([row])?.ok_or(Fault::DamagedIndex)?;
         self.update_leaves(key, parent)?;
         Ok(id)
     }
 
     /// Adds entries, and returns the id of the last. No block among them is a leaf until [`mend`](Self::mend).
-    pub fn insert_all(&mut self, arrivals: impl IntoIterator<Item = Arrival>) -> Result<Option<i64>> {
+    pub fn insert_all(&mut self, rows: impl IntoIterator<Item = NewRow>) -> Result<Option<i64>> {
         let Self { connection, state, changed } = self;
         let mut recall =
             connection.prepare("SELECT used, used_second, used_third FROM gone WHERE key = ? AND ? = 0")?;
@@ -161,24 +183,24 @@ impl Index {
             "INSERT OR IGNORE INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         )?;
         let mut last = None;
-        for Arrival { address, header, bytes, used } in arrivals {
-            let earlier = recall.query_row((short(&address.key), address.deleted), |row| uses_at(row, 0)).optional()?;
+        for NewRow { address, header, bytes, used } in rows {
+            let earlier = recall.query_row((address.key.short(), address.deleted), |row| uses_at(row, 0)).optional()?;
             if earlier.is_some() {
-                connection.execute("DELETE FROM gone WHERE key = ?", [short(&address.key)])?;
+                connection.execute("DELETE FROM gone WHERE key = ?", [address.key.short()])?;
             }
-            let uses = state.rhythm.add(earlier.unwrap_or_default(), used);
+            let uses = state.reuse.add(earlier.unwrap_or_default(), used);
             let block = header.block.as_ref();
             let parent = block.map(|block| block.parent);
             #[rustfmt::skip]
             let inserted = insert.execute(params![
                 address.space, address.kind as u8, address.key.as_bytes(), address.deleted, bytes,
                 seal_entry(&address, bytes, parent), header.namespace, header.model, header.build,
-                parent.as_ref().map(Key::as_bytes), block.map(|block| short(&block.lineage)),
+                parent.as_ref().map(Key::as_bytes), block.map(|block| block.lineage.short()),
                 block.map_or(0, |block| block.position), to_blob(block.map_or(&[], |block| &block.tokens)),
-                uses[0], uses[1], uses[2], state.rhythm.rank(uses), block.is_none(),
+                uses[0], uses[1], uses[2], state.reuse.rank(uses), block.is_none(),
             ])?;
             if inserted == 1 {
-                state.bytes[address.kind as usize] += bytes;
+                *state.bytes_mut(address.kind) += bytes;
                 *changed += 1;
                 last = Some(connection.last_insert_rowid());
             }
@@ -186,8 +208,8 @@ impl Index {
         Ok(last)
     }
 
-    /// Sets right what eviction goes by and no seal covers: which rows are leaves, and uses that a wrong clock put
-    /// after `now`. It reads each tree in its own order, which is far quicker than asking about each row.
+    /// Repairs the columns that eviction reads and no checksum covers: which rows are leaves, and uses that a wrong
+    /// clock put after `now`. It reads each B-tree in its own order, which is far quicker than a query for each row.
     pub fn mend(&self, now: Time) -> Result<()> {
         let childless = "SELECT id FROM entries AS own INDEXED BY by_key WHERE deleted = 0 AND NOT EXISTS \
                          (SELECT 1 FROM entries WHERE deleted = 0 AND parent = own.key)";
@@ -205,10 +227,10 @@ impl Index {
 
     /// Counts a use by a program of this build.
     pub fn touch(&mut self, entry: &Entry, build: u32, now: Time) -> Result<()> {
-        let uses = self.state.rhythm.add(entry.uses, now);
+        let uses = self.state.reuse.add(entry.uses, now);
         let update = "UPDATE entries SET (used, used_second, used_third, rank, build) = (?, ?, ?, ?, max(build, ?)) \
                       WHERE id = ?";
-        self.update_one(update, (uses[0], uses[1], uses[2], self.state.rhythm.rank(uses), build, entry.id))
+        self.update_one(update, (uses[0], uses[1], uses[2], self.state.reuse.rank(uses), build, entry.id))
     }
 
     /// Soft-deletes an entry, or restores it if `deleted` is 0.
@@ -221,16 +243,18 @@ impl Index {
 
     pub fn delete(&mut self, entry: &Entry) -> Result<()> {
         self.update_one("DELETE FROM entries WHERE id = ?", [entry.id])?;
-        let total = &mut self.state.bytes[entry.address.kind as usize];
+        let total = self.state.bytes_mut(entry.address.kind);
         *total = total.checked_sub(entry.bytes).ok_or(Fault::DamagedIndex)?;
         self.changed += 1;
         self.update_leaves(entry.address.key, entry.parent)
     }
 
     /// Remembers why a live block goes.
-    pub fn bury(&self, entry: &Entry, cause: Cause) -> Result<()> {
-        if let (Some(parent), Some(&first), 0) = (entry.parent, entry.tokens.first(), entry.address.deleted) {
-            let (key, start, uses) = (short(&entry.address.key), short(&parent.child(&[first])), entry.uses);
+    pub fn record_removal(&self, entry: &Entry, cause: Cause) -> Result<()> {
+        if let (Kind::Block, 0) = (entry.address.kind, entry.address.deleted)
+            && let (Some(parent), Some(&first)) = (entry.parent, entry.tokens.first())
+        {
+            let (key, start, uses) = (entry.address.key.short(), parent.child(&[first]).short(), entry.uses);
             let values = (key, start, cause as u8, uses[0], uses[1], uses[2]);
             self.connection.execute("REPLACE INTO gone VALUES (NULL, ?, ?, ?, ?, ?, ?)", values)?;
         }
@@ -248,7 +272,10 @@ impl Index {
     pub fn victim(&self, spared: Option<i64>) -> Result<Option<Entry>> {
         let clauses = [
             "WHERE deleted > 0 AND id IS NOT ? ORDER BY deleted, position DESC",
-            "INDEXED BY by_rank WHERE deleted = 0 AND leaf AND kind < 2 AND id IS NOT ? ORDER BY build, rank",
+            // Snapshots are leaves too. They are few, so `by_rank` can leave them out.
+            "WHERE id IN (SELECT * FROM (SELECT id FROM entries INDEXED BY by_rank \
+             WHERE deleted = 0 AND leaf AND kind < 2 AND id IS NOT ?1 ORDER BY build, rank LIMIT 1) \
+             UNION ALL SELECT id FROM entries WHERE deleted = 0 AND kind = 3 AND id IS NOT ?1) ORDER BY build, rank",
             "WHERE deleted = 0 AND kind = 2 AND id IS NOT ? ORDER BY used",
         ];
         clauses.iter().find_map(|clause| self.first(clause, [spared]).transpose()).transpose()

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::address::{self, Kind, from_hex, hex};
 use super::entry::Entry;
 use super::error::{Fault, unless_gone};
-use super::file::{Opened, Place};
+use super::file::{BlockHeader, Opened};
 use super::index::Cause;
 use super::{Error, GRACE, Selection, Store, folder, to_system_time};
 
@@ -19,6 +19,8 @@ use super::{Error, GRACE, Selection, Store, folder, to_system_time};
 pub struct Amount {
     /// Blocks among them.
     pub blocks: u64,
+    /// Snapshots among them.
+    pub snapshots: u64,
     /// Answers among them.
     pub answers: u64,
     /// The bytes of all of them.
@@ -36,7 +38,7 @@ pub struct Stats {
     pub bytes: u64,
     /// The cap of the last process that wrote, if the index knows of one.
     pub cap: Option<u64>,
-    /// Live blocks and answers, by namespace and model.
+    /// Live blocks, snapshots and answers, by namespace and model.
     pub groups: Vec<Group>,
     /// What is soft-deleted.
     pub deleted: Amount,
@@ -57,23 +59,23 @@ pub struct Group {
     pub model: String,
     /// The tokens in its blocks.
     pub tokens: u64,
-    /// Its blocks and answers.
+    /// Its blocks, snapshots and answers.
     #[serde(flatten)]
     pub amount: Amount,
 }
 
-/// A block or an answer.
+/// A block, a snapshot or an answer.
 #[derive(Clone, Debug)]
 pub struct Item {
     /// Its key, in hex.
     pub id: String,
-    /// Which of the two it is.
+    /// Which of these it is.
     pub kind: Kind,
     /// Its namespace.
     pub namespace: String,
     /// Its model's name.
     pub model: String,
-    /// For a block, the length of the sequence that ends with it.
+    /// For a block or a snapshot, the length of the sequence that ends with it.
     pub tokens: Option<u64>,
     /// What it counts toward the cap.
     pub bytes: u64,
@@ -95,6 +97,13 @@ pub enum Content {
         /// Its tokens.
         token_ids: Vec<u32>,
     },
+    /// Where a snapshot stands, and why it is stored.
+    Snapshot {
+        /// The id of the last whole block before it, if there is one.
+        parent: Option<String>,
+        /// False if its conversation's next turn replaces it.
+        is_shared: bool,
+    },
     /// An answer, as it was stored.
     Answer(serde_json::Value),
 }
@@ -111,6 +120,7 @@ pub struct Verified {
 impl Amount {
     pub(super) fn add(&mut self, kind: Kind, bytes: u64) {
         self.blocks += u64::from(kind == Kind::Block);
+        self.snapshots += u64::from(kind == Kind::Snapshot);
         self.answers += u64::from(kind == Kind::Answer);
         self.bytes += bytes;
     }
@@ -135,7 +145,7 @@ impl Item {
 impl Store {
     /// What the entries take, without waiting for a writer or reading any of them. `None` if there is no index.
     pub fn used_bytes(&self) -> Option<u64> {
-        self.consult(|index| Ok(index.state.bytes.iter().sum()))
+        self.read_index(|index| Ok(index.state.bytes().iter().sum()))
     }
 
     /// Counts what the folder holds. Blocks and answers are those of one namespace, or of all.
@@ -153,7 +163,7 @@ impl Store {
                     recoverable_until = Some(until.min(recoverable_until.unwrap_or(until)));
                 } else {
                     let (tokens, amount) = groups.entry((entry.namespace, entry.model)).or_default();
-                    *tokens += entry.tokens.len() as u64;
+                    *tokens += if entry.address.kind == Kind::Block { entry.tokens.len() as u64 } else { 0 };
                     amount.add(entry.address.kind, entry.bytes);
                 }
             })?;
@@ -167,13 +177,13 @@ impl Store {
                 groups: groups.into_iter().map(group).collect(),
                 deleted,
                 recoverable_until,
-                metrics_bytes: state.bytes[Kind::Metrics as usize],
+                metrics_bytes: state.bytes()[Kind::Metrics as usize],
                 index_bytes: change.overhead()?,
             })
         })
     }
 
-    /// The `limit` most recently used of the answers, and of the blocks that end a stored sequence.
+    /// The `limit` most recently used of the answers, the snapshots, and the blocks that end a stored sequence.
     pub fn list(&self, selection: &Selection, limit: usize) -> Result<Vec<Item>, Error> {
         let is_selected = selection.matcher(self.now());
         self.command(|change| {
@@ -202,7 +212,7 @@ impl Store {
             change.index.each("WHERE deleted = 0 AND kind = ?", [Kind::Answer as u8], keep)
         })?;
         entries.sort_unstable_by_key(|entry| (entry.uses[0], entry.id));
-        let answers = entries.iter().rev().filter_map(|entry| match self.load(&entry.address, content) {
+        let answers = entries.iter().rev().filter_map(|entry| match self.content(entry) {
             Ok(Content::Answer(answer)) if is_wanted(&answer) => Some((Item::new(entry), answer)),
             _ => None,
         });
@@ -214,15 +224,14 @@ impl Store {
         let (Some(low), Some(high)) = (from_hex(&format!("{start:0<64}")), from_hex(&format!("{start:f<64}"))) else {
             return Ok(Vec::new());
         };
-        let clause = "WHERE key BETWEEN ? AND ? AND kind < 2 AND deleted = \
+        let clause = "WHERE key BETWEEN ? AND ? AND kind != 2 AND deleted = \
                       (SELECT min(deleted) FROM entries AS copy WHERE copy.key = entries.key) LIMIT 2";
         let mut entries = Vec::new();
         self.command(|change| {
             entries.clear();
             change.index.each(clause, [low.as_bytes(), high.as_bytes()], |entry| entries.push(entry))
         })?;
-        let shown =
-            entries.iter().filter_map(|entry| Some((Item::new(entry), self.load(&entry.address, content).ok()?)));
+        let shown = entries.iter().filter_map(|entry| Some((Item::new(entry), self.content(entry).ok()?)));
         Ok(shown.collect())
     }
 
@@ -258,12 +267,18 @@ impl Store {
         let damaged = damaged.iter().map(|address| address.path(&self.folder).display().to_string());
         Ok(Verified { sound, damaged: damaged.collect() })
     }
-}
 
-fn content(file: Opened) -> Result<Content, Fault> {
-    let Some(Place { parent, position, tokens, .. }) = file.header.block.clone() else {
-        return serde_json::from_slice(&file.payload()?).map(Content::Answer).map_err(|_| Fault::DamagedFile);
-    };
-    file.check()?;
-    Ok(Content::Block { parent: (position > 0).then(|| hex(&parent)), position: position.into(), token_ids: tokens })
+    fn content(&self, entry: &Entry) -> Result<Content, Fault> {
+        self.load(&entry.address, |file| {
+            let Some(BlockHeader { parent, position, tokens, .. }) = file.header.block.clone() else {
+                return serde_json::from_slice(&file.payload()?).map(Content::Answer).map_err(|_| Fault::DamagedFile);
+            };
+            let (parent, is_shared) = ((position > 0).then(|| hex(&parent)), file.header.turn.is_none());
+            file.check()?;
+            Ok(match entry.address.kind {
+                Kind::Snapshot => Content::Snapshot { parent, is_shared },
+                _ => Content::Block { parent, position: position.into(), token_ids: tokens },
+            })
+        })
+    }
 }

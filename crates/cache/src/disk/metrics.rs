@@ -76,8 +76,8 @@ impl Store {
     fn open_to_append(&self, namespace: &str, address: &Address) -> Result<Option<File>> {
         let is_there = || self.load(address, Ok).is_ok();
         if !is_there() {
-            let draft = self.draft(address.clone(), namespace, "", None, &[]);
-            self.change(|change| Ok(is_there() || change.put(&draft)?))?;
+            let new_file = self.new_file(address.clone(), namespace, "", None, &[]);
+            self.change(|change| Ok(is_there() || change.put(&new_file)?))?;
         }
         Ok(unless_gone(File::options().append(true).open(address.path(&self.folder)))?)
     }

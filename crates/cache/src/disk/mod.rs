@@ -1,4 +1,4 @@
-//! The cache folder: blocks, answers and metrics that outlive the process, shared by all of a user's processes.
+//! The cache folder: blocks, snapshots, answers and metrics that outlive the process, shared by all of a user's processes.
 //!
 //! The files are the truth. Each is checksummed and named by its key, so reading takes no lock. An SQLite index orders
 //! them for eviction and finds partial matches, and is thrown away whenever it is in doubt.
@@ -40,6 +40,7 @@ mod reconcile;
 mod removal;
 mod replay;
 mod report;
+mod snapshots;
 #[cfg(test)]
 mod tests;
 mod upkeep;
@@ -81,7 +82,7 @@ pub fn default_folder() -> Option<PathBuf> {
     dirs::cache_dir().map(|folder| folder.join("skipfill"))
 }
 
-/// Whose blocks and answers a call is about.
+/// Whose blocks, snapshots and answers a call is about.
 #[derive(Clone, Debug)]
 pub struct Root {
     /// The parent of the first block. It must cover the model, the numerics, the namespace and the salt.

@@ -8,7 +8,7 @@ use super::address::{self, Address, Kind, NAMESPACES};
 use super::change::Change;
 use super::error::{Result, unless_gone};
 use super::file::Opened;
-use super::index::{Arrival, Cause};
+use super::index::{Cause, NewRow};
 use super::{folder, microseconds, to_time};
 
 /// Files that the user adds or removes are noticed this soon.
@@ -51,7 +51,7 @@ impl Change<'_> {
             bytes[entry.address.kind as usize] += entry.bytes;
             rows.push((hasher.hash_one(&entry.address), entry.id));
         })?;
-        self.index.state.bytes = bytes;
+        Kind::ALL.into_iter().for_each(|kind| *self.index.state.bytes_mut(kind) = bytes[kind as usize]);
         rows.sort_unstable();
 
         let (mut has_file, mut missing) = (vec![false; rows.len()], Vec::new());
@@ -73,7 +73,7 @@ impl Change<'_> {
         let (store, now) = (self.store, self.now);
         let read = |address: &Address| {
             let Opened { header, used, charge, .. } = store.load(address, Ok).ok()?;
-            Some(Arrival { address: address.clone(), header, bytes: charge, used: to_time(used).min(now) })
+            Some(NewRow { address: address.clone(), header, bytes: charge, used: to_time(used).min(now) })
         };
         thread::scope(|scope| {
             let mut readers = Vec::new();
@@ -81,8 +81,8 @@ impl Change<'_> {
                 let read_share = move || Vec::from_iter(share.iter().filter_map(read));
                 readers.push(thread::Builder::new().spawn_scoped(scope, read_share)?);
             }
-            let arrivals = readers.into_iter().flat_map(|reader| reader.join().expect("reading does not panic"));
-            self.index.insert_all(arrivals).map(drop)
+            let new_rows = readers.into_iter().flat_map(|reader| reader.join().expect("reading does not panic"));
+            self.index.insert_all(new_rows).map(drop)
         })
     }
 

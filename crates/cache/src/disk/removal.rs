@@ -12,7 +12,7 @@ use super::file::charge;
 use super::index::Cause;
 use super::{Amount, Error, GRACE, Store, Time, folder, label, microseconds, to_system_time};
 
-/// Blocks and answers that meet every condition given.
+/// Blocks, snapshots and answers that meet every condition given.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     /// Those of the model with this name.
@@ -37,7 +37,7 @@ impl Selection {
         let (model, space) = (self.model.as_deref().map(label), self.namespace.as_deref().map(address::space));
         let used_by = self.older_than.map_or(Time::MAX, |age| now - microseconds(age));
         move |entry| {
-            matches!(entry.address.kind, Kind::Block | Kind::Answer)
+            entry.address.kind != Kind::Metrics
                 && model.as_ref().is_none_or(|model| *model == entry.model)
                 && space.as_ref().is_none_or(|space| *space == entry.address.space)
                 && entry.uses[0] <= used_by
@@ -46,13 +46,13 @@ impl Selection {
 }
 
 impl Store {
-    /// Soft-deletes blocks and answers. They stop being found at once.
+    /// Soft-deletes blocks, snapshots and answers. They stop being found at once.
     pub fn clean(&self, selection: &Selection) -> Result<Cleaned, Error> {
         let (now, mut amount) = (self.now(), Amount::default());
         self.command(|change| {
             for id in change.select("WHERE deleted = 0", selection.matcher(now))? {
                 let entry = change.index.by_id(id)?;
-                change.index.bury(&entry, Cause::Evicted)?;
+                change.index.record_removal(&entry, Cause::Evicted)?;
                 // A second attempt can meet what was written again since the first deleted it.
                 if let Some(twin) = change.index.get(entry.address.key, now)? {
                     change.erase(&twin)?;
@@ -87,7 +87,7 @@ impl Store {
         Ok(amount)
     }
 
-    /// Erases the blocks, answers and metrics of one namespace or of all, soft-deleted ones included. It needs no lock
+    /// Erases all entries of one namespace or of all, soft-deleted ones included. It needs no lock
     /// and no sound index.
     pub fn purge(&self, namespace: Option<&str>) -> Result<Amount, Error> {
         self.erase_all(namespace.map(address::space)).map_err(|fault| fault.at(&self.folder))

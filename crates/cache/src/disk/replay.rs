@@ -5,7 +5,7 @@ use rusqlite::Connection;
 use super::address::{Address, Kind};
 use super::error::Result;
 use super::file::Header;
-use super::index::{Arrival, Cause, Index};
+use super::index::{Cause, Index, NewRow};
 use super::{Root, Time};
 use crate::Key;
 
@@ -26,26 +26,32 @@ fn run(requests: &[(Time, Vec<u32>)], cap: u64) -> Result<usize> {
     for (time, blocks) in requests {
         // 0 stands for no use at all.
         let now = time + 1;
-        for (key, place) in root.chain(blocks) {
+        for (key, block) in root.chain(blocks) {
             if let Some(entry) = index.get(key, 0)? {
                 index.touch(&entry, 0, now)?;
                 reused += 1;
                 continue;
             }
-            let header =
-                Header { namespace: String::new(), model: String::new(), build: 0, length: 0, block: Some(place) };
-            let id = index.insert(Arrival {
+            let header = Header {
+                namespace: String::new(),
+                model: String::new(),
+                build: 0,
+                length: 0,
+                block: Some(block),
+                turn: None,
+            };
+            let id = index.insert(NewRow {
                 address: Address::new("", Kind::Block, key),
                 header,
                 bytes: BLOCK_BYTES,
                 used: now,
             })?;
-            if index.state.bytes[Kind::Block as usize] > cap {
+            if index.state.bytes()[Kind::Block as usize] > cap {
                 let Some(victim) = index.victim(Some(id))? else {
                     index.delete(&index.by_id(id)?)?;
                     break;
                 };
-                index.bury(&victim, Cause::Evicted)?;
+                index.record_removal(&victim, Cause::Evicted)?;
                 index.delete(&victim)?;
             }
         }

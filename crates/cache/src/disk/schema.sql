@@ -11,7 +11,8 @@ CREATE TABLE entries (
     namespace TEXT NOT NULL,
     model TEXT NOT NULL,
     build INTEGER NOT NULL,
-    -- These four describe a block. Token ids are big-endian, so that blobs sort as their tokens do.
+    -- These four describe a block, or the partial block before a snapshot.
+    -- Token ids are big-endian, so that blobs sort as their tokens do.
     parent BLOB,
     lineage INTEGER,
     position INTEGER NOT NULL,

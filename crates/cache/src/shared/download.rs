@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::error::Fault;
-use super::seal::OVERHEAD;
 use super::task::Task;
 use super::{MAX_REQUESTS, Store};
 use crate::Key;
@@ -24,9 +23,10 @@ pub struct Download<'a> {
     max_bytes: usize,
     received: usize,
     /// What is left of the wait, and what it was at first.
-    patience: Duration,
+    timeout: Duration,
     max_wait: Duration,
-    company: Arc<()>,
+    /// Its reference count says how many downloads run.
+    running: Arc<()>,
 }
 
 /// Why a download gives no more.
@@ -41,29 +41,29 @@ pub enum Stop {
 }
 
 impl<'a> Download<'a> {
-    pub(super) fn new(store: &'a Store, keys: Vec<Key>, max_bytes: usize, patience: Duration) -> Self {
-        let (keys, tasks, company) = (keys.into(), VecDeque::new(), store.downloads.clone());
-        Self { store, keys, tasks, max_bytes, received: 0, patience, max_wait: patience, company }
+    pub(super) fn new(store: &'a Store, keys: Vec<Key>, max_bytes: usize, timeout: Duration) -> Self {
+        let (keys, tasks, running) = (keys.into(), VecDeque::new(), store.downloads.clone());
+        Self { store, keys, tasks, max_bytes, received: 0, timeout, max_wait: timeout, running }
     }
 
     /// Waits for the next payload.
     pub fn receive(&mut self) -> Result<Vec<u8>, Stop> {
-        if self.store.is_resting() {
+        if self.store.is_disabled() {
             return Err(Stop::Unavailable);
         }
         self.ask_ahead();
         let (task, key) = self.tasks.pop_front().zip(self.keys.pop_front()).ok_or(Stop::Missing)?;
         let (link, started) = (&self.store.link, Instant::now());
-        let result = task.wait(self.patience);
+        let result = task.wait(self.timeout);
         let waited = started.elapsed();
-        self.patience = self.patience.saturating_sub(waited);
+        self.timeout = self.timeout.saturating_sub(waited);
         if let Err(fault @ Fault::Damaged) = &result {
             link.warn(fault);
             // What follows it goes unread and may be no better, so all of that is uploaded again.
             link.remember(self.keys.drain(..).chain([key]), false);
             return Err(Stop::Damaged);
         }
-        let payload = link.or_rest(result).ok_or(Stop::Unavailable)?;
+        let payload = link.or_disable(result).ok_or(Stop::Unavailable)?;
         link.remember([key], payload.is_some());
         if self.received == 0 {
             let mut state = link.state();
@@ -73,28 +73,25 @@ impl<'a> Download<'a> {
         payload.ok_or(Stop::Missing)
     }
 
-    /// Puts the deadline off by the time that a payload has spared. Downloads that share the link would have shared
-    /// the processor too, so it counts once for each of them. No wait goes on once computing all the rest would have
-    /// been sooner by the whole `patience`.
+    /// Extends the deadline by the compute time that a payload has saved. Downloads that share the link would have
+    /// shared the processor too, so it counts once for each of them. The time left never exceeds the timeout plus the
+    /// time to compute all remaining payloads.
     pub fn credit(&mut self, spared: Duration) {
         let spared = spared.saturating_mul(self.running() as u32);
         let computing_the_rest = spared.saturating_mul(self.keys.len() as u32);
-        self.patience = self.patience.saturating_add(spared).min(self.max_wait.saturating_add(computing_the_rest));
+        self.timeout = self.timeout.saturating_add(spared).min(self.max_wait.saturating_add(computing_the_rest));
     }
 
     fn running(&self) -> usize {
-        Arc::strong_count(&self.company) - 1
+        Arc::strong_count(&self.running) - 1
     }
 
     fn ask_ahead(&mut self) {
         let share = (MAX_BYTES / self.max_bytes.max(1)).min(MAX_REQUESTS) / self.running();
         let window = (1 + self.received * (GROWTH - 1)).min(share.max(1));
         for &key in self.keys.iter().take(window).skip(self.tasks.len()) {
-            let (link, max_bytes) = (self.store.link.clone(), self.max_bytes + OVERHEAD);
-            self.tasks.push_back(self.store.runner.spawn(async move {
-                let object = link.unless_denied(link.place.get(&link.team_key.name(key), max_bytes).await)?;
-                object.map(|object| link.team_key.open(key, object).ok_or(Fault::Damaged)).transpose()
-            }));
+            let (link, max_bytes) = (self.store.link.clone(), self.max_bytes);
+            self.tasks.push_back(self.store.runner.spawn(async move { link.get(key, max_bytes).await }));
         }
     }
 }
@@ -113,7 +110,7 @@ mod tests {
         let deadlines = [(); 6].map(|()| {
             download.keys.pop_front();
             download.credit(Duration::from_secs(1));
-            download.patience.as_secs()
+            download.timeout.as_secs()
         });
         assert_eq!(deadlines, [11, 12, 13, 12, 11, 10]);
     }

@@ -4,10 +4,11 @@
 //! fail: trouble is a miss or a skipped upload, and a [`Store`] warns of the first.
 
 mod download;
+mod endpoint;
 mod error;
-mod place;
 mod s3;
 mod seal;
+mod snapshots;
 mod task;
 mod upload;
 
@@ -16,18 +17,18 @@ use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use std::time::{Duration, Instant};
 
 pub use download::{Download, Stop};
+use endpoint::Endpoint;
 pub use error::Error;
 use error::Fault;
-use place::Place;
 pub use seal::TeamKey;
 use task::Runner;
 
 use crate::Key;
 
-/// How long the store is left alone after a failure.
-const REST: Duration = Duration::from_secs(30);
+/// How long the store is disabled after a failure.
+const DISABLED_TIME: Duration = Duration::from_secs(30);
 /// The longest that one upload may take, with its retries.
-const UPLOAD_PATIENCE: Duration = Duration::from_secs(60);
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(60);
 /// The most requests of one kind in flight.
 const MAX_REQUESTS: usize = 64;
 /// Objects expire and others upload, so what is known of them is forgotten this often, or at this many.
@@ -54,7 +55,7 @@ pub struct Store {
 
 /// The part of a store that its tasks hold too.
 struct Link {
-    place: Place,
+    endpoint: Endpoint,
     team_key: TeamKey,
     state: Mutex<State>,
     warning: Once,
@@ -78,15 +79,15 @@ impl Store {
     /// Opens `s3://BUCKET/PREFIX` or `file:///FOLDER`. Only a wrong setting is an error: whether the store is there is
     /// checked in the background, which also has a connection ready for the first request.
     pub fn open(url: &str, team_key: TeamKey, access: Access) -> Result<Self, Error> {
-        let place = Place::new(url, access.cloud_role)?;
-        let link = Arc::new(Link { place, team_key, state: Mutex::default(), warning: Once::new() });
+        let endpoint = Endpoint::new(url, access.cloud_role)?;
+        let link = Arc::new(Link { endpoint, team_key, state: Mutex::default(), warning: Once::new() });
         let (runner, checked) = (Runner::start().map_err(Error::Threads)?, link.clone());
-        runner.spawn(async move { Ok(checked.or_rest(checked.place.check().await)) });
+        runner.spawn(async move { Ok(checked.or_disable(checked.endpoint.check().await)) });
         Ok(Self { runner, link, read_only: access.read_only, downloads: Arc::new(()) })
     }
 
     /// Whether it failed a moment ago, and so is neither read nor written.
-    fn is_resting(&self) -> bool {
+    fn is_disabled(&self) -> bool {
         is_recent(self.link.state().failed)
     }
 
@@ -96,9 +97,9 @@ impl Store {
     }
 
     /// Reads the payloads of `keys` in order, up to the first that is missing. None is larger than `max_bytes`, and all
-    /// together may keep the caller waiting for `patience`.
-    pub fn read(&self, keys: Vec<Key>, max_bytes: usize, patience: Duration) -> Download<'_> {
-        Download::new(self, keys, max_bytes, patience)
+    /// together may keep the caller waiting for `timeout`.
+    pub fn read(&self, keys: Vec<Key>, max_bytes: usize, timeout: Duration) -> Download<'_> {
+        Download::new(self, keys, max_bytes, timeout)
     }
 
     /// Whether it is known to hold all of `keys`, without asking it.
@@ -113,6 +114,13 @@ impl Link {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// The payload of the object under `key`, if there is one.
+    async fn get(&self, key: Key, max_bytes: usize) -> Result<Option<Vec<u8>>, Fault> {
+        let object =
+            self.unless_denied(self.endpoint.get(&self.team_key.name(key), max_bytes + seal::OVERHEAD).await)?;
+        object.map(|object| self.team_key.open(key, object).ok_or(Fault::Damaged)).transpose()
+    }
+
     fn remember(&self, keys: impl IntoIterator<Item = Key>, holds: bool) {
         let (mut state, (max_age, max_keys)) = (self.state(), MEMORY);
         if state.known_since.is_none_or(|since| since.elapsed() > max_age) || state.holds.len() > max_keys {
@@ -122,12 +130,12 @@ impl Link {
         state.holds.extend(keys.into_iter().map(|key| (key, holds)));
     }
 
-    fn or_rest<T>(&self, result: Result<T, Fault>) -> Option<T> {
-        let rest = |fault: &Fault| {
+    fn or_disable<T>(&self, result: Result<T, Fault>) -> Option<T> {
+        let disable = |fault: &Fault| {
             self.warn(fault);
             self.state().failed = Some(Instant::now());
         };
-        result.inspect_err(rest).ok()
+        result.inspect_err(disable).ok()
     }
 
     /// S3 denies a missing object to those who may not list it, which must not end the reading of others.
@@ -138,10 +146,11 @@ impl Link {
     }
 
     fn warn(&self, fault: &Fault) {
-        self.warning.call_once(|| tracing::warn!("shared cache {}: {fault}; results are unaffected", self.place.url));
+        self.warning
+            .call_once(|| tracing::warn!("shared cache {}: {fault}; results are unaffected", self.endpoint.url));
     }
 }
 
 fn is_recent(failure: Option<Instant>) -> bool {
-    failure.is_some_and(|time| time.elapsed() < REST)
+    failure.is_some_and(|time| time.elapsed() < DISABLED_TIME)
 }

@@ -11,9 +11,9 @@ use object_store::{ClientConfigKey, ClientOptions, RetryConfig};
 use reqwest::redirect::Policy;
 use url::Url;
 
-use super::UPLOAD_PATIENCE;
+use super::UPLOAD_TIMEOUT;
+use super::endpoint::Client;
 use super::error::{Error, cause};
-use super::place::Client;
 
 const UPLOAD_RETRIES: usize = 5;
 const DEFAULT_REGION: &str = "us-east-1";
@@ -46,7 +46,7 @@ pub fn clients(bucket: &str, cloud_role: bool) -> Result<[Client; 2], Error> {
     let region = builder.get_config_value(&Region).unwrap_or_else(|| DEFAULT_REGION.to_owned());
     let builder = builder.with_region(&region).with_http_connector(Connector { region });
     let client = |max_retries| {
-        let retry = RetryConfig { max_retries, retry_timeout: UPLOAD_PATIENCE, ..RetryConfig::default() };
+        let retry = RetryConfig { max_retries, retry_timeout: UPLOAD_TIMEOUT, ..RetryConfig::default() };
         let built = builder.clone().with_bucket_name(bucket).with_retry(retry).build();
         built.map(|client| Arc::new(client) as Client).map_err(|error| Error::Settings(cause(&error)))
     };
@@ -64,7 +64,7 @@ impl HttpConnector for Connector {
         let allows_http = options.get_config_value(&ClientConfigKey::AllowHttp).is_some_and(|value| value == "true");
         let builder = reqwest::Client::builder().redirect(Policy::none()).https_only(!allows_http);
         // With HTTP/2 all requests would queue on one connection.
-        let built = builder.http1_only().timeout(UPLOAD_PATIENCE).build();
+        let built = builder.http1_only().timeout(UPLOAD_TIMEOUT).build();
         let client = built.map_err(|error| object_store::Error::Generic { store: "S3", source: error.into() })?;
         Ok(HttpClient::new(Guarded { client, region: self.region.clone() }))
     }

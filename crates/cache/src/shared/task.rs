@@ -41,8 +41,8 @@ impl Drop for Runner {
 }
 
 impl<T> Task<T> {
-    pub fn wait(self, patience: Duration) -> Result<T, Fault> {
-        self.result_within(patience).unwrap_or(Err(Fault::Slow))
+    pub fn wait(self, timeout: Duration) -> Result<T, Fault> {
+        self.result_within(timeout).unwrap_or(Err(Fault::Slow))
     }
 
     /// `None` if it is still running after `time`.

@@ -1,13 +1,13 @@
-//! Uploads, which are patient until somebody waits for them.
+//! Uploads. They have a long timeout, and a short one once the process waits for them in order to exit.
 
 use std::time::{Duration, Instant};
 
 use super::error::Fault;
 use super::task::Task;
-use super::{MAX_REQUESTS, Store, UPLOAD_PATIENCE, is_recent};
+use super::{MAX_REQUESTS, Store, UPLOAD_TIMEOUT, is_recent};
 use crate::Key;
 
-/// An upload that is awaited may be silent for one in this many parts of the wait. A ping has the rest.
+/// While closing, the store is pinged once an upload has been silent for `max_wait` divided by this.
 const SILENT_PARTS: u32 = 5;
 /// Stores take longer over the smallest upload than over a ping, so the trial gets this many waits.
 const TRIAL_WAITS: u32 = 2;
@@ -15,7 +15,7 @@ const TRIAL_WAITS: u32 = 2;
 impl Store {
     /// False if it is [`read_only`](super::Access::read_only), or failed a moment ago.
     pub fn is_writable(&self) -> bool {
-        !self.read_only && !self.is_resting() && !is_recent(self.link.state().upload_failed)
+        !self.read_only && !self.is_disabled() && !is_recent(self.link.state().upload_failed)
     }
 
     /// Says that somebody now waits for the uploads. From then on [`lacks`](Self::lacks) and [`write`](Self::write)
@@ -31,7 +31,7 @@ impl Store {
             self.runner.spawn(async move {
                 let holds = match known {
                     Some(holds) => holds,
-                    None => link.unless_denied(link.place.has(&link.team_key.name(key)).await)?,
+                    None => link.unless_denied(link.endpoint.has(&link.team_key.name(key)).await)?,
                 };
                 link.remember([key], holds);
                 Ok(!holds)
@@ -49,7 +49,7 @@ impl Store {
         let upload = |(key, payload)| {
             let link = self.link.clone();
             self.runner.spawn(async move {
-                link.place.put(&link.team_key.name(key), link.team_key.seal(key, payload)).await?;
+                link.endpoint.put(&link.team_key.name(key), link.team_key.seal(key, payload)).await?;
                 link.remember([key], true);
                 Ok(())
             })
@@ -58,26 +58,26 @@ impl Store {
     }
 
     /// Starts all of `tasks`, and then waits for each.
-    fn run_all<T>(&self, tasks: impl Iterator<Item = Task<T>>, max_wait: Duration) -> Option<Vec<T>> {
+    pub(super) fn run_all<T>(&self, tasks: impl Iterator<Item = Task<T>>, max_wait: Duration) -> Option<Vec<T>> {
         let tasks: Vec<_> = self.is_writable().then(|| tasks.collect())?;
-        let rest = |fault: &Fault| {
+        let disable = |fault: &Fault| {
             self.link.warn(fault);
             self.link.state().upload_failed = Some(Instant::now());
         };
-        tasks.iter().map(|task| self.wait_behind(task, max_wait).inspect_err(rest).ok()).collect()
+        tasks.iter().map(|task| self.wait_for_upload(task, max_wait).inspect_err(disable).ok()).collect()
     }
 
     /// An upload over a slow link is as silent as one to a stalled store, so only small requests tell them apart.
-    fn wait_behind<T>(&self, task: &Task<T>, max_wait: Duration) -> Result<T, Fault> {
-        let silence = (max_wait / SILENT_PARTS).clamp(Duration::from_millis(1), UPLOAD_PATIENCE);
+    fn wait_for_upload<T>(&self, task: &Task<T>, max_wait: Duration) -> Result<T, Fault> {
+        let silence = (max_wait / SILENT_PARTS).clamp(Duration::from_millis(1), UPLOAD_TIMEOUT);
         let started = Instant::now();
-        while started.elapsed() < UPLOAD_PATIENCE {
+        while started.elapsed() < UPLOAD_TIMEOUT {
             if let Some(result) = task.result_within(silence) {
                 return result;
             }
             if self.link.state().is_closing {
                 // A store that has just failed a request has had its wait.
-                self.ping(if self.is_resting() { Duration::ZERO } else { max_wait.saturating_sub(silence) })?;
+                self.ping(if self.is_disabled() { Duration::ZERO } else { max_wait.saturating_sub(silence) })?;
                 if started.elapsed() >= max_wait && self.trial_silence() >= max_wait.saturating_mul(TRIAL_WAITS) {
                     return Err(Fault::NoUploads);
                 }
@@ -86,13 +86,13 @@ impl Store {
         Err(Fault::Slow)
     }
 
-    fn ping(&self, patience: Duration) -> Result<(), Fault> {
+    fn ping(&self, timeout: Duration) -> Result<(), Fault> {
         let link = self.link.clone();
         let ping = self.runner.spawn(async move {
-            link.place.ping().await;
+            link.endpoint.ping().await;
             Ok(())
         });
-        ping.wait(patience)
+        ping.wait(timeout)
     }
 
     /// How long the trial upload has gone unanswered. The first call sends it.
@@ -100,7 +100,7 @@ impl Store {
         let send = || {
             let (link, sent) = (self.link.clone(), Instant::now());
             self.runner.spawn(async move {
-                link.place.try_upload().await;
+                link.endpoint.try_upload().await;
                 link.state().trial = Some((sent, true));
                 Ok(())
             });

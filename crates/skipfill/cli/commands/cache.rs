@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use clap::{Args, Subcommand};
 use indicatif::ProgressBar;
 use serde_json::{Value, json};
-use skipfill::disk::{Amount, Content, Item, Kind, Selection, Store};
+use skipfill::disk::{Amount, Content, Item, Selection, Store};
 
 use crate::flags::{FolderFlags, Scope, parse_age};
 use crate::progress;
@@ -38,7 +38,7 @@ enum Action {
     /// Show what the folder holds, by namespace and model
     #[command(after_help = "Examples:\n  skipfill cache stats --json")]
     Stats(Scope),
-    /// List the answers and the last block of each stored prompt, the last used first
+    /// List the answers, the snapshots and the last block of each stored prompt, the last used first
     #[command(after_help = "Examples:\n  skipfill cache list --model smollm2-135m --limit 10")]
     List {
         #[command(flatten)]
@@ -50,7 +50,7 @@ enum Action {
         #[arg(long, value_name = "N", default_value_t = 50)]
         limit: usize,
     },
-    /// Show one block or answer
+    /// Show one block, snapshot or answer
     #[command(after_help = "Examples:\n  skipfill cache show 3fa9")]
     Show {
         /// Its id from `cache list`, or the start of it
@@ -59,7 +59,7 @@ enum Action {
     /// Check every file, and remove those that are damaged
     #[command(after_help = "Examples:\n  skipfill cache verify --json")]
     Verify,
-    /// Delete blocks and answers, in a way that `cache rollback` can undo for 24 hours
+    /// Delete blocks, snapshots and answers, in a way that `cache rollback` can undo for 24 hours
     #[command(after_help = "Examples:\n  skipfill cache clean --older-than 7d")]
     Clean(Filter),
     /// Restore what `cache clean` deleted
@@ -71,7 +71,7 @@ enum Action {
         #[command(flatten)]
         scope: Scope,
     },
-    /// Erase blocks, answers and metrics for good
+    /// Erase blocks, snapshots, answers and metrics for good
     #[command(after_help = "Examples:\n  skipfill cache purge --namespace team")]
     Purge(Scope),
 }
@@ -124,6 +124,7 @@ fn stats(store: &Store, namespace: Option<&str>) -> Result<Shown> {
     let stats = store.stats(namespace)?;
     let total = stats.groups.iter().fold(Amount::default(), |total, group| Amount {
         blocks: total.blocks + group.amount.blocks,
+        snapshots: total.snapshots + group.amount.snapshots,
         answers: total.answers + group.amount.answers,
         bytes: total.bytes + group.amount.bytes,
     });
@@ -152,20 +153,30 @@ fn stats(store: &Store, namespace: Option<&str>) -> Result<Shown> {
     let mut text = table(facts.map(|(name, value)| [name.to_owned(), value]));
     if !stats.groups.is_empty() {
         let rows = stats.groups.iter().map(|group| {
-            let [tokens, blocks, answers] =
-                [group.tokens, group.amount.blocks, group.amount.answers].map(|count| count.to_string());
-            [or_dash(&group.namespace), group.model.clone(), tokens, blocks, answers, size(group.amount.bytes)]
+            let [tokens, blocks, answers, snapshots] =
+                [group.tokens, group.amount.blocks, group.amount.answers, group.amount.snapshots]
+                    .map(|count| count.to_string());
+            [
+                or_dash(&group.namespace),
+                group.model.clone(),
+                tokens,
+                blocks,
+                answers,
+                snapshots,
+                size(group.amount.bytes),
+            ]
         });
-        text += &format!("\n{}", titled(["NAMESPACE", "MODEL", "TOKENS", "BLOCKS", "ANSWERS", "SIZE"], rows));
+        text +=
+            &format!("\n{}", titled(["NAMESPACE", "MODEL", "TOKENS", "BLOCKS", "ANSWERS", "SNAPSHOTS", "SIZE"], rows));
     }
     Ok(Shown { json, text })
 }
 
 fn list(items: &[Item]) -> Shown {
     let rows = items.iter().map(|item| {
-        let (id, kind) = (&item.id[..ID_DIGITS], if item.kind == Kind::Block { "block" } else { "answer" });
+        let (id, kind) = (&item.id[..ID_DIGITS], format!("{:?}", item.kind).to_lowercase());
         let tokens = item.tokens.map_or("-".to_owned(), |tokens| tokens.to_string());
-        [id.to_owned(), kind.to_owned(), or_dash(&item.namespace), item.model.clone(), tokens, local_time(item.used)]
+        [id.to_owned(), kind, or_dash(&item.namespace), item.model.clone(), tokens, local_time(item.used)]
     });
     let text = titled(["ID", "KIND", "NAMESPACE", "MODEL", "TOKENS", "LAST USED"], rows);
     Shown { json: items.iter().map(item_json).collect(), text }
@@ -215,6 +226,7 @@ fn show(store: &Store, id: &str) -> Result<Shown> {
         Content::Block { parent, position, token_ids } => {
             (json["parent"], json["position"], json["token_ids"]) = (parent.into(), position.into(), token_ids.into());
         }
+        Content::Snapshot { parent, is_shared } => (json["parent"], json["shared"]) = (parent.into(), is_shared.into()),
         Content::Answer(answer) => json["answer"] = answer,
     }
     let fields = json.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
@@ -261,8 +273,10 @@ fn item_json(item: &Item) -> Value {
     })
 }
 
-fn describe(Amount { blocks, answers, bytes }: Amount) -> String {
-    format!("{} and {} ({})", count(blocks, "block"), count(answers, "answer"), size(bytes))
+fn describe(Amount { blocks, snapshots, answers, bytes }: Amount) -> String {
+    // Most models have none.
+    let snapshots = if snapshots > 0 { format!(", {}", count(snapshots, "snapshot")) } else { String::new() };
+    format!("{}{snapshots} and {} ({})", count(blocks, "block"), count(answers, "answer"), size(bytes))
 }
 
 fn count(number: u64, noun: &str) -> String {

@@ -61,7 +61,7 @@ fn a_payload_of_another_length_than_expected_is_damage() {
     assert_eq!(store.find(&plain(), &prompt(1, 4)).tokens, 0);
 
     let (address, answer) = (Address::new("", Kind::Answer, key("long")), vec![b'1'; MAX_ANSWER_BYTES + 1]);
-    assert!(store.change(|change| change.put(&store.draft(address.clone(), "", "", None, &answer))).unwrap());
+    assert!(store.change(|change| change.put(&store.new_file(address.clone(), "", "", None, &answer))).unwrap());
     assert_eq!(store.verify().unwrap().damaged.len(), 1);
 }
 

@@ -50,7 +50,7 @@ fn flipped(bytes: &[u8], position: usize) -> Vec<u8> {
 fn any_file_may_be_flipped_truncated_zeroed_or_deleted() {
     let (folder, store) = new_store();
     fill(&store);
-    let files = snapshot(folder.path());
+    let files = files_in(folder.path());
     assert_eq!(files.len(), 10);
     for (path, bytes) in &files {
         let length = bytes.len();
@@ -69,7 +69,7 @@ fn any_file_may_be_flipped_truncated_zeroed_or_deleted() {
 fn the_index_may_be_flipped_wherever_it_holds_something() {
     let (folder, store) = new_store();
     fill(&store);
-    let files = snapshot(folder.path());
+    let files = files_in(folder.path());
     let (path, bytes) = files.iter().find(|(path, _)| path.ends_with("index.sqlite")).unwrap();
     let occupied = (0..bytes.len()).filter(|&position| bytes[position] != 0);
     for position in (16..100).step_by(3).chain(occupied.step_by(23)) {
@@ -114,7 +114,7 @@ fn a_rebuild_that_is_cut_short_is_taken_up_where_it_stopped() {
     fs::remove_dir_all(folder.path().join("index")).unwrap();
     assert!(store.change(|_| Err::<(), _>(Fault::NoRoom)).is_err());
     let mut rows = 0;
-    store.consult(|index| index.each("", [], |_| rows += 1)).unwrap();
+    store.read_index(|index| index.each("", [], |_| rows += 1)).unwrap();
     assert_eq!(rows, FIRST_CHECKPOINT);
     assert_accounted(&store);
 }

@@ -29,7 +29,7 @@ fn a_folder_with_other_contents_is_left_alone() {
         restore(&files, folder.path());
         let error = Store::open(folder.path(), DEFAULT_CAP).err().unwrap();
         assert!(error.to_string().contains("files that skipfill did not write"), "{error}");
-        assert_eq!(snapshot(folder.path()), files);
+        assert_eq!(files_in(folder.path()), files);
     }
 }
 
@@ -42,13 +42,13 @@ fn a_newer_format_is_left_alone_even_by_a_running_process() {
     for path in [block_path(&store, &plain(), &prompt(1, 6), 0), store.indexes().unwrap()[0].join("index.sqlite")] {
         fs::write(path, "in the newer format").unwrap();
     }
-    let before = snapshot(folder.path());
+    let before = files_in(folder.path());
     assert!(Store::open(folder.path(), DEFAULT_CAP).err().unwrap().to_string().contains("format 2"));
     assert!(!put(&store, &plain(), &prompt(2, 6)));
     assert_eq!(get(&store, &plain(), &prompt(1, 5)).0, 0);
     store.record("", &[metric("cold", 6, 0)]);
     assert!(store.purge(None).is_err());
-    assert_eq!(snapshot(folder.path()), before);
+    assert_eq!(files_in(folder.path()), before);
 }
 
 #[test]
@@ -76,7 +76,7 @@ const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format-1");
 fn a_folder_of_format_1_still_opens() {
     let written = || SystemTime::UNIX_EPOCH + Duration::from_secs(1_798_761_600);
     for keeps_index in [true, false] {
-        let (folder, mut files) = (tempfile::tempdir().unwrap(), snapshot(FIXTURE.as_ref()));
+        let (folder, mut files) = (tempfile::tempdir().unwrap(), files_in(FIXTURE.as_ref()));
         files.retain(|path, _| keeps_index || !path.starts_with("index"));
         restore(&files, folder.path());
         // Git keeps no times, and a file's time is its last use.
@@ -92,6 +92,9 @@ fn a_folder_of_format_1_still_opens() {
         assert_eq!(get(&store, &root("model", "team"), &prompt(2, 6)).0, 0);
         assert_eq!(store.rollback(HOUR, None).unwrap().blocks, 2);
         assert_eq!(get(&store, &root("model", "team"), &prompt(2, 6)).0, 6);
+        assert!(snapshots::put_snapshot(&store, &plain(), &prompt(1, 10), crate::SnapshotKind::Shared));
+        assert_eq!(snapshots::deepest(&store, &plain(), &prompt(1, 20)), Some(10));
+        assert_accounted(&store);
         assert_no_fault(&store);
     }
 }

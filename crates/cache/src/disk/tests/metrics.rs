@@ -52,7 +52,7 @@ fn the_oldest_metrics_go() {
 fn a_line_that_was_cut_short_spoils_no_other() {
     let (folder, store) = new_store();
     store.record("", &[metric("cold", 1, 0)]);
-    let path = snapshot(folder.path()).into_keys().find(|path| path.starts_with("namespaces")).unwrap();
+    let path = files_in(folder.path()).into_keys().find(|path| path.starts_with("namespaces")).unwrap();
     fs::File::options().append(true).open(folder.path().join(path)).unwrap().write_all(b"\n0123").unwrap();
     store.record("", &[metric("cold", 1, 0)]);
     assert_eq!(report(&store, GroupBy::Day).total.requests, 2);

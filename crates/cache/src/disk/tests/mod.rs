@@ -9,6 +9,7 @@ mod metrics;
 #[cfg(unix)]
 mod processes;
 mod removal;
+mod snapshots;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -112,7 +113,7 @@ fn metric(reason: &str, prompt: u64, disk: u64) -> Metric {
 }
 
 /// Every file under a folder, by its path from there.
-fn snapshot(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+fn files_in(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let files = WalkDir::new(folder).into_iter().map(Result::unwrap).filter(|entry| entry.file_type().is_file());
     files.map(|file| (file.path().strip_prefix(folder).unwrap().to_owned(), fs::read(file.path()).unwrap())).collect()
 }

@@ -12,6 +12,7 @@ use rand::{Rng, SeedableRng, rngs::StdRng};
 use rusqlite::Connection;
 
 use super::*;
+use crate::SnapshotKind;
 use crate::disk::Selection;
 use crate::disk::index::Index;
 
@@ -73,6 +74,12 @@ fn serve(store: &Store, random: &mut StdRng) {
     assert_ne!(get(store, &root, &tokens).1, End::Damaged);
     store.touch(&root, &tokens);
     put_padded(store, &root, &tokens, 20_000);
+    snapshots::deepest(store, &root, &tokens);
+    if random.random_ratio(1, 2) {
+        let kind =
+            [SnapshotKind::Shared, SnapshotKind::Conversation { turn: tokens.len() / 2 }][random.random_range(0..2)];
+        snapshots::put_snapshot(store, &root, &tokens, kind);
+    }
     store.write_answer(&root, root.key.child(&tokens), &tokens);
     store.record(&root.namespace, &[metric("cold", 1, 0)]);
 }
@@ -122,7 +129,7 @@ fn a_process_stopped_with_every_lock_blocks_nobody() {
     let hold = |folder: &Path| {
         let (store, mut is_first) = (open(folder, CAP), true);
         let mut held = Some(Connection::open(store.indexes().unwrap()[0].join("index.sqlite")).unwrap());
-        let draft = store.draft(Address::new("", Kind::Answer, key("late")), "", "model", None, b"1");
+        let new_file = store.new_file(Address::new("", Kind::Answer, key("late")), "", "model", None, b"1");
         let changed = store.change(|change| {
             if std::mem::take(&mut is_first) {
                 // A commit shuts out readers too. To stop inside one, its lock is taken by hand.
@@ -132,7 +139,7 @@ fn a_process_stopped_with_every_lock_blocks_nobody() {
                 std::io::stdin().read_line(&mut String::new())?;
                 held = None;
             }
-            change.put(&draft)
+            change.put(&new_file)
         });
         assert!(changed.unwrap());
         println!("done");
@@ -159,7 +166,7 @@ fn a_process_stopped_with_every_lock_blocks_nobody() {
 #[test]
 fn a_process_stopped_in_a_lookup_blocks_nobody() {
     let hold = |folder: &Path| {
-        open(folder, CAP).consult(|_| {
+        open(folder, CAP).read_index(|_| {
             println!("holding");
             Ok(std::io::stdin().read_line(&mut String::new())?)
         });
@@ -190,7 +197,7 @@ fn the_claim_of_a_stopped_or_killed_process_lapses() {
         let claim = open(folder, CAP).claim(&plain(), &prompt(1, 8));
         holder.signal(Signal::SIGSTOP);
         // As if it had been stopped a minute ago.
-        for path in snapshot(&folder.join("claims")).keys() {
+        for path in files_in(&folder.join("claims")).keys() {
             let file = fs::File::options().write(true).open(folder.join("claims").join(path)).unwrap();
             file.set_modified(SystemTime::now() - HOUR / 60).unwrap();
         }
@@ -299,11 +306,11 @@ fn a_read_only_folder_is_still_read() {
                 fs::set_permissions(entry.path(), fs::Permissions::from_mode(mode)).unwrap();
             }
         };
-        let before = snapshot(folder);
+        let before = files_in(folder);
         set_mode(0o500);
         Child::start(folder, "").expect("done");
         set_mode(0o700);
-        assert_eq!(snapshot(folder), before);
+        assert_eq!(files_in(folder), before);
         assert_eq!(Store::open(folder, CAP).is_ok(), user == geteuid(), "only its owner may use a folder");
     });
 }

@@ -98,7 +98,7 @@ fn purge_leaves_no_trace() {
     for namespace in [Some("canary-team"), None] {
         let ((folder, store), secret) = (new_store(), root("model", "canary-team"));
         let found = || {
-            let files = snapshot(folder.path());
+            let files = files_in(folder.path());
             traces.map(|trace| files.values().any(|bytes| bytes.windows(trace.len()).any(|window| window == trace)))
         };
         put(&store, &secret, &[TOKEN; 30]);

@@ -19,7 +19,7 @@ const TRIAL: &str = "trial";
 
 pub(super) type Client = Arc<dyn ObjectStore>;
 
-pub(super) struct Place {
+pub(super) struct Endpoint {
     pub url: Url,
     prefix: Path,
     folder: Option<PathBuf>,
@@ -30,7 +30,7 @@ pub(super) struct Place {
     exists: OnceCell<()>,
 }
 
-impl Place {
+impl Endpoint {
     pub fn new(url: &str, cloud_role: bool) -> Result<Self, Error> {
         // The parser would take `file:cache` for `/cache`.
         let url = Url::parse(url).ok().filter(|_| url.contains("://")).ok_or(Error::Url)?;
@@ -50,7 +50,7 @@ impl Place {
         Ok(Self { url, prefix, folder, reader, uploader, exists: OnceCell::new() })
     }
 
-    /// Makes sure once that the place is there, since otherwise every read would look like a miss.
+    /// Makes sure once that the bucket or folder is there, since otherwise every read would look like a miss.
     pub async fn check(&self) -> Result<(), Fault> {
         let check = async || {
             if self.folder.is_some() {
