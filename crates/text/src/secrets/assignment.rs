@@ -28,6 +28,8 @@ enum Syntax {
     Equals,
     /// Only a value in quotes counts: `setPassword(…`, `password: &str = …`.
     Code,
+    /// Only a space parts them: `#define PASSWORD "…"`, `setx API_TOKEN …`. A value without quotes must be random.
+    Adjacent,
     /// Prose may follow too: `--password …`, `the password is …`.
     Prose,
 }
@@ -47,6 +49,8 @@ static OPERATORS: LazyLock<Vec<Operator>> = LazyLock::new(|| {
             r#"["']?[ ,{]*(?:\r?\n[^\n]*?)??["']?\b(?:[Vv]alue|ParameterValue|default)["']? *[:=] *"#,
             r#"(?i:name|key|variable)["']? *[:= ] *["']?[\w.:-]+"#,
         ),
+        (Syntax::Setting, r#"" *\{[^}]*?\bdefault *= *"#, r#"variable +"[\w-]+"#),
+        (Syntax::Setting, r"</key>[^<]*<string>", ""),
         // A YAML block, on the next line.
         (Syntax::Setting, r":[ \t]+[|>][+-]?[ \t]*\r?\n[^\n]*[ \t]", ""),
         (Syntax::Setting, ">", r"<[\w:.-]+"),
@@ -54,16 +58,19 @@ static OPERATORS: LazyLock<Vec<Operator>> = LazyLock::new(|| {
         (Syntax::Setting, " +", r"\b(?:ENV +\w+|requirepass|masterauth)"),
         (Syntax::Setting, "=", r"(?:[^\w.]|^)(?:[A-Z0-9_]+|--?[\w.-]+)|[;?&:][\w.-]+"),
         (Syntax::Code, r#"(?: ?: ?[\w&'. |<>?\[\]]{1,24}|\[\d*\]| string) *= *"#, ""),
-        (Syntax::Code, r#" *=[ \t]*\r?\n(?:[^\n"'`(\[=]{0,120}[^\w\n"'`(\[=])?"#, ""),
+        (Syntax::Code, r#" *= *\(?\r?\n(?:[^\n"'`(\[=]{0,120}[^\w\n"'`(\[=])?"#, ""),
         (Syntax::Code, r#"["']?\]? *(?:[=!]==?|=>) *"#, ""),
         (Syntax::Equals, r#"["']?\]?[ \t]*[:?]?=[ \t]*"#, ""),
-        (Syntax::Colon, r#"["']? *:[ \t]+"#, ""),
+        // The second and third are Markdown's.
+        (Syntax::Colon, r#"(?:["']? *:|:\*\*|\*\*:)[ \t]+"#, ""),
+        // The default for a variable of the environment.
+        (Syntax::Code, r#"["']?[\])]? (?:\|\||\?\?|or) "#, ""),
         (Syntax::Code, r#"["']?:"#, ""),
         (Syntax::Code, r#"["'], *"#, r#"(?:\b(?i:define|set|put|add|get)\w*|(?i:env|header))\( *["'][\w.-]+"#),
         (Syntax::Code, r"\(", r"(?:\b(?:[Ss]et|[Ww]ith)\w+|\.(?:password|api_?[Kk]ey))"),
-        (Syntax::Code, " +", r"\b[A-Z][A-Z0-9_]+"),
         (Syntax::Prose, " +", r"--[\w-]+"),
-        (Syntax::Prose, " is:? ", ""),
+        (Syntax::Prose, r" is:? | +\| +", ""),
+        (Syntax::Adjacent, " +", r"[A-Z_][A-Z0-9_]+|[a-z]Password|_(?:key|token)"),
     ];
     let compile = |(syntax, between, before): (_, &str, &str)| Operator {
         syntax,
@@ -79,6 +86,9 @@ static LINE_END: LazyLock<Regex> = LazyLock::new(|| pattern(r#"^(?:[ \t]*(?:[\r\
 /// A variable's member, or a call, an index or a type's parameters.
 static EXPRESSION: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^[A-Za-z_]\w*(?:(?:\??\.|::|->)[A-Za-z_]\w*)*(?:!?[(\[<{]|[?!]?$)"));
+
+/// What precedes a variable's name where it is declared.
+static DECLARATION: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b(?:let|mut|var|val|const) [\w.]+$"));
 
 /// The first in `text`, which also counts as ending at each of the sorted offsets `ends`.
 pub(super) fn find(text: &[u8], ends: &[usize]) -> Option<Secret<'static>> {
@@ -119,7 +129,7 @@ impl<'a> Assignment<'a> {
             return is_string.then_some(Self { name, syntax, is_quoted: true, value, after });
         }
         let closers: &[u8] = match (between.as_bytes(), before[..before.len() - name.text.len()].last()) {
-            (b">", _) => b"<",
+            ([.., b'>'], _) => b"<",
             (_, Some(b'{')) => b"},",
             (b"=", Some(b';' | b'?' | b'&')) => b";&",
             _ if syntax == Syntax::Setting => b"",
@@ -127,12 +137,20 @@ impl<'a> Assignment<'a> {
         };
         let (value, after) =
             split_at_first(rest, |byte| byte <= b' ' || b"\"'`".contains(&byte) || closers.contains(&byte));
-        (syntax != Syntax::Code).then_some(Self { name, syntax, is_quoted: false, value, after })
+        let is_code = syntax == Syntax::Code || syntax == Syntax::Equals && DECLARATION.is_match(before);
+        // In `user:<password>@host` the tag is a placeholder, and in `key: Type = …` the value is a type.
+        let is_other = closers == b"<" && !after.is_empty() && !after.starts_with(b"<") && !after.starts_with(b" ")
+            || after.starts_with(b" = ");
+        (!is_code && !is_other).then_some(Self { name, syntax, is_quoted: false, value, after })
     }
 
     fn is_secret(&self) -> bool {
         let is_literal = if self.is_quoted { self.is_string() } else { self.is_bare_literal() };
-        is_literal && self.suits_name() && !value::is_placeholder(self.value) && !value::is_path(self.value)
+        is_literal
+            && self.suits_name()
+            && !value::repeats(self.value, self.name.text)
+            && !value::is_placeholder(self.value)
+            && !value::is_location(self.value)
     }
 
     fn is_unfinished(&self) -> bool {
@@ -145,14 +163,16 @@ impl<'a> Assignment<'a> {
         let is_between_strings = self.value.first().is_none_or(|first| b" ,;:)]}+.".contains(first))
             && (has_space || self.value.len() < 8 || !has_digit(self.value));
         let is_message = has_space && value::mentions_secret(self.value);
-        !is_between_strings && !is_message && !value::names_secret(self.value)
+        !is_between_strings && !is_message
     }
 
     /// Whether a value without quotes is no variable, call, type or prose.
     fn is_bare_literal(&self) -> bool {
         let value = self.value;
-        if self.is_expression() || value::names_secret(value) {
+        if self.is_expression() {
             return false;
+        } else if self.syntax == Syntax::Adjacent {
+            return value.len() >= 20 && is_random(value) && has_digit(value);
         } else if self.syntax == Syntax::Setting {
             return !value.starts_with(b"=") && !value.ends_with(b",") && (has_letter(value) || has_digit(value));
         }
@@ -160,7 +180,7 @@ impl<'a> Assignment<'a> {
         let ends_line = LINE_END.is_match(self.after) && core.len() == value.len();
         let is_word = core.iter().all(|byte| byte.is_ascii_alphabetic() || b"_-".contains(byte) || !byte.is_ascii());
         if !core.first().is_some_and(u8::is_ascii_alphanumeric) {
-            core.len() >= 8 && has_digit(core) && has_letter(core) && !core.iter().any(|byte| b"([{<".contains(byte))
+            core.len() >= 7 && has_digit(core) && has_letter(core) && !core.iter().any(|byte| b"([{<".contains(byte))
         } else if core.iter().all(u8::is_ascii_digit) || core.starts_with(b"0x") && core.len() < 20 {
             ends_line && !(self.syntax == Syntax::Equals && self.name.is_upper_case())
         } else if is_word && !is_random(core) {
@@ -177,14 +197,20 @@ impl<'a> Assignment<'a> {
     }
 
     fn is_expression(&self) -> bool {
+        if self.syntax != Syntax::Setting && memchr::memmem::find(self.value, b"::").is_some() {
+            return true;
+        }
         let Some(start) = EXPRESSION.find(self.value).map(|start| start.as_bytes()) else { return false };
         let is_member = start.iter().any(|byte| b".:>".contains(byte));
         if !start.last().is_some_and(|last| b"([<{".contains(last)) {
-            return is_member && self.syntax != Syntax::Setting && !is_random(self.value) && !has_digit(self.value);
+            let is_worded = !has_digit(self.value) || value::mentions_secret(self.value);
+            return is_member && self.syntax != Syntax::Setting && !is_random(self.value) && is_worded;
         }
         // A password may have brackets too, as `Tr0ub(4dor` has.
         let arguments = &self.value[start.len()..];
-        let is_plain_call = matches!(arguments.first(), None | Some(b')')) || start.contains(&b'_');
+        let is_plain_call = matches!(arguments.first(), None | Some(b')'))
+            || start.contains(&b'_')
+            || value::is_generic(&start[..start.len() - 1]);
         let is_closed = arguments.last().is_some_and(|last| b")]>}?".contains(last));
         match self.syntax {
             _ if (is_member || is_plain_call) && !is_random(start) => true,
@@ -225,7 +251,9 @@ impl<'a> Assignment<'a> {
                 let is_one_run = value.iter().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(byte));
                 let is_long = value.len() >= 16 && (is_random(value) || is_setting && (is_one_run || is_mixed));
                 let is_token_setting = is_setting && name.text.ends_with(b"TOKEN") && is_mixed && value.len() >= 6;
-                is_token && (is_long || self.is_unfinished() && is_mixed && is_one_run) || is_token_setting
+                is_token && (is_long || self.is_unfinished() && is_mixed && is_one_run)
+                    || is_token_setting
+                    || value::is_scrambled(value)
             }
         }
     }

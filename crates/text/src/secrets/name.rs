@@ -7,7 +7,8 @@ use regex::bytes::Regex;
 use super::words::{is_among, pattern, words};
 
 /// Every name that [`Kind::of`] knows holds one of these.
-static KEYWORD: LazyLock<Regex> = LazyLock::new(|| pattern("(?i)pass|pwd|_pw|secret|token|key|credential|auth"));
+static KEYWORD: LazyLock<Regex> =
+    LazyLock::new(|| pattern("(?i)pass|pwd|_pw|secret|token|key|credential|auth|salt|psk"));
 /// grep puts `FILE-LINE-` before a line of context, which would pass for a part of the name.
 static GREP_PREFIX: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:.*-)?\d+-"));
 
@@ -85,7 +86,7 @@ impl Kind {
         let ends = |endings: &[&str]| endings.iter().find_map(|ending| last.strip_suffix(ending.as_bytes()));
         let kind = if ends(&["password", "passwd", "passphrase", "passcode", "secret"]).is_some() {
             Self::Password
-        } else if let Some(start) = ends(&["pass", "pwd", "pw"]) {
+        } else if let Some(start) = ends(&["pass", "pwd", "pw", "psk"]) {
             (start.is_empty() || is_among(start, "db ssh require store key root admin"))
                 .then_some(Self::ShortPassword)?
         } else if let Some(start) = ends(&["key", "token"]) {
@@ -98,7 +99,7 @@ impl Kind {
                 _ => is_among(start, QUALIFIERS).then_some(Self::Credential)?,
             }
         } else {
-            is_among(&last, "credential credentials auth masterauth").then_some(Self::Key)?
+            is_among(&last, "credential credentials auth masterauth salt").then_some(Self::Key)?
         };
         (!is_among(previous, DISCLAIMERS)).then_some(kind)
     }

@@ -1,8 +1,19 @@
-//! Agents send a file's text inside JSON strings, often several deep, and a command's output with its colours.
+//! Agents send a file's text inside JSON strings, often several deep, or inside XML, and a command's output with its
+//! colours.
 
-use memchr::memchr2;
+use memchr::memchr3;
 
 const ESCAPE: u8 = 0x1b;
+const ENTITIES: [(&str, char); 8] = [
+    ("&quot;", '"'),
+    ("&#34;", '"'),
+    ("&apos;", '\''),
+    ("&#39;", '\''),
+    ("&#x27;", '\''),
+    ("&lt;", '<'),
+    ("&gt;", '>'),
+    ("&amp;", '&'),
+];
 
 /// A text with its escapes resolved and its colour codes removed.
 pub(super) struct Unescaped {
@@ -21,7 +32,7 @@ impl Unescaped {
     pub fn new(original: &[u8]) -> Self {
         let (mut text, mut stretches) = (Vec::with_capacity(original.len()), vec![Stretch::default()]);
         let mut rest = original;
-        while let Some(start) = memchr2(b'\\', ESCAPE, rest) {
+        while let Some(start) = memchr3(b'\\', b'&', ESCAPE, rest) {
             let (character, length) = escape(&rest[start..]);
             let end = start + length;
             let Some(character) = character else {
@@ -69,7 +80,11 @@ fn escape(text: &[u8]) -> (Option<char>, usize) {
         Some(char::from_u32(code?).unwrap_or(char::REPLACEMENT_CHARACTER))
     };
     match text[backslashes..] {
-        _ if backslashes == 0 => (Some(ESCAPE.into()), 1),
+        [ESCAPE, ..] if backslashes == 0 => (Some(ESCAPE.into()), 1),
+        _ if backslashes == 0 => match ENTITIES.iter().find(|(name, _)| text.starts_with(name.as_bytes())) {
+            Some(&(name, character)) => (Some(character), name.len()),
+            None => (None, 1),
+        },
         [b'n', ..] => (Some('\n'), backslashes + 1),
         [b'r', ..] => (Some('\r'), backslashes + 1),
         [b't', ..] => (Some('\t'), backslashes + 1),

@@ -13,18 +13,23 @@ static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
         r"|<[\w -]+>?|<%.*|\[[\w -]+\]|%\w+%|%(?:\(\w+\))?[sv]|[*.]+|(?:\xE2\x80[\xA2\xA6])+)$"
     ))
 });
+static VARIABLE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[A-Z0-9_]+_(?:TOKEN|KEY|SECRET|PASSWORD)$"));
 static PATH: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:(?:~|\.\.?)?/[\w.]|[A-Za-z]:[\\/\s]|\w+://)"));
+static FILE_OR_VERSION: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"^(?:[\w./-]+\.(?:pem|key|crt|pub|p12|pfx|jks|json|ya?ml|toml|txt|csv|pdf|png|jpg)|[\^~]?\d+\.\d+\.\d+)$")
+});
 static TYPE: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^(?i:[uif]|u?int|float|bytes|base|sha|utf)-?\d+(?:_t|array)?$"));
 
 /// One of these words makes a placeholder of the whole value.
-const PLACEHOLDERS: &str = "here placeholder changeme redacted example dummy fake todo replace insert paste";
+const PLACEHOLDERS: &str =
+    "here placeholder changeme redacted example dummy fake todo replace insert paste change generate required";
 /// A value made of these words alone names a secret, a type or a variable.
 const GENERIC: &str = "password passwd pass pwd pw secret token key apikey api access auth authentication bearer \
-    credentials my the a some new old current db user username client name value change me this test sample id x \
-    mypassword mypass mysecret none null nil nullptr undefined true false yes no on off empty default required optional \
+    credentials my the a some new old current db user username client name value me this test sample id x \
+    mypassword mypass mysecret none null nil nullptr undefined true false yes no on off empty default optional \
     hidden masked string str bytes text bool boolean int number any unknown object char varchar option input data \
-    email self return raise continue break await async not if lambda function ok";
+    email self return raise continue break await async not if lambda function ok passed failed skipped";
 const KEYWORDS: [&str; 5] = ["pass", "pwd", "secret", "token", "key"];
 
 /// Whether it is a variable or a mask in a secret's place.
@@ -39,8 +44,16 @@ pub(super) fn is_placeholder(value: &[u8]) -> bool {
             || word.get(..4).is_some_and(|start| start.eq_ignore_ascii_case(b"your"))
             || (word.len() >= 3 && word.iter().all(|letter| letter.eq_ignore_ascii_case(&b'x')))
     };
-    let is_worded = || words(value).any(is_telling) || words(value).all(|word| is_among(word, GENERIC));
-    is_reference(value) || (!is_random(value) && is_worded())
+    let is_elided = value.ends_with(b"...") || value.ends_with("…".as_bytes());
+    let is_worded = || is_elided || VARIABLE.is_match(value) || words(value).any(is_telling) || is_generic(value);
+    // The keys in AWS's manuals look random, and end like this.
+    let is_from_manual = value.ends_with(b"EXAMPLE") || value.ends_with(b"EXAMPLEKEY");
+    is_reference(value) || is_from_manual || (!is_random(value) && is_worded())
+}
+
+/// Whether all its words name a secret, a type or a variable.
+pub(super) fn is_generic(value: &[u8]) -> bool {
+    words(value).all(|word| is_among(word, GENERIC))
 }
 
 /// Whether letters and digits are mixed as a generator mixes them, and as no name or sentence does.
@@ -51,14 +64,23 @@ pub(super) fn is_random(value: &[u8]) -> bool {
         (one, next) => one.is_ascii_digit() != next.is_ascii_digit(),
     };
     let changes = value.windows(2).filter(is_change).count();
-    let has_long_run = value.split(|byte| !byte.is_ascii_alphanumeric()).any(|run| run.len() >= 16 && has_digit(run));
+    let has_long_run = value
+        .split(|byte| !byte.is_ascii_alphanumeric())
+        .any(|run| run.len() >= 16 && has_digit(run) && !is_camel_case(run));
     has_long_run
         || is_scrambled(value)
         || (changes >= 4 && changes * if has_digit(value) { 5 } else { 4 } >= value.len())
 }
 
+/// As `X509RequestOptions` is: mostly words with a capital.
+fn is_camel_case(run: &[u8]) -> bool {
+    let in_words: usize =
+        run.split(|byte| !byte.is_ascii_lowercase()).map(<[u8]>::len).filter(|&length| length >= 3).sum();
+    in_words * 3 >= run.len() * 2 && words(run).nth(1).is_some() && run.first().is_some_and(u8::is_ascii_uppercase)
+}
+
 /// A password generator mixes in symbols too.
-fn is_scrambled(value: &[u8]) -> bool {
+pub(super) fn is_scrambled(value: &[u8]) -> bool {
     let symbols = b"!#$%&*+;<=>?@[]^{|}~".iter().filter(|symbol| value.contains(symbol)).count();
     let longest_word = value.split(|byte| !byte.is_ascii_alphabetic()).map(<[u8]>::len).max().unwrap_or(0);
     value.len() >= 16 && symbols >= 4 && has_digit(value) && longest_word * 6 <= value.len()
@@ -72,9 +94,10 @@ pub(super) fn has_letter(value: &[u8]) -> bool {
     value.iter().any(u8::is_ascii_alphabetic)
 }
 
-/// A file's path, or a URL. Base64 may begin with a slash too.
-pub(super) fn is_path(value: &[u8]) -> bool {
-    PATH.is_match(value) && !(value.starts_with(b"/") && is_random(value) && value.iter().any(u8::is_ascii_uppercase))
+/// A file's path, a URL or a package's version. Base64 may begin with a slash too.
+pub(super) fn is_location(value: &[u8]) -> bool {
+    let is_base64 = value.starts_with(b"/") && is_random(value) && value.iter().any(u8::is_ascii_uppercase);
+    PATH.is_match(value) && !is_base64 || FILE_OR_VERSION.is_match(value)
 }
 
 pub(super) fn is_type(value: &[u8]) -> bool {
@@ -87,8 +110,7 @@ pub(super) fn mentions_secret(value: &[u8]) -> bool {
     KEYWORDS.iter().any(|keyword| memchr::memmem::find(&value, keyword.as_bytes()).is_some())
 }
 
-/// Whether it is a secret's name of several words, as `DB_PASSWORD` and `x-auth-token` are.
-pub(super) fn names_secret(value: &[u8]) -> bool {
-    let is_keyword = |word| is_among(word, "password passwd pass pwd secret token key");
-    !has_digit(value) && words(value).last().is_some_and(is_keyword)
+/// Whether it only repeats its name, as in `RESET_PASSWORD = "reset-password"`.
+pub(super) fn repeats(value: &[u8], name: &[u8]) -> bool {
+    words(value).all(|word| is_among(word, GENERIC) || words(name).any(|known| known.eq_ignore_ascii_case(word)))
 }
