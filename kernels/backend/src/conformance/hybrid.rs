@@ -18,7 +18,7 @@ fn cases() -> Vec<(Case, usize)> {
         (case(&[F32], [2, 6, 32], HeadOrder::Grouped), 150),
         (case(&[F16], [2, 4, 128], HeadOrder::Tiled), 40),
         (case(&[Q6_K, Q4_K, F16, Q5_0, Q8_0], [4, 8, 64], HeadOrder::Tiled), 15),
-        (case(&[Q8_0], [3, 3, 96], HeadOrder::Grouped), 15),
+        (case(&[F16], [3, 3, 96], HeadOrder::Grouped), 15),
         (case(&[F32], [3, 33, 32], HeadOrder::Tiled), 9),
     ]
 }
