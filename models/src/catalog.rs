@@ -39,6 +39,17 @@ pub const ENTRIES: &[Entry] = &[
     entry("qwen3-1.7b-base", "Qwen/Qwen3-1.7B-Base"),
     entry("qwen3-4b", "Qwen/Qwen3-4B"),
     entry("qwen3-4b-base", "Qwen/Qwen3-4B-Base"),
+    entry("qwen3.5-0.8b", "Qwen/Qwen3.5-0.8B"),
+    entry("qwen3.5-0.8b-base", "Qwen/Qwen3.5-0.8B-Base"),
+    entry("qwen3.5-2b", "Qwen/Qwen3.5-2B"),
+    entry("qwen3.5-2b-base", "Qwen/Qwen3.5-2B-Base"),
+    entry("qwen3.5-4b", "Qwen/Qwen3.5-4B"),
+    entry("qwen3.5-4b-base", "Qwen/Qwen3.5-4B-Base"),
+    entry("qwen3.5-9b", "Qwen/Qwen3.5-9B"),
+    entry("qwen3.5-9b-base", "Qwen/Qwen3.5-9B-Base"),
+    entry("qwen3.5-27b", "Qwen/Qwen3.5-27B"),
+    entry("qwen3.6-27b", "Qwen/Qwen3.6-27B"),
+    entry("qwen3.8-27b", "Qwen/Qwen3.8-27B"),
     entry("smollm2-135m", "HuggingFaceTB/SmolLM2-135M-Instruct"),
     entry("smollm2-135m-base", "HuggingFaceTB/SmolLM2-135M"),
     entry("smollm2-360m", "HuggingFaceTB/SmolLM2-360M-Instruct"),
@@ -57,11 +68,11 @@ impl Entry {
         if self.name.ends_with("-base") { Kind::Base } else { Kind::Instruct }
     }
 
-    /// The model of the same family and size that is of this kind.
+    /// The model of the same family and size that is of this kind. The largest have no base model, and give themselves.
     pub fn sibling(&self, kind: Kind) -> &'static Entry {
         let family = |entry: &Entry| entry.name.trim_end_matches("-base");
         let sibling = ENTRIES.iter().find(|other| family(other) == family(self) && other.kind() == kind);
-        sibling.expect("the catalog lists models in pairs")
+        sibling.or_else(|| find(self.name)).expect("an entry is in the catalog")
     }
 }
 
@@ -86,12 +97,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_model_is_found_and_has_a_sibling_of_each_kind() {
+    fn every_model_is_found_and_has_its_siblings() {
         for entry in ENTRIES {
             assert_eq!(find(&entry.name.to_uppercase()), Some(entry));
             assert_eq!(find(entry.repository), Some(entry));
             assert_eq!(entry.sibling(entry.kind()), entry);
-            assert_ne!(entry.sibling(Kind::Base).repository, entry.sibling(Kind::Instruct).repository);
+            assert_eq!(entry.sibling(Kind::Instruct).kind(), Kind::Instruct);
+            let is_alone = entry.sibling(Kind::Base).repository == entry.sibling(Kind::Instruct).repository;
+            assert_eq!(is_alone, entry.name.ends_with("-27b"));
         }
         assert_eq!(find(DEFAULT_INSTRUCT).unwrap().sibling(Kind::Base).name, DEFAULT_BASE);
         assert_eq!(find("smollm2-135m-instruct").unwrap().repository, "HuggingFaceTB/SmolLM2-135M-Instruct");

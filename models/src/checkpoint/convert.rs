@@ -1,36 +1,12 @@
 //! Turning weights from the format that a file has into the one that was asked for.
 
-use std::{borrow::Cow, io};
+use std::io;
 
-use candle_core::{
-    Device, Tensor,
-    quantized::{GgmlDType, QStorage, QTensor},
-};
-use half::{f16, slice::HalfFloatSliceExt};
+use candle_core::{Device, Tensor, quantized::QTensor};
+use half::f16;
 use skipfill_backend::WeightFormat;
 
-pub(super) fn ggml_type(format: WeightFormat) -> GgmlDType {
-    match format {
-        WeightFormat::F32 => GgmlDType::F32,
-        WeightFormat::F16 => GgmlDType::F16,
-        WeightFormat::BF16 => GgmlDType::BF16,
-        WeightFormat::Q8_0 => GgmlDType::Q8_0,
-        WeightFormat::Q4_0 => GgmlDType::Q4_0,
-        WeightFormat::Q5_0 => GgmlDType::Q5_0,
-        WeightFormat::Q4_K => GgmlDType::Q4K,
-        WeightFormat::Q5_K => GgmlDType::Q5K,
-        WeightFormat::Q6_K => GgmlDType::Q6K,
-    }
-}
-
-/// The format that backends run this type in. Q4_1 and Q5_1, which turn up inside Q4_0 and Q5_K_M files, have no
-/// kernels and become Q8_0.
-pub(super) fn backend_format(stored: GgmlDType) -> Option<WeightFormat> {
-    match stored {
-        GgmlDType::Q4_1 | GgmlDType::Q5_1 => Some(WeightFormat::Q8_0),
-        _ => WeightFormat::ALL.into_iter().find(|&format| ggml_type(format) == stored),
-    }
-}
+use super::stored::{StoredFormat, ggml_type};
 
 /// `wanted`, or a finer format where rows are not whole blocks of it. The choices are llama.cpp's, except that it
 /// follows Q5_K with Q5_1, which no backend has.
@@ -43,8 +19,8 @@ pub(super) fn fitting_format(wanted: WeightFormat, columns: usize) -> WeightForm
 }
 
 /// Converts whole rows.
-pub(super) fn convert(from: GgmlDType, stored: &[u8], to: WeightFormat, converted: &mut [u8]) -> io::Result<()> {
-    let values = widen(from, stored)?;
+pub(super) fn convert(from: StoredFormat, stored: &[u8], to: WeightFormat, converted: &mut [u8]) -> io::Result<()> {
+    let values = from.widen(stored)?;
     // A quantizer would turn a NaN into an innocent zero. Not stopping at the first lets the loop be vectorized.
     if !values.iter().fold(true, |finite, value| finite & (value.abs() < f32::INFINITY)) {
         return Err(io::Error::other("the file is damaged: some of its weights are not finite"));
@@ -59,25 +35,6 @@ pub(super) fn convert(from: GgmlDType, stored: &[u8], to: WeightFormat, converte
         converted.copy_from_slice(&quantized.data().map_err(io::Error::other)?);
     }
     Ok(())
-}
-
-/// Nearly every checkpoint that is converted has 16-bit weights, so those are done a vector at a time.
-pub(super) fn widen(kind: GgmlDType, stored: &[u8]) -> io::Result<Vec<f32>> {
-    let count = stored.len() / kind.type_size() * kind.block_size();
-    let pairs = stored.as_chunks().0.iter().map(|&pair| u16::from_le_bytes(pair));
-    match kind {
-        GgmlDType::BF16 => Ok(pairs.map(|bits| f32::from_bits(u32::from(bits) << 16)).collect()),
-        GgmlDType::F16 => Ok(Vec::from_iter(pairs.map(f16::from_bits)).to_f32_vec()),
-        _ => {
-            // candle reads blocks in place, so they must be aligned.
-            let mut words = vec![0_u32; stored.len().div_ceil(4)];
-            let aligned = &mut bytemuck::cast_slice_mut::<_, u8>(&mut words)[..stored.len()];
-            aligned.copy_from_slice(stored);
-            let blocks = kind.from_data(Cow::Borrowed(aligned));
-            let values = QTensor::new(QStorage::Cpu(blocks), count).and_then(|blocks| blocks.dequantize(&Device::Cpu));
-            values.and_then(|values| values.to_vec1()).map_err(io::Error::other)
-        }
-    }
 }
 
 /// Gives llama.cpp's bytes. Every start from safetensors waits for this, and candle's calls `round` for each weight.
@@ -126,7 +83,7 @@ mod tests {
             let mut values = [1.0; 256];
             values[200] = value;
             let mut converted = vec![0; format.row_bytes(256)];
-            assert!(convert(GgmlDType::F32, bytemuck::cast_slice(&values), format, &mut converted).is_err());
+            assert!(convert(WeightFormat::F32.into(), bytemuck::cast_slice(&values), format, &mut converted).is_err());
         }
     }
 }

@@ -6,9 +6,9 @@ use std::{
     sync::Arc,
 };
 
-use candle_core::quantized::GgmlDType;
 use safetensors::{Dtype, tensor::Metadata};
 use serde::Deserialize;
+use skipfill_backend::WeightFormat;
 
 use super::{
     Tensors, config_json,
@@ -115,12 +115,13 @@ fn read_safetensors(path: &Path, architecture: Architecture, tensors: &mut Tenso
     for (name, info) in header.tensors().into_iter().collect::<BTreeMap<_, _>>() {
         let Some(name) = decoder_name(&name, architecture) else { continue };
         let format = match info.dtype {
-            Dtype::F32 => GgmlDType::F32,
-            Dtype::F16 => GgmlDType::F16,
-            Dtype::BF16 => GgmlDType::BF16,
+            Dtype::F32 => WeightFormat::F32,
+            Dtype::F16 => WeightFormat::F16,
+            Dtype::BF16 => WeightFormat::BF16,
             other => return Err(Error::file(path, format!("the tensor {name} is {other}, which is not supported"))),
         };
-        let tensor = Tensor::new(&file, (8 + length).saturating_add(info.data_offsets.0 as u64), format, &info.shape)?;
+        let tensor =
+            Tensor::new(&file, (8 + length).saturating_add(info.data_offsets.0 as u64), format.into(), &info.shape)?;
         tensor.add_to(tensors, name)?;
     }
     Ok(())

@@ -4,7 +4,7 @@ use skipfill_backend::{AttentionSpec, DeltaSpec, HeadOrder, Mixer, Shape};
 
 use super::{
     Tensors,
-    gguf_header::{FromValue, Metadata, OneOrMany},
+    gguf_metadata::{FromValue, Metadata, OneOrMany},
     rope,
     tensor::Tensor,
 };

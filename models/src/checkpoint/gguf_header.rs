@@ -1,32 +1,43 @@
-//! A GGUF file's header: candle parses it, through a reader that keeps a damaged one from doing harm.
+//! Reads a GGUF file's header, within limits that keep a damaged one from doing harm.
 
 use std::{
     collections::HashMap,
-    io::{self, BufReader, Read, Seek, SeekFrom},
+    io::{self, BufReader, Read},
     path::Path,
     sync::Arc,
 };
 
-use candle_core::quantized::gguf_file::{Content, TensorInfo, Value};
-
 use super::{
     Tensors,
     file::OpenFile,
-    tensor::{Tensor, unsupported_format},
+    gguf_metadata::{Metadata, Value},
+    stored::StoredFormat,
+    tensor::Tensor,
 };
-use crate::error::{Error, Result};
+use crate::error::{Error, InFile, Result};
 
-/// The most bytes in a header. Qwen's has 6 million.
+/// The most bytes in a header. Qwen3.5's has 11 million.
 const BYTE_LIMIT: u64 = 64_000_000;
-/// The most reads in a header. candle makes a 32-byte value even of a single byte, so bytes alone do not bound memory.
-/// A vocabulary takes about five reads for each token, or seven with Llama 3's many merges.
-const READ_LIMIT: usize = 3_000_000;
+/// The most keys, values and tensors in a header. Even a single byte takes 32 in memory, so bytes alone do not bound
+/// that. A vocabulary has three to five values for each token.
+const ITEM_LIMIT: u64 = 3_000_000;
+/// Arrays of arrays are read by recursion.
+const DEPTH_LIMIT: usize = 8;
+const DEFAULT_ALIGNMENT: u32 = 32;
 
 pub(super) struct Header {
     pub metadata: Metadata,
     file: Arc<OpenFile>,
-    tensors: HashMap<String, TensorInfo>,
+    tensors: Vec<TensorEntry>,
     data_offset: u64,
+}
+
+struct TensorEntry {
+    name: String,
+    /// The outermost first.
+    dimensions: Vec<usize>,
+    format: u32,
+    offset: u64,
 }
 
 impl Header {
@@ -35,154 +46,118 @@ impl Header {
         if !file.starts_with(b"GGUF") {
             return Err(Error::file(path, "not a GGUF file (a model in safetensors is named by its folder)"));
         }
-        let buffered = BufReader::with_capacity(1 << 16, file.reader_at(0));
-        let content = Content::read(&mut GuardedReader { file: &file, buffered, position: 0, reads: 0 });
-        let content = content.map_err(|error| Error::file(path, explain(&error.to_string())))?;
-        let Content { metadata, tensor_infos: tensors, tensor_data_offset: data_offset, .. } = content;
-        Ok(Self { metadata: Metadata(metadata), file, tensors, data_offset })
+        let (content, length) = {
+            let mut parser =
+                Parser { reader: BufReader::with_capacity(1 << 16, file.reader_at(0)), bytes: 0, items: 0 };
+            (parser.header(), parser.bytes)
+        };
+        let (mut metadata, tensors) =
+            content.map_err(|error| Error::file(path, format!("its header is truncated or damaged ({error})")))?;
+        let alignment = metadata.optional("general.alignment").in_file(path)?.unwrap_or(DEFAULT_ALIGNMENT);
+        if !alignment.is_power_of_two() {
+            return Err(Error::file(path, "general.alignment is not a power of two"));
+        }
+        Ok(Self { metadata, file, tensors, data_offset: length.next_multiple_of(alignment.into()) })
     }
 
     pub fn add_tensors_to(&self, tensors: &mut Tensors) -> Result<()> {
         // Last first, so that a truncated file is told its full length.
         let mut listed: Vec<_> = self.tensors.iter().collect();
-        listed.sort_by_key(|(_, info)| std::cmp::Reverse(info.offset));
-        for (name, info) in listed {
-            let offset = self.data_offset.saturating_add(info.offset);
-            let tensor = Tensor::new(&self.file, offset, info.ggml_dtype, info.shape.dims())?;
-            tensor.add_to(tensors, name.clone())?;
+        listed.sort_by_key(|entry| std::cmp::Reverse(entry.offset));
+        for entry in listed {
+            let format = StoredFormat::from_gguf_number(entry.format).in_file(&self.file.path)?;
+            let tensor =
+                Tensor::new(&self.file, self.data_offset.saturating_add(entry.offset), format, &entry.dimensions)?;
+            tensor.add_to(tensors, entry.name.clone())?;
         }
         Ok(())
     }
 }
 
-fn explain(error: &str) -> String {
-    // A backtrace may follow the first line.
-    let error = error.lines().next().unwrap_or_default();
-    match error.strip_prefix("unknown dtype for tensor ") {
-        Some(number) => unsupported_format(&format!("number {number} (IQ, TQ, FP4 or newer)")),
-        None => format!("its header is truncated or damaged ({error})"),
-    }
+/// Counts what the header claims before it allocates for it.
+struct Parser<R> {
+    reader: R,
+    bytes: u64,
+    items: u64,
 }
 
-/// Shows candle no more of the file than a header may fill, which is what it checks claimed lengths against.
-struct GuardedReader<'a, R> {
-    file: &'a OpenFile,
-    buffered: R,
-    position: u64,
-    reads: usize,
+fn count(total: &mut u64, more: u64, limit: u64) -> io::Result<()> {
+    *total = total.saturating_add(more);
+    if *total <= limit { Ok(()) } else { Err(io::Error::other("it is far larger than any model's")) }
 }
 
-impl<R: Read> Read for GuardedReader<'_, R> {
-    /// candle reads each field whole, so that is what happens here.
-    fn read(&mut self, field: &mut [u8]) -> io::Result<usize> {
-        self.reads += 1;
-        self.position += field.len() as u64;
-        if self.reads > READ_LIMIT || self.position > BYTE_LIMIT {
-            return Err(io::Error::other("it is far larger than any model's"));
+impl<R: Read> Parser<R> {
+    fn header(&mut self) -> io::Result<(Metadata, Vec<TensorEntry>)> {
+        let (_magic, version) = (self.u32()?, self.u32()?);
+        if ![2, 3].contains(&version) {
+            return Err(io::Error::other(format!("its version is {version}, and only 2 and 3 are supported")));
         }
-        self.buffered.read_exact(field)?;
-        // candle divides by this key's value, so a zero has to be caught before it gets there.
-        if field.strip_prefix(b"general.alignment").is_some_and(|padding| padding.iter().all(|&byte| byte == 0)) {
-            const U32_TYPE: u32 = 4;
-            let mut entry = [[0; 4]; 2];
-            self.file.read_exact_at(self.position, entry.as_flattened_mut())?;
-            let [kind, alignment] = entry.map(u32::from_le_bytes);
-            if kind != U32_TYPE || !alignment.is_power_of_two() {
-                return Err(io::Error::other("general.alignment is not a power of two"));
+        let (tensors, keys) = (self.item_count()?, self.item_count()?);
+        let mut metadata = HashMap::new();
+        for _ in 0..keys {
+            let (key, kind) = (self.string()?, self.u32()?);
+            metadata.insert(key, self.value(kind, 0)?);
+        }
+        Ok((Metadata(metadata), (0..tensors).map(|_| self.tensor()).collect::<io::Result<_>>()?))
+    }
+
+    fn tensor(&mut self) -> io::Result<TensorEntry> {
+        let (name, rank) = (self.string()?, self.u32()?);
+        count(&mut self.items, rank.into(), ITEM_LIMIT)?;
+        let sizes = (0..rank).map(|_| usize::try_from(self.u64()?).map_err(io::Error::other));
+        let mut dimensions = sizes.collect::<io::Result<Vec<_>>>()?;
+        dimensions.reverse();
+        Ok(TensorEntry { name, dimensions, format: self.u32()?, offset: self.u64()? })
+    }
+
+    fn value(&mut self, kind: u32, depth: usize) -> io::Result<Value> {
+        let integer = |number: i128| Value::Integer(number.try_into().ok());
+        Ok(match kind {
+            0 => integer(u8::from_le_bytes(self.array()?).into()),
+            1 => integer(i8::from_le_bytes(self.array()?).into()),
+            2 => integer(u16::from_le_bytes(self.array()?).into()),
+            3 => integer(i16::from_le_bytes(self.array()?).into()),
+            4 => integer(self.u32()?.into()),
+            5 => integer(i32::from_le_bytes(self.array()?).into()),
+            6 => Value::Float(f32::from_le_bytes(self.array()?)),
+            7 => Value::Bool(self.array()? != [0]),
+            8 => Value::String(self.string()?),
+            9 if depth < DEPTH_LIMIT => {
+                let (kind, length) = (self.u32()?, self.item_count()?);
+                Value::Array((0..length).map(|_| self.value(kind, depth + 1)).collect::<io::Result<_>>()?)
             }
-        }
-        Ok(field.len())
-    }
-}
-
-/// candle seeks only to learn the length and the position.
-impl<R> Seek for GuardedReader<'_, R> {
-    fn seek(&mut self, target: SeekFrom) -> io::Result<u64> {
-        match target {
-            SeekFrom::End(0) => Ok(self.file.length.min(BYTE_LIMIT)),
-            SeekFrom::Current(0) => Ok(self.position),
-            SeekFrom::Start(position) if position == self.position => Ok(position),
-            _ => Err(io::ErrorKind::Unsupported.into()),
-        }
-    }
-}
-
-/// A header's keys and values.
-pub(super) struct Metadata(HashMap<String, Value>);
-
-impl Metadata {
-    /// Takes the value out, since a vocabulary is too large to copy.
-    pub fn optional<T: FromValue>(&mut self, key: &str) -> std::result::Result<Option<T>, String> {
-        let value = self.0.remove(key).map(T::from_value);
-        value.map(|value| value.ok_or_else(|| format!("the value of {key} has the wrong type or range"))).transpose()
+            10 => integer(self.u64()?.into()),
+            11 => integer(i64::from_le_bytes(self.array()?).into()),
+            12 => Value::Float(f64::from_le_bytes(self.array()?) as f32),
+            _ => return Err(io::Error::other(format!("a value has the type {kind}"))),
+        })
     }
 
-    pub fn required<T: FromValue>(&mut self, key: &str) -> std::result::Result<T, String> {
-        self.optional(key)?.ok_or_else(|| format!("the key {key} is missing"))
+    fn string(&mut self) -> io::Result<String> {
+        let length = self.u64()?;
+        count(&mut self.bytes, length, BYTE_LIMIT)?;
+        let mut bytes = vec![0; length as usize];
+        self.reader.read_exact(&mut bytes)?;
+        // Some writers end a string as C does.
+        Ok(String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned())
     }
-}
 
-pub(super) trait FromValue: Sized {
-    fn from_value(value: Value) -> Option<Self>;
-}
-
-/// Writers differ in the integer types that they choose.
-impl FromValue for u32 {
-    fn from_value(value: Value) -> Option<Self> {
-        match value {
-            Value::I32(number) => number.try_into().ok(),
-            Value::I64(number) => number.try_into().ok(),
-            Value::U8(_) | Value::U16(_) | Value::U32(_) | Value::U64(_) => value.to_u64().ok()?.try_into().ok(),
-            _ => None,
-        }
+    fn item_count(&mut self) -> io::Result<u64> {
+        let items = self.u64()?;
+        count(&mut self.items, items, ITEM_LIMIT).map(|()| items)
     }
-}
 
-/// At most 32 bits, so that the product of two sizes cannot overflow.
-impl FromValue for usize {
-    fn from_value(value: Value) -> Option<Self> {
-        u32::from_value(value).map(|size| size as usize)
+    fn u32(&mut self) -> io::Result<u32> {
+        self.array().map(u32::from_le_bytes)
     }
-}
 
-impl FromValue for i32 {
-    fn from_value(value: Value) -> Option<Self> {
-        u32::from_value(value)?.try_into().ok()
+    fn u64(&mut self) -> io::Result<u64> {
+        self.array().map(u64::from_le_bytes)
     }
-}
 
-impl FromValue for f32 {
-    fn from_value(value: Value) -> Option<Self> {
-        if let Value::F32(number) = value { Some(number) } else { None }
-    }
-}
-
-impl FromValue for bool {
-    fn from_value(value: Value) -> Option<Self> {
-        if let Value::Bool(flag) = value { Some(flag) } else { None }
-    }
-}
-
-impl FromValue for String {
-    fn from_value(value: Value) -> Option<Self> {
-        if let Value::String(text) = value { Some(text) } else { None }
-    }
-}
-
-impl<T: FromValue> FromValue for Vec<T> {
-    fn from_value(value: Value) -> Option<Self> {
-        if let Value::Array(items) = value { items.into_iter().map(T::from_value).collect() } else { None }
-    }
-}
-
-/// A value that may be given once, or as a list with an entry for each layer.
-pub(super) struct OneOrMany<T>(pub Vec<T>);
-
-impl<T: FromValue> FromValue for OneOrMany<T> {
-    fn from_value(value: Value) -> Option<Self> {
-        match value {
-            Value::Array(_) => Vec::from_value(value).map(Self),
-            one => T::from_value(one).map(|one| Self(vec![one])),
-        }
+    fn array<const LENGTH: usize>(&mut self) -> io::Result<[u8; LENGTH]> {
+        count(&mut self.bytes, LENGTH as u64, BYTE_LIMIT)?;
+        let mut bytes = [0; LENGTH];
+        self.reader.read_exact(&mut bytes).map(|()| bytes)
     }
 }

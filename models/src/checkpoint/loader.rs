@@ -12,11 +12,7 @@ use skipfill_backend::{
     AttentionSpec, BAND_ROWS, Backend, DeltaSpec, HeadOrder, Projection, Shape, WeightFormat, WeightSource,
 };
 
-use super::{
-    Checkpoint,
-    convert::{convert, ggml_type},
-    tensor::Tensor,
-};
+use super::{Checkpoint, convert::convert, tensor::Tensor};
 use crate::error::{Error, Result};
 
 /// Bytes between two reports of progress.
@@ -120,7 +116,7 @@ impl WeightSource for Bands<'_> {
 
     fn read_band(&self, band: usize, bytes: &mut [u8]) -> io::Result<()> {
         let rows = self.band_rows(band);
-        if ggml_type(self.format) == self.tensor.stored {
+        if self.tensor.stored == self.format.into() {
             self.tensor.read_rows(rows, bytes)?;
         } else {
             let mut stored = vec![0; rows.len() * self.tensor.stored_bytes(self.columns())];

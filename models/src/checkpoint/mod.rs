@@ -1,5 +1,6 @@
 //! A model on disk: a folder of safetensors, or a GGUF.
 
+mod codebooks;
 mod config_json;
 mod convert;
 mod file;
@@ -7,9 +8,11 @@ pub(crate) mod folder;
 pub(crate) mod gguf;
 mod gguf_config;
 mod gguf_header;
+mod gguf_metadata;
 mod loader;
 mod noise;
 mod rope;
+mod stored;
 mod tensor;
 mod text;
 
@@ -149,7 +152,7 @@ impl Checkpoint {
     fn loaded_format(&self, tensor: &Tensor) -> WeightFormat {
         match (&tensor.dimensions[..], self.weights) {
             (&[_, columns], Some(wanted)) => convert::fitting_format(wanted, columns),
-            ([_, _], None) => tensor.format,
+            ([_, _], None) => tensor.stored.backend_format(),
             _ => WeightFormat::F32,
         }
     }

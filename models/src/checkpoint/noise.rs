@@ -10,10 +10,7 @@ use skipfill_backend::{WeightFormat, conformance::Noise};
 use skipfill_text::{ChatTemplate, Tokenizer};
 
 use super::{
-    Checkpoint, ModelText, Source, Tensors, config_json,
-    convert::{fitting_format, ggml_type},
-    file::OpenFile,
-    tensor::Tensor,
+    Checkpoint, ModelText, Source, Tensors, config_json, convert::fitting_format, file::OpenFile, tensor::Tensor,
 };
 use crate::{
     error::{InFile, Result},
@@ -51,7 +48,7 @@ pub(super) fn open(name: &Path, weights: Option<WeightFormat>) -> Result<Checkpo
             }
         };
         let offset = (index * format.block_bytes()) as u64;
-        tensors.insert(part.gguf_name, Tensor::new(file, offset, ggml_type(format), &part.dimensions)?);
+        tensors.insert(part.gguf_name, Tensor::new(file, offset, format.into(), &part.dimensions)?);
     }
     Ok(Checkpoint { source: Source::Noise(name.to_owned()), config, tensors, weights: None })
 }

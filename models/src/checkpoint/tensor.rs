@@ -2,23 +2,16 @@
 
 use std::{io, ops::Range, sync::Arc};
 
-use candle_core::quantized::GgmlDType;
-use skipfill_backend::{DeltaSpec, WeightFormat};
+use skipfill_backend::DeltaSpec;
 
-use super::{
-    Tensors,
-    convert::{backend_format, widen},
-    file::OpenFile,
-};
+use super::{Tensors, file::OpenFile, stored::StoredFormat};
 use crate::error::{Error, InFile, Result};
 
 #[derive(Debug)]
 pub(super) struct Tensor {
     pub file: Arc<OpenFile>,
     offset: u64,
-    pub stored: GgmlDType,
-    /// What it loads as unless another format is asked for.
-    pub format: WeightFormat,
+    pub stored: StoredFormat,
     pub dimensions: Vec<usize>,
     pub encoding: Encoding,
 }
@@ -41,23 +34,14 @@ pub(super) enum Encoding {
 
 impl Tensor {
     /// Checks what a header claims against the file, so that no later arithmetic on these sizes can overflow.
-    pub fn new(file: &Arc<OpenFile>, offset: u64, stored: GgmlDType, dimensions: &[usize]) -> Result<Self> {
-        let name = || format!("{stored:?}").replace('K', "_K");
-        let format = backend_format(stored).ok_or_else(|| Error::file(&file.path, unsupported_format(&name())))?;
-        if !dimensions.last().unwrap_or(&1).is_multiple_of(stored.block_size()) {
-            return Err(Error::file(&file.path, format!("a tensor of {dimensions:?} is not whole {} blocks", name())));
+    pub fn new(file: &Arc<OpenFile>, offset: u64, stored: StoredFormat, dimensions: &[usize]) -> Result<Self> {
+        if !dimensions.last().unwrap_or(&1).is_multiple_of(stored.block_values()) {
+            return Err(Error::file(&file.path, format!("a tensor of {dimensions:?} is not whole {stored} blocks")));
         }
         let values = dimensions.iter().fold(1_u64, |values, &dimension| values.saturating_mul(dimension as u64));
-        let bytes = (values / stored.block_size() as u64).saturating_mul(stored.type_size() as u64);
+        let bytes = (values / stored.block_values() as u64).saturating_mul(stored.block_bytes() as u64);
         file.check_reaches(offset.saturating_add(bytes))?;
-        Ok(Self {
-            file: file.clone(),
-            offset,
-            stored,
-            format,
-            dimensions: dimensions.to_vec(),
-            encoding: Encoding::Plain,
-        })
+        Ok(Self { file: file.clone(), offset, stored, dimensions: dimensions.to_vec(), encoding: Encoding::Plain })
     }
 
     /// Refuses a name that another shard has too, since either could be the one meant.
@@ -75,7 +59,7 @@ impl Tensor {
 
     /// The bytes that this many of its values take in the file.
     pub fn stored_bytes(&self, values: usize) -> usize {
-        values / self.stored.block_size() * self.stored.type_size()
+        values / self.stored.block_values() * self.stored.block_bytes()
     }
 
     pub fn has_same_bytes(&self, other: &Self) -> Result<bool> {
@@ -112,7 +96,7 @@ impl Tensor {
     pub fn read_vector(&self) -> Result<Vec<f32>> {
         let mut bytes = vec![0; self.stored_bytes(self.values())];
         self.file.read_exact_at(self.offset, &mut bytes).in_file(&self.file.path)?;
-        let stored = widen(self.stored, &bytes).in_file(&self.file.path)?;
+        let stored = self.stored.widen(&bytes).in_file(&self.file.path)?;
         let values = (0..stored.len()).map(|row| stored[self.stored_row(row)]);
         Ok(match self.encoding {
             Encoding::LessOne => values.map(|value| value + 1.0).collect(),
@@ -134,9 +118,4 @@ impl Tensor {
             _ => row,
         }
     }
-}
-
-pub(super) fn unsupported_format(name: &str) -> String {
-    let known = WeightFormat::ALL.map(|format| format.to_string()).join(", ");
-    format!("the weight format {name} is not supported, only {known}, Q4_1 and Q5_1")
 }

@@ -9,7 +9,8 @@ use skipfill_text::{ChatTemplate, GgufVocabulary, Tokenizer};
 use super::{
     file::{SETTINGS_LIMIT, is_present, read_json, read_text},
     folder::{CHAT_TEMPLATE, CONFIG, GENERATION_CONFIG, SPECIAL_TOKENS, TOKENIZER, TOKENIZER_CONFIG},
-    gguf_header::{Header, Metadata},
+    gguf_header::Header,
+    gguf_metadata::Metadata,
 };
 use crate::error::{InFile, Result};
 

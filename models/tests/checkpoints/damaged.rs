@@ -76,14 +76,12 @@ fn a_header_that_claims_too_much_is_refused() {
         [b"GGUF\x03\0\0\0", &number(tensors)[..], &number(entries), &number(1), b"k", &rest.concat()].concat()
     };
     let [string, array, byte] = [8, 9, 0].map(u32::to_le_bytes);
-    let matrix =
-        |format: u32, side| [&2_u32.to_le_bytes()[..], &number(side), &number(side), &format.to_le_bytes()].concat();
     for (bytes, cause) in [
         (header(1 << 40, 0, &[]), "damaged"),
         (header(0, 1, &[&string, &number(1 << 40)]), "damaged"),
         (header(0, 1, &[&array, &byte, &number(1 << 29)]), "damaged"),
         (header(0, 1, &[&array, &byte, &number(60_000_000)]), "larger than any model's"),
-        (header(1, 0, &[&matrix(20, 256)]), "weight format number 20"),
+        (header(0, 1, &[&array, &[&array[..], &number(1)].concat().repeat(100_000)]), "damaged"),
     ] {
         fs::write(&path, bytes).unwrap();
         set_length(&path, 1 << 30);

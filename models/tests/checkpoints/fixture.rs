@@ -60,6 +60,13 @@ impl Fixture {
         fs::write(self.file(name), json.to_string()).unwrap();
     }
 
+    /// Sets a key where a hybrid's `config.json` has the decoder's settings.
+    pub fn edit_text_config(&self, key: &str, value: Value) {
+        let mut text = self.read_json("config.json")["text_config"].take();
+        text[key] = value;
+        self.edit("config.json", json!({ "text_config": text }));
+    }
+
     pub fn edit_weights(&self, edit: impl FnOnce(&mut Weights)) {
         let mut weights = self.read().1;
         edit(&mut weights);

@@ -17,7 +17,7 @@ use skipfill_models::{Architecture, Checkpoint, synthetic::Spec};
 use crate::{
     fixture::{DENSE, Fixture, fingerprint, llama3_scaling},
     oracle::Oracle,
-    write_gguf::quantize,
+    write_gguf::{quantize, set_format_number},
 };
 
 /// The reference backend differs from the oracle only in the order of its f32 sums.
@@ -97,6 +97,20 @@ fn q4_1_and_q5_1_lose_nothing_but_rounding_to_8_bits() {
         });
         assert_eq!(stored, rounded, "{kind:?}");
     }
+}
+
+#[test]
+fn a_format_without_kernels_is_widened_and_counted_at_its_new_size() {
+    let fixture = llama3();
+    let weight_bytes = |path: &Path| Checkpoint::open(path, None).unwrap().weight_bytes();
+    let head = quantize(&fixture.read().1["lm_head.weight"], WeightFormat::Q4_0);
+    let expected = weight_bytes(&fixture.gguf(WeightFormat::Q8_0, |_| {}));
+    let path = fixture.gguf(WeightFormat::Q8_0, |gguf| drop(gguf.tensors.insert("output.weight".into(), head)));
+    let (as_q4_0, narrow_bytes) = (fingerprint(&path, Some(WeightFormat::Q8_0)), weight_bytes(&path));
+    // IQ4_NL's blocks are as long as Q4_0's, and any bytes are valid in them.
+    set_format_number(&path, "output.weight", 20);
+    assert!(weight_bytes(&path) == expected && narrow_bytes < expected);
+    assert_ne!(fingerprint(&path, None), as_q4_0);
 }
 
 #[test]

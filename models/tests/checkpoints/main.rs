@@ -3,6 +3,8 @@
 mod damaged;
 mod fixture;
 mod generated;
+mod hybrid_accuracy;
+mod hybrid_layouts;
 mod large_keys;
 mod layouts;
 mod named;

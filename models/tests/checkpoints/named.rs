@@ -17,6 +17,21 @@ fn each_size_has_qwens_number_of_weights() {
     assert_eq!(["synthetic:0.5b", "synthetic:1.5B", "synthetic:7b"].map(millions), [494, 1543, 7615]);
 }
 
+/// The weights are the decoder's alone, without the vision encoder and the drafting layer.
+#[test]
+fn each_hybrid_has_qwens_weights_state_and_kv_cache() {
+    for (size, millions, state_kib, token_kib) in
+        [("0.8b", 752, 19_728, 12), ("4b", 4205, 51_456, 32), ("9b", 8953, 51_456, 32), ("27b", 26_895, 153_216, 64)]
+    {
+        let checkpoint = open(&format!("synthetic:qwen3.5-{size}"), Some(WeightFormat::F32));
+        let (weights, shape) = (checkpoint.weight_bytes() / 4_000_000, checkpoint.shape());
+        assert_eq!(
+            (weights, shape.state_bytes() >> 10, shape.kv_bytes_per_token() >> 10),
+            (millions, state_kib, token_kib)
+        );
+    }
+}
+
 #[test]
 fn noise_in_the_wanted_formats_gives_every_token_a_text_and_a_logit_of_its_own() {
     // Its narrow rows fall back to Q5_0.

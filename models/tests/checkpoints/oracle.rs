@@ -1,16 +1,19 @@
-//! candle-transformers in f32, and how far skipfill's logits are from it. The `accuracy` example uses this too.
+//! Another implementation's results in f32, and how far skipfill's are from them. The `accuracy` example uses this too.
 
-use std::{collections::HashMap, error::Error, fs, path::Path};
+use std::{collections::HashMap, error::Error, fs, ops::Range, path::Path};
 
 use candle_core::{D, DType, Device, Tensor};
 use candle_nn::{VarBuilder, ops::log_softmax};
 use candle_transformers::models::{llama, qwen2, qwen3};
 use serde_json::{Value, from_value, json};
-use skipfill_backend::{Backend, Capacity, Step};
+use skipfill_backend::{Backend, Capacity, StateWrite, Step};
 use skipfill_models::{Checkpoint, Model};
 
 pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
 pub type Weights = HashMap<String, Tensor>;
+
+/// Where a [saved](Oracle::saved) oracle has its positions.
+pub const SAVED_POSITIONS: [Range<usize>; 2] = [0..700, 7300..8000];
 
 /// Tokens in a step, and in a block.
 const CHUNK: usize = 64;
@@ -27,44 +30,75 @@ pub fn read_folder(folder: &Path) -> Result<(Value, Weights)> {
     Ok((serde_json::from_slice(&fs::read(folder.join("config.json"))?)?, weights))
 }
 
-/// The true log probabilities after each token.
+/// The true log probabilities after some of a text's tokens.
 pub struct Oracle {
     tokens: Vec<u32>,
+    /// Ascending. `log_probabilities` has a row for each.
+    positions: Vec<usize>,
     log_probabilities: Tensor,
 }
 
 impl Oracle {
+    /// From candle-transformers, at every position.
     pub fn new(config: &Value, weights: &Weights, tokens: &[u32]) -> Result<Self> {
         let log_probabilities = log_softmax(&candle_logits(config.clone(), weights.clone(), tokens)?, D::Minus1)?;
-        Ok(Self { tokens: tokens.to_vec(), log_probabilities })
+        Ok(Self { tokens: tokens.to_vec(), positions: (0..tokens.len()).collect(), log_probabilities })
     }
 
-    /// The mean over all positions of the KL divergence from the oracle to the checkpoint on this backend.
+    /// From transformers, as `tests/reference/logits.py` saves it.
+    pub fn saved(path: &Path) -> Result<Self> {
+        let saved = candle_core::safetensors::load(path, &Device::Cpu)?;
+        let positions = saved["positions"].to_vec1::<u32>()?.into_iter().map(|position| position as usize).collect();
+        Ok(Self {
+            tokens: saved["tokens"].to_vec1()?,
+            positions,
+            log_probabilities: saved["log_probabilities"].clone(),
+        })
+    }
+
+    /// Keeps only the positions in `range`.
+    pub fn within(&self, range: Range<usize>) -> Result<Self> {
+        let rows = self.rows_in(&range);
+        Ok(Self {
+            tokens: self.tokens[..range.end].to_vec(),
+            log_probabilities: self.log_probabilities.narrow(0, rows.start, rows.len())?,
+            positions: self.positions[rows].to_vec(),
+        })
+    }
+
+    fn rows_in(&self, positions: &Range<usize>) -> Range<usize> {
+        let row = |position| self.positions.partition_point(|&known| known < position);
+        row(positions.start)..row(positions.end)
+    }
+
+    /// The mean over the oracle's positions of the KL divergence from it to the checkpoint on this backend.
     pub fn divergence(&self, checkpoint: &Checkpoint, backend: impl Backend) -> Result<f32> {
         let mut model = checkpoint.load(backend, &|_, _| {})?;
         let blocks = Vec::from_iter(0..self.tokens.len().div_ceil(CHUNK) as u32);
-        model.device().reserve(Capacity {
-            blocks: blocks.len(),
-            block_size: CHUNK,
-            states: 0,
-            rows: CHUNK,
-            wanted_rows: CHUNK,
-        })?;
-        let mut total = 0.0;
-        for (tokens, position) in self.tokens.chunks(CHUNK).zip((0..).step_by(CHUNK)) {
-            let mut step = Step::default();
-            let wanted = step.push(tokens, position, &blocks, tokens.len());
+        let capacity = Capacity { blocks: blocks.len(), block_size: CHUNK, states: 2, rows: CHUNK, wanted_rows: CHUNK };
+        model.device().reserve(capacity)?;
+        let (mut total, mut state) = (0.0, None);
+        for (index, tokens) in self.tokens.chunks(CHUNK).enumerate() {
+            let (mut step, start, slot) = (Step::default(), index * CHUNK, index as u32 % 2);
+            let rows = self.rows_in(&(start..start + tokens.len()));
+            step.push(tokens, start, &blocks, if rows.is_empty() { 0 } else { tokens.len() });
+            step.set_states(state.replace(slot), &[StateWrite { tokens: tokens.len(), slot }]);
             model.forward(&step)?;
-            let mut logits = Vec::new();
-            for index in wanted {
-                logits.extend_from_slice(model.device().logits(index)?);
+            for row in rows {
+                let logits = Tensor::new(model.device().logits(self.positions[row] - start)?, &Device::Cpu)?;
+                let (ours, truth) = (log_softmax(&logits, 0)?, self.log_probabilities.get(row)?);
+                total += divergence(&truth.to_vec1()?, &ours.to_vec1()?);
             }
-            let ours = log_softmax(&Tensor::from_vec(logits, (tokens.len(), ()), &Device::Cpu)?, D::Minus1)?;
-            let truth = self.log_probabilities.narrow(0, position, tokens.len())?;
-            total += (truth.exp()? * (&truth - ours)?)?.sum(1)?.sum_all()?.to_scalar::<f32>()?;
         }
-        Ok(total / self.tokens.len() as f32)
+        Ok((total / self.positions.len() as f64) as f32)
     }
+}
+
+/// Both are normalized again in f64, since an f32 sum over a large vocabulary is off by more than a good engine is.
+fn divergence(truth: &[f32], ours: &[f32]) -> f64 {
+    let [true_total, our_total] = [truth, ours].map(|logs| logs.iter().map(|&log| f64::from(log).exp()).sum::<f64>());
+    let terms = truth.iter().zip(ours).map(|(&truth, &ours)| f64::from(truth).exp() * f64::from(truth - ours));
+    terms.sum::<f64>() / true_total + (our_total / true_total).ln()
 }
 
 fn candle_logits(mut config: Value, mut weights: Weights, tokens: &[u32]) -> Result<Tensor> {

@@ -1,14 +1,14 @@
 //! Whatever would change the arithmetic, and is not implemented, is refused by name.
 
-use candle_core::{
-    DType,
-    quantized::{GgmlDType, QTensor, gguf_file::Value},
-};
+use candle_core::{DType, quantized::gguf_file::Value};
 use serde_json::json;
 use skipfill_backend::WeightFormat;
-use skipfill_models::Architecture;
+use skipfill_models::{Architecture, synthetic::Spec};
 
-use crate::fixture::{Fixture, assert_refused, load};
+use crate::{
+    fixture::{Fixture, assert_refused, load},
+    write_gguf::set_format_number,
+};
 
 #[test]
 fn settings_in_config_json() {
@@ -78,11 +78,11 @@ fn settings_in_a_gguf() {
 fn tensors() {
     let fixture = Fixture::tiny(Architecture::Llama);
     let head = fixture.read().1["lm_head.weight"].clone();
-    let coarse = QTensor::quantize(&head.reshape(((), 256)).unwrap(), GgmlDType::Q3K).unwrap();
-    assert_refused(
-        &fixture.gguf(WeightFormat::F32, |gguf| drop(gguf.tensors.insert("output.weight".into(), coarse))),
-        "Q3_K is not supported",
-    );
+    for (number, cause) in [(16, "IQ2_XXS is not supported"), (99, "weight format number 99")] {
+        let path = fixture.gguf(WeightFormat::F32, |_| {});
+        set_format_number(&path, "output.weight", number);
+        assert_refused(&path, cause);
+    }
     for name in ["blk.0.ffn_up.bias", "blk.1.attn_q.bias", "rope_freqs.weight"] {
         assert_refused(&fixture.gguf(WeightFormat::F32, |gguf| gguf.add_vector(name, &[1.0; 64])), name);
     }
@@ -90,4 +90,27 @@ fn tensors() {
     assert_refused(fixture.path(), "lm_head.weight is U8");
     fixture.edit_weights(|weights| drop(weights.remove("lm_head.weight")));
     assert_refused(fixture.path(), "lm_head.weight is missing");
+}
+
+#[test]
+fn settings_of_a_hybrid() {
+    for (key, value, cause) in [
+        ("linear_conv_kernel_dim", json!(3), "convolution over 3 tokens"),
+        ("linear_value_head_dim", json!(64), "linear_value_head_dim"),
+        ("linear_num_key_heads", json!(3), "do not divide among 3"),
+        ("linear_num_key_heads", json!(0), "do not divide among 0"),
+        ("linear_num_value_heads", json!(null), "linear_num_value_heads"),
+        ("attn_output_gate", json!(false), "attn_output_gate"),
+        ("output_gate_type", json!("sigmoid"), "output gate sigmoid"),
+        ("layer_types", json!(["linear_attention"]), "type of layer 1 is missing"),
+        ("layer_types", json!(vec!["linear_attention"; 4]), "last layer is not attention"),
+        ("layer_types", json!(vec!["sliding_attention"; 4]), "sliding_attention"),
+        ("rope_parameters", json!({ "partial_rotary_factor": 0.1 }), "rope size"),
+        ("rope_parameters", json!({ "partial_rotary_factor": 2.0 }), "rope size"),
+        ("rope_parameters", json!({ "rope_type": "yarn" }), "yarn"),
+    ] {
+        let fixture = Fixture::new(&Spec::tiny_hybrid());
+        fixture.edit_text_config(key, value);
+        assert_refused(fixture.path(), cause);
+    }
 }

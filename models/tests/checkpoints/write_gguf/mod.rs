@@ -1,6 +1,12 @@
 //! Converts a folder to GGUF by llama.cpp's rules. It shares no table with the reader that it tests.
 
-use std::{collections::BTreeMap, f32::consts::TAU, fs::File, io::BufWriter, path::Path};
+use std::{
+    collections::BTreeMap,
+    f32::consts::TAU,
+    fs::{self, File},
+    io::BufWriter,
+    path::Path,
+};
 
 use candle_core::{
     DType, Device, Tensor,
@@ -13,6 +19,8 @@ use serde_json::Value as Json;
 use skipfill_backend::WeightFormat;
 
 use crate::fixture::Fixture;
+
+mod hybrid;
 
 const RENAMES: [(&str, &str); 15] = [
     ("model.embed_tokens", "token_embd"),
@@ -56,13 +64,25 @@ pub fn quantize(tensor: &Tensor, format: WeightFormat) -> QTensor {
     QTensor::quantize(&tensor.to_dtype(DType::F32).unwrap(), kind).unwrap()
 }
 
+/// Changes the format that a file's header gives for a matrix, to one that candle cannot write.
+pub fn set_format_number(path: &Path, name: &str, number: u32) {
+    let (mut bytes, entry) = (fs::read(path).unwrap(), [&(name.len() as u64).to_le_bytes(), name.as_bytes()].concat());
+    let after_name = bytes.windows(entry.len()).position(|window| window == entry).unwrap() + entry.len();
+    // The rank and the two dimensions come first.
+    bytes[after_name + 4 + 16..][..4].copy_from_slice(&number.to_le_bytes());
+    fs::write(path, bytes).unwrap();
+}
+
 impl Gguf {
     pub fn convert(folder: &Fixture, format: WeightFormat) -> Self {
-        let (config, weights) = folder.read();
+        let mut gguf = Self::default();
+        let (config, weights) = match folder.read() {
+            (config, weights) if config["model_type"] == "qwen3_5" => gguf.prepare_hybrid(&config, weights),
+            dense => dense,
+        };
         let size = |key: &str| config[key].as_u64().unwrap() as usize;
         let head_width =
             config["head_dim"].as_u64().map_or(size("hidden_size") / size("num_attention_heads"), |n| n as _);
-        let mut gguf = Self::default();
         gguf.add_settings(&config, head_width);
         gguf.add_tokenizer(folder, &config);
         for (name, mut tensor) in weights {
@@ -71,6 +91,7 @@ impl Gguf {
                 tensor = halves.transpose(1, 2).unwrap().reshape(tensor.shape()).unwrap();
             }
             let name = RENAMES.iter().fold(name, |name, (from, to)| name.replace(from, to));
+            let format = if name.contains("conv1d") { WeightFormat::F32 } else { format };
             gguf.tensors.insert(name, quantize(&tensor, format));
         }
         if !config["rope_scaling"].is_null() {
