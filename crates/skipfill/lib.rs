@@ -61,11 +61,12 @@ pub use skipfill_tasks as tasks;
 #[cfg(feature = "repo")]
 pub use skipfill_tasks::Repo;
 pub use skipfill_tasks::{
-    Caller, Completer, Completion, Cursor, Editor, Ending, Error as TaskError, File, Fill, Layout, Question, Stops,
+    AssistantTurn, Caller, ChatEvent, ChatReply, ChatRequest, ChatStream, Completer, Completion, Cursor, Editor,
+    Ending, Error as TaskError, File, Fill, FinishReason, Layout, Question, Stops, Tool, ToolCall, ToolChoice,
 };
 pub use skipfill_text::{
-    Boundary, Error as TextError, Label, Message, Place, Prompt, PromptKind, Reasoning, Role, SecretMatch, SecretRules,
-    Span, Tokenizer,
+    Boundary, Effort, Error as TextError, Label, Message, Place, Prompt, PromptKind, Reasoning, Role, SecretMatch,
+    SecretRules, Span, Tokenizer,
 };
 
 /// Has the tests compile the examples in the README and the manual.

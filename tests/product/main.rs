@@ -22,6 +22,7 @@ mod models;
 mod monitor;
 mod openai;
 mod openai_chat;
+mod reciter;
 #[cfg(target_os = "linux")]
 mod resources;
 mod restart;
@@ -29,3 +30,4 @@ mod run;
 mod serve;
 mod settings;
 mod templates;
+mod tool_calls;

@@ -197,8 +197,8 @@ fn a_refusal_has_openais_body_and_names_its_field() {
         (CHAT, json!({ "tool_choice": "required" }), "tool_choice", "no tool"),
         (CHAT, json!({ "functions": [{ "name": "f" }] }), "functions", "not supported"),
         (CHAT, json!({ "top_logprobs": 2 }), "top_logprobs", "logprobs"),
-        (CHAT, json!({ "reasoning_effort": "high" }), "reasoning_effort", "none"),
-        (CHAT, json!({ "chat_template_kwargs": { "other": 1 } }), "chat_template_kwargs", "other"),
+        (CHAT, json!({ "reasoning_effort": "some" }), "reasoning_effort", "xhigh"),
+        (CHAT, json!({ "chat_template_kwargs": { "tools": 1 } }), "chat_template_kwargs", "tools"),
         (CHAT, json!({ "response_format": { "type": "xml" } }), "response_format", "xml"),
     ] {
         let error = server.client.post_to(path, &with(&body, fields)).refuses(400, &[param, cause]);

@@ -7,8 +7,8 @@ use skipfill_models::synthetic::Spec;
 use crate::harness::Home;
 use crate::http::{Client, joined, with};
 
-const CHAT: &str = "/v1/chat/completions";
-const TURNS: &str = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}";
+pub const CHAT: &str = "/v1/chat/completions";
+pub const TURNS: &str = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}";
 
 fn question() -> Value {
     json!({ "messages": [{ "role": "user", "content": "Why?" }], "temperature": 0, "max_completion_tokens": 200 })
@@ -29,7 +29,7 @@ fn script(text: &str) -> Value {
 
 /// The first choice, having checked that the deltas of a stream add up to it.
 #[track_caller]
-fn answer(client: Client, body: &Value) -> Value {
+pub fn answer(client: Client, body: &Value) -> Value {
     let choice = client.call(CHAT, body)["choices"][0].take();
     let chunks: Vec<Value> = client.events(CHAT, body).iter_mut().map(|chunk| chunk["choices"][0].take()).collect();
     for field in ["role", "content", "reasoning_content"] {

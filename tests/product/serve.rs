@@ -78,7 +78,7 @@ fn a_bad_request_is_refused_with_its_cause() {
     send("").refuses(400, &["not valid JSON"]);
     send(r#"{"prompt": "a""#).refuses(400, &["not valid JSON"]);
     send("[]").refuses(400, &["JSON object"]);
-    send(r#"{"prompt": "\ud83d"}"#).refuses(400, &["Unicode"]);
+    assert_eq!(send(r#"{"prompt": "\ud83d", "n_predict": 0}"#).json()["prompt"], "\u{FFFD}");
     let deep = "[".repeat(100_000) + &"]".repeat(100_000);
     for field in ["prompt", "stop", "logit_bias"] {
         send(&format!(r#"{{"prompt": "a", "{field}": {deep}}}"#)).refuses(400, &[field]);

@@ -6,15 +6,18 @@ use axum::body::{Bytes, HttpBody};
 use axum::extract::{FromRequest, Request};
 use axum::http::Uri;
 use skipfill_tasks::Caller;
+use skipfill_text::replace_lone_surrogates;
 
 use crate::failure::Failure;
 use crate::fields::Fields;
 use crate::monitor::{Monitor, Recorder};
-use crate::runtime::blocking;
+use crate::runtime::{blocking, long_read};
 use crate::{Access, MAX_BODY_BYTES, Served};
 
 /// The completer keeps each caller's history under its salt.
 const MAX_SALT_BYTES: usize = 1024;
+/// An editor's requests are smaller, and tokenizing this much takes milliseconds.
+const MAX_SHORT_BODY_BYTES: usize = 256 << 10;
 
 pub(crate) struct Call {
     pub served: Served,
@@ -45,15 +48,27 @@ impl FromRequest<Served> for Call {
 
 impl Call {
     /// Lets `read` take what it needs of the body, which is then freed rather than held while a reply is computed.
-    pub fn read<T>(mut self, read: impl FnOnce(&Self, &Fields) -> Result<T, Failure>) -> Result<T, Failure> {
-        blocking(|| {
-            let fields = Fields::parse(&self.body)?;
-            self.caller.salt = fields.get("cache_salt")?.unwrap_or_default();
-            if self.caller.salt.len() > MAX_SALT_BYTES {
-                return Err(Failure::field("cache_salt", format!("may have {MAX_SALT_BYTES} bytes at most")));
-            }
-            read(&self, &fields)
-        })
+    pub async fn read<T>(self, read: impl FnOnce(&Self, &Fields) -> Result<T, Failure>) -> Result<T, Failure> {
+        if self.body.len() > MAX_SHORT_BODY_BYTES {
+            long_read(|| self.read_now(read)).await
+        } else {
+            blocking(|| self.read_now(read))
+        }
+    }
+
+    /// [`read`](Self::read) for a route that renders the chat template.
+    pub async fn read_chat<T>(self, read: impl FnOnce(&Self, &Fields) -> Result<T, Failure>) -> Result<T, Failure> {
+        long_read(|| self.read_now(read)).await
+    }
+
+    fn read_now<T>(mut self, read: impl FnOnce(&Self, &Fields) -> Result<T, Failure>) -> Result<T, Failure> {
+        let body = replace_lone_surrogates(&self.body);
+        let fields = Fields::parse(&body)?;
+        self.caller.salt = fields.get("cache_salt")?.unwrap_or_default();
+        if self.caller.salt.len() > MAX_SALT_BYTES {
+            return Err(Failure::field("cache_salt", format!("may have {MAX_SALT_BYTES} bytes at most")));
+        }
+        read(&self, &fields)
     }
 
     pub fn recorder(&self) -> Recorder {

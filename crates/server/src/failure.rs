@@ -149,6 +149,7 @@ impl From<skipfill_tasks::Error> for Failure {
     fn from(error: skipfill_tasks::Error) -> Self {
         match error {
             skipfill_tasks::Error::Engine(error) => Self::Engine(error),
+            skipfill_tasks::Error::InvalidChat { field, problem } => Self::field(field, problem),
             error if error.is_bad_request() => Self::Invalid(error.to_string()),
             error => Self::Internal(error.to_string()),
         }

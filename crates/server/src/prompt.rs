@@ -69,9 +69,8 @@ pub(crate) fn unknown_token(name: &'static str, id: i128) -> Failure {
     Failure::field(name, format!("is invalid: token id {id} is outside the model's vocabulary"))
 }
 
-/// The body's syntax is known to be right, but a string may still escape half of a surrogate pair.
 fn parse<'body, T: Deserialize<'body>>(name: &'static str, value: &'body RawValue) -> Result<T, Failure> {
-    serde_json::from_str(value.get()).map_err(|error| Failure::field(name, format!("is not valid Unicode: {error}")))
+    serde_json::from_str(value.get()).map_err(|error| Failure::field(name, format!("is invalid: {error}")))
 }
 
 fn is_text(value: &RawValue) -> bool {

@@ -9,11 +9,6 @@ use skipfill_engine::{CacheUse, Miss, Reply};
 /// A detail may name a client's file, and proxies refuse long headers.
 const MAX_DETAIL_BYTES: usize = 512;
 
-/// What the cache did for a prompt. Any one of its choices may have computed it, and the others then reuse that.
-pub(crate) fn coldest<'a>(choices: impl IntoIterator<Item = &'a CacheUse>) -> Option<&'a CacheUse> {
-    choices.into_iter().min_by_key(|cache| cache.reused)
-}
-
 pub(crate) fn headers(cache: &CacheUse) -> AppendHeaders<Vec<(&'static str, String)>> {
     let status = match cache.miss {
         None => "hit",

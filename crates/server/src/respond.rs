@@ -7,13 +7,15 @@ use futures_util::future::{ready, try_join_all};
 use futures_util::stream::{self, StreamExt};
 use serde::Serialize;
 use skipfill_engine::Reply;
+use skipfill_tasks::coldest;
 use tokio::time::{Instant, timeout_at};
 
 use crate::choice::{Choice, Update};
 use crate::failure::{Dialect, Failure};
 use crate::options::Options;
-use crate::report::{coldest, headers};
+use crate::report::headers;
 use crate::runtime::blocking;
+use crate::start::Choices;
 
 pub(crate) type Events = Vec<Result<Event, axum::Error>>;
 
@@ -31,7 +33,8 @@ pub(crate) trait Wording: Send + 'static {
 }
 
 /// There is at least one choice. The headers speak of the first prompt.
-pub(crate) async fn respond(choices: Vec<Choice>, wording: impl Wording) -> Result<Response, Failure> {
+pub(crate) async fn respond(choices: Choices, wording: impl Wording) -> Result<Response, Failure> {
+    let choices = choices.started().await?;
     if wording.options().stream { streamed(choices, wording).await } else { whole(choices, wording).await }
 }
 
@@ -46,8 +49,8 @@ async fn whole(choices: Vec<Choice>, wording: impl Wording) -> Result<Response, 
 async fn streamed<W: Wording>(choices: Vec<Choice>, mut wording: W) -> Result<Response, Failure> {
     let number = |(index, choice): (usize, Choice)| choice.updates().map(move |update| (index, update)).boxed();
     let mut updates: Vec<_> = choices.into_iter().enumerate().map(number).collect();
-    // Waiting for them lets the headers tell of the cache, and an early failure have its status. But a proxy takes a
-    // long silence for a dead server.
+    // The headers wait for the first tokens, so that they can report the cache and an early failure gets its status.
+    // They wait only until the first ping is due, since a proxy takes a long silence for a dead server.
     let &Options { choices, ping_interval, .. } = wording.options();
     let (mut starts, deadline) = (Vec::new(), Instant::now() + ping_interval);
     for updates in &mut updates[..choices] {

@@ -1,13 +1,57 @@
 //! Hands a request's choices to the engine. If one is refused, the others are cancelled.
 
-use skipfill_engine::{Grammar, Request};
-use skipfill_tasks::{Fill, Stops};
+use skipfill_engine::{Engine, Grammar, Request};
+use skipfill_tasks::{Fill, PreparedChat, Stops};
 use skipfill_text::Prompt;
 
 use crate::call::Call;
 use crate::choice::{Choice, Work};
 use crate::failure::Failure;
+use crate::monitor::Recorder;
 use crate::options::{MAX_REPLIES, Options};
+use crate::runtime::compilation;
+
+/// A request's choices. Those with a grammar start only in [`started`](Self::started), since compiling one may take
+/// seconds.
+pub(crate) struct Choices {
+    engine: Engine,
+    recorder: Recorder,
+    running: Vec<Work>,
+    /// One for each prompt.
+    with_grammar: Vec<Request>,
+    per_prompt: u32,
+}
+
+impl Choices {
+    fn new(call: &Call, options: &Options, prompts: usize) -> Result<Self, Failure> {
+        check_room(call, prompts * options.choices)?;
+        let (engine, recorder, per_prompt) = (call.served.engine.clone(), call.recorder(), options.choices as u32);
+        Ok(Self { engine, recorder, running: Vec::new(), with_grammar: Vec::new(), per_prompt })
+    }
+
+    /// Adds the choices of one prompt.
+    fn add(&mut self, request: Request, has_grammar: bool) -> Result<(), Failure> {
+        if has_grammar {
+            self.with_grammar.push(request);
+        } else {
+            for choice in 0..self.per_prompt {
+                self.running.push(Work::Plain(self.engine.generate(request.clone().choice(choice))?.into()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Metrics count a request only once all its choices have started.
+    pub async fn started(mut self) -> Result<Vec<Choice>, Failure> {
+        for request in self.with_grammar {
+            for choice in 0..self.per_prompt {
+                let (engine, request) = (self.engine.clone(), request.clone().choice(choice));
+                self.running.push(Work::Plain(compilation(move || engine.generate(request)).await?.into()));
+            }
+        }
+        Ok(self.running.into_iter().map(|work| Choice::new(work, self.recorder.clone())).collect())
+    }
+}
 
 /// Continues each prompt, after `adjust` has added what is particular to the route. The choices share one copy of
 /// the schema, which is taken out of `options`.
@@ -16,30 +60,43 @@ pub(crate) fn continuations(
     options: &mut Options,
     prompts: &[Prompt],
     adjust: impl Fn(Request) -> Request,
-) -> Result<Vec<Choice>, Failure> {
-    check_room(call, prompts.len() * options.choices)?;
-    let (grammar, options) = (options.schema.take().map(Grammar::json_schema), &*options);
-    let start = &|prompt: &Prompt, choice| {
-        let request = grammar.iter().cloned().fold(options.request(prompt.clone(), choice), Request::grammar);
-        Ok(Work::Plain(call.served.engine.generate(call.caller.scope(adjust(request)))?.into()))
-    };
-    recorded(call, prompts.iter().flat_map(|prompt| (0..options.choices).map(move |choice| start(prompt, choice))))
+) -> Result<Choices, Failure> {
+    let (mut choices, grammar) =
+        (Choices::new(call, options, prompts.len())?, options.schema.take().map(Grammar::json_schema));
+    for prompt in prompts {
+        let mut request = call.caller.scope(adjust(options.apply(Request::prompt(prompt.clone()))));
+        if let Some(grammar) = &grammar {
+            request = request.grammar(grammar.clone());
+        }
+        choices.add(request, grammar.is_some())?;
+    }
+    Ok(choices)
+}
+
+/// Answers a chat.
+pub(crate) fn turns(call: &Call, options: &Options, chat: &PreparedChat) -> Result<Choices, Failure> {
+    let mut choices = Choices::new(call, options, 1)?;
+    choices.add(chat.request(|request| call.caller.scope(options.apply(request))), chat.has_grammar())?;
+    Ok(choices)
 }
 
 /// Fills in the middle, and gives the prompt as its caller may see it. The length, the stop strings and the caller are the
 /// request's, whatever `fill` says.
-pub(crate) fn suggestions(call: &Call, options: &Options, fill: Fill) -> Result<(Vec<Choice>, Prompt), Failure> {
+pub(crate) fn suggestions(call: &Call, options: &Options, fill: Fill) -> Result<(Choices, Prompt), Failure> {
     if options.schema.is_some() {
         return Err(Failure::Invalid("a suggestion cannot be held to a JSON schema".to_owned()));
     }
-    check_room(call, options.choices)?;
+    let mut choices = Choices::new(call, options, 1)?;
     let (caller, stops) = (call.caller.clone(), Stops { strings: options.stop.clone(), ..fill.stops });
     let prepared = call.served.completer.prepare(&Fill { caller, stops, max_tokens: options.max_tokens, ..fill })?;
-    let start = |choice| Ok(Work::Fill(prepared.start(|prompt| options.request(prompt, choice))?.into()));
-    Ok((recorded(call, (0..options.choices).map(start))?, prepared.own_prompt()))
+    for choice in 0..choices.per_prompt {
+        let completion = prepared.start(|prompt| options.apply(Request::prompt(prompt)).choice(choice))?;
+        choices.running.push(Work::Fill(completion.into()));
+    }
+    Ok((choices, prepared.own_prompt()))
 }
 
-/// More replies than the queue has seats would be told to try again for ever.
+/// More replies than the queue can ever hold are a 400, since a 429 would ask the client to try again for ever.
 fn check_room(call: &Call, replies: usize) -> Result<(), Failure> {
     let queue = call.served.engine.queue_limit();
     let limit = match replies {
@@ -48,10 +105,4 @@ fn check_room(call: &Call, replies: usize) -> Result<(), Failure> {
         _ => return Ok(()),
     };
     Err(Failure::field("n", format!("times the number of prompts is {replies} replies, and {limit}")))
-}
-
-/// A request that is refused in part counts as none.
-fn recorded(call: &Call, started: impl Iterator<Item = Result<Work, Failure>>) -> Result<Vec<Choice>, Failure> {
-    let started = started.collect::<Result<Vec<_>, _>>()?;
-    Ok(started.into_iter().map(|work| Choice::new(work, call.recorder())).collect())
 }

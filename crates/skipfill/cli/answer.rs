@@ -1,26 +1,46 @@
 //! Shows an answer as it is written, then what it cost.
 
+use std::mem;
+
 use anyhow::Result;
-use skipfill::{CacheUse, Error, Finish, Generation, Piece, Reply};
+use skipfill::{CacheUse, ChatEvent, ChatReply, ChatStream, Error, Finish, Generation, Piece, Reply};
 
 use crate::{output, progress};
 
-pub fn stream(mut generation: Generation) -> Result<Reply> {
-    print_pieces(&mut generation)?;
-    let reply = generation.finish()?;
-    if !reply.text.ends_with('\n') {
+/// The answer goes to stdout. A model's reasoning goes to stderr, so that a pipe gets the answer alone.
+pub fn stream(generation: Generation) -> Result<ChatReply> {
+    let (mut events, mut is_reasoning) = (ChatStream::new(generation), false);
+    for event in after_prefill(&mut events) {
+        match event? {
+            ChatEvent::Reasoning(text) => {
+                is_reasoning = true;
+                output::aside(&text);
+            }
+            ChatEvent::Content(text) => {
+                output::aside(if mem::take(&mut is_reasoning) { "\n\n" } else { "" });
+                output::print(&text)?;
+            }
+            ChatEvent::Call { .. } | ChatEvent::Arguments { .. } => unreachable!("there are no tools"),
+        }
+    }
+    let chat = events.finish()?;
+    if is_reasoning {
+        output::aside("\n");
+    } else if !chat.turn.content.ends_with('\n') {
         output::print("\n")?;
     }
-    output::note(summary(&reply));
-    Ok(reply)
+    output::note(summary(&chat.reply));
+    Ok(chat)
 }
 
-pub fn print_pieces(mut pieces: impl Iterator<Item = Result<Piece, Error>>) -> Result<()> {
-    let first = {
-        let _spinner = progress::waiting("reading the prompt");
-        pieces.next()
-    };
-    first.into_iter().chain(pieces).try_for_each(|piece| output::print(&piece?.text))
+pub fn print_pieces(pieces: impl Iterator<Item = Result<Piece, Error>>) -> Result<()> {
+    after_prefill(pieces).try_for_each(|piece| output::print(&piece?.text))
+}
+
+/// Shows a spinner until the first item has come.
+fn after_prefill<T>(mut items: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
+    let _spinner = progress::waiting("reading the prompt");
+    items.next().into_iter().chain(items)
 }
 
 pub fn summary(reply: &Reply) -> String {

@@ -36,6 +36,11 @@ pub fn note(message: impl Display) {
     _ = io::stderr().write_all((one_line(message) + "\n").as_bytes());
 }
 
+/// Writes text to stderr as it is.
+pub fn aside(text: &str) {
+    _ = io::stderr().write_all(text.as_bytes());
+}
+
 /// `text` with no character that could break a line or steer a terminal.
 pub fn one_line(text: impl Display) -> String {
     text.to_string().replace(char::is_control, " ")

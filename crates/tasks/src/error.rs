@@ -10,6 +10,14 @@ pub enum Error {
     /// A cursor or a template does not suit its text.
     #[error(transparent)]
     Context(skipfill_context::Error),
+    /// A field of a chat's request does not fit the others, or the model.
+    #[error("\"{field}\" {problem}")]
+    InvalidChat {
+        /// Its name in OpenAI's protocol.
+        field: &'static str,
+        /// The rest of a sentence that starts with the field.
+        problem: String,
+    },
     /// A file was to be warmed, and there is no repository that the caller may see.
     #[error("there is no repository to choose a file's context from")]
     NoRepository,
@@ -35,6 +43,9 @@ pub enum Error {
     /// The engine's timeout ended an answer that is of use only when whole.
     #[error("the answer was not complete within the timeout")]
     TimedOut,
+    /// A reply ended before the model had finished reasoning.
+    #[error("the reply ended while the model was still reasoning: allow it more tokens")]
+    OnlyReasoning,
 }
 
 impl Error {
@@ -42,7 +53,9 @@ impl Error {
     pub fn is_bad_request(&self) -> bool {
         match self {
             Self::Engine(error) => error.is_bad_request(),
-            error => matches!(error, Self::Context(_) | Self::NoRepository | Self::NotIndexed(_)),
+            error => {
+                matches!(error, Self::Context(_) | Self::InvalidChat { .. } | Self::NoRepository | Self::NotIndexed(_))
+            }
         }
     }
 

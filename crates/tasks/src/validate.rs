@@ -8,24 +8,24 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use boon::{Compiler, SchemaIndex, Schemas};
-use serde_json::{Value, json};
-use skipfill_engine::Grammar;
+use serde_json::Value;
 use url::Url;
 
 use crate::Error;
 use crate::batch::read_text;
+use crate::schema::as_far_as_enforceable;
 
 /// How much of a command's output a rejection quotes.
 const MAX_REASON_BYTES: u64 = 400;
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 /// A command that has ended may have left a process behind that keeps its output open.
-const OUTPUT_PATIENCE: Duration = Duration::from_secs(5);
+const OUTPUT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Decides whether an answer is acceptable.
 pub struct Validator(Check);
 
 enum Check {
-    Schema(Schemas, SchemaIndex, Grammar),
+    Schema(Schemas, SchemaIndex, Value),
     Command(String, Duration),
 }
 
@@ -33,15 +33,15 @@ impl Validator {
     /// Accepts JSON that the JSON Schema in this file allows. A `$ref` may name another file, and never a host.
     pub fn json_schema(path: &Path) -> Result<Self, Error> {
         let invalid = |problem: String| Error::Validator(format!("{} is no JSON Schema: {problem}", path.display()));
-        let schema = serde_json::from_str(&read_text(path)?).map_err(|error| invalid(error.to_string()))?;
-        let grammar = as_far_as_enforceable(&schema);
+        let schema: Value = serde_json::from_str(&read_text(path)?).map_err(|error| invalid(error.to_string()))?;
+        let enforceable = as_far_as_enforceable(schema.clone());
         let location = path::absolute(path).ok().and_then(|path| Url::from_file_path(path).ok());
         let location = location.ok_or_else(|| Error::file("read", path, "it has no absolute path"))?.to_string();
         let (mut schemas, mut compiler) = (Schemas::new(), Compiler::new());
         let explain = |error| invalid(one_line(&format!("{error:#}")));
         compiler.add_resource(&location, schema).map_err(explain)?;
         let index = compiler.compile(&location, &mut schemas).map_err(explain)?;
-        Ok(Self(Check::Schema(schemas, index, grammar)))
+        Ok(Self(Check::Schema(schemas, index, enforceable)))
     }
 
     /// Accepts an answer if this shell command, with the answer on stdin, exits with 0 within `time_limit`. The
@@ -50,29 +50,23 @@ impl Validator {
         Self(Check::Command(command.into(), time_limit))
     }
 
-    /// What steers a model to an answer that passes.
-    pub(crate) fn grammar(&self) -> Option<&Grammar> {
-        if let Check::Schema(.., grammar) = &self.0 { Some(grammar) } else { None }
+    /// The part of its schema that a grammar can hold the model to. The rest is checked in the answer.
+    pub(crate) fn enforceable_schema(&self) -> Option<&Value> {
+        if let Check::Schema(.., schema) = &self.0 { Some(schema) } else { None }
     }
 
     /// Fails with [`Error::Rejected`], and the reason, unless `answer` passes.
     pub fn check(&self, answer: &str, source: &Path) -> Result<(), Error> {
         let verdict = match &self.0 {
             Check::Schema(schemas, index, _) => check_json(schemas, *index, answer),
-            Check::Command(command, time_limit) => run(command, *time_limit, answer, source)
-                .map_err(|error| Error::Validator(format!("cannot run the validator: {error}")))?,
+            Check::Command(command, time_limit) => {
+                let started = Instant::now();
+                run(command, answer, source, *time_limit, || started.elapsed())
+                    .map_err(|error| Error::Validator(format!("cannot run the validator: {error}")))?
+            }
         };
         verdict.map_err(|reason| Error::Rejected(one_line(&reason)))
     }
-}
-
-/// A keyword such as `uniqueItems` is passed over here, and still checked in the answer.
-fn as_far_as_enforceable(schema: &Value) -> Grammar {
-    let mut schema = schema.clone();
-    if let Some(keywords) = schema.as_object_mut() {
-        keywords.insert("x-guidance".to_owned(), json!({ "lenient": true, "coerce_one_of": true }));
-    }
-    Grammar::json_schema(schema)
 }
 
 fn check_json(schemas: &Schemas, index: SchemaIndex, answer: &str) -> Result<(), String> {
@@ -80,7 +74,14 @@ fn check_json(schemas: &Schemas, index: SchemaIndex, answer: &str) -> Result<(),
     schemas.validate(&value, index).map_err(|error| error.causes.first().unwrap_or(&error).to_string())
 }
 
-fn run(command: &str, time_limit: Duration, answer: &str, source: &Path) -> io::Result<Result<(), String>> {
+/// `elapsed` tells how long the command has run.
+fn run(
+    command: &str,
+    answer: &str,
+    source: &Path,
+    time_limit: Duration,
+    elapsed: impl Fn() -> Duration,
+) -> io::Result<Result<(), String>> {
     let (mut output, writer) = io::pipe()?;
     // A file's name must not become an option of the command that it is handed to.
     let source = if source.to_string_lossy().starts_with('-') { &Path::new(".").join(source) } else { source };
@@ -102,10 +103,10 @@ fn run(command: &str, time_limit: Duration, answer: &str, source: &Path) -> io::
         io::copy(&mut output, &mut io::sink())
     })?;
 
-    Ok(match wait(&mut child, time_limit)? {
+    Ok(match wait(&mut child, || elapsed() >= time_limit)? {
         Some(status) if status.success() => Ok(()),
         Some(status) => {
-            let said = said.recv_timeout(OUTPUT_PATIENCE).unwrap_or_default();
+            let said = said.recv_timeout(OUTPUT_TIMEOUT).unwrap_or_default();
             Err(format!("the validator ended with {status}. {}", String::from_utf8_lossy(&said)))
         }
         None => Err(format!("the validator ran past its limit of {time_limit:?}")),
@@ -113,11 +114,10 @@ fn run(command: &str, time_limit: Duration, answer: &str, source: &Path) -> io::
 }
 
 /// `None` if the time ran out, and the command was killed.
-fn wait(child: &mut Child, time_limit: Duration) -> io::Result<Option<ExitStatus>> {
-    let started = Instant::now();
+fn wait(child: &mut Child, is_overdue: impl Fn() -> bool) -> io::Result<Option<ExitStatus>> {
     loop {
         match child.try_wait()? {
-            None if started.elapsed() < time_limit => thread::sleep(POLL_INTERVAL),
+            None if !is_overdue() => thread::sleep(POLL_INTERVAL),
             None => return kill(child).and_then(|()| child.wait()).map(|_| None),
             status => return Ok(status),
         }
@@ -159,4 +159,29 @@ fn kill(child: &mut Child) -> io::Result<()> {
 
 fn one_line(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::fs::File;
+    use std::sync::OnceLock;
+
+    use super::*;
+
+    #[test]
+    fn past_its_limit_a_command_is_killed_with_what_it_started() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, pipe) = (folder.path().join("pipe"), OnceLock::new());
+        assert!(Command::new("mkfifo").arg(&path).status().unwrap().success());
+        // The time is up as soon as the command's child has opened the pipe.
+        let elapsed = || {
+            pipe.get_or_init(|| File::open(&path).unwrap());
+            Duration::MAX
+        };
+        let endless = r#"tail -f /dev/null > "$SKIPFILL_SOURCE" & wait"#;
+        let verdict = run(endless, "", &path, Duration::from_secs(2), elapsed).unwrap();
+        assert_eq!(verdict.unwrap_err(), "the validator ran past its limit of 2s");
+        // The pipe ends only when that child does.
+        assert_eq!(io::read_to_string(pipe.get().unwrap()).unwrap(), "");
+    }
 }

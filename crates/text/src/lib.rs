@@ -4,7 +4,7 @@
 //! - [`decode_file`] turns a file's bytes into text.
 //! - [`ChatTemplate`] turns [`Message`]s into a [`Prompt`]: ids, with a labelled [`Span`] for each message.
 //! - [`Detokenizer`] turns generated tokens into text, and ends it by the [`StopRules`].
-//! - [`ReplyParser`] splits that text into reasoning, content and tool calls.
+//! - [`ReasoningSplitter`] tells a model's reasoning from its answer.
 //! - [`SandboxedTemplate`] runs any Jinja template within bounds on memory, time and stack.
 //! - [`SecretRules`] find keys and passwords, and [`Place`] says where in a prompt a token stands.
 //!
@@ -15,6 +15,8 @@ mod chat;
 mod detokenizer;
 mod error;
 mod file;
+mod json;
+mod message;
 mod place;
 mod prompt;
 mod reasoning;
@@ -23,13 +25,15 @@ mod secrets;
 mod stream;
 mod tokenizer;
 
-pub use crate::chat::{CallFormat, Chat, ChatTemplate, JsonNesting, Message, Part, ReplyParser, Role};
+pub use crate::chat::{CallFormat, Capabilities, Chat, ChatTemplate};
 pub use crate::detokenizer::{Detokenizer, Stop, StopRules};
 pub use crate::error::{Error, one_line};
 pub use crate::file::{MAX_FILE_BYTES, decode_file, decode_file_with_line_ends, read_file};
+pub use crate::json::{JsonNesting, replace_lone_surrogates};
+pub use crate::message::{Message, Role};
 pub use crate::place::Place;
 pub use crate::prompt::{Boundary, Label, Prompt, PromptKind, Span};
-pub use crate::reasoning::Reasoning;
+pub use crate::reasoning::{Effort, Reasoning, ReasoningSplitter, Sections};
 pub use crate::sandbox::{SandboxedTemplate, TemplateError};
 pub use crate::secrets::{Secret, SecretMatch, SecretRules};
 pub use crate::stream::TextStream;

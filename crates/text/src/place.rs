@@ -38,7 +38,7 @@ impl Prompt {
             Label::Message { .. } | Label::Raw => self.spans.iter().find(|first| first.label == span.label)?,
             Label::File { .. } | Label::Template => span,
         };
-        let (text, offsets) = tokenizer.spell(self.tokens.get(start.tokens.start..span.tokens.end)?);
+        let (text, offsets) = tokenizer.bytes_and_offsets(self.tokens.get(start.tokens.start..span.tokens.end)?);
         let offset = *offsets.get(position.checked_sub(start.tokens.start)?)?;
         let token_end = offsets[position - start.tokens.start + 1];
         let before = String::from_utf8_lossy(&text[..offset]);
@@ -58,11 +58,11 @@ impl Prompt {
         if text.len() / 3 > self.tokens.iter().map(|&id| tokenizer.token_bytes(id).len()).sum() {
             return Ok(());
         }
-        let (wanted, _) = tokenizer.spell(&tokenizer.encode_text(text)?);
+        let (wanted, _) = tokenizer.bytes_and_offsets(&tokenizer.encode_text(text)?);
         let after_files = self.spans.iter().rposition(|span| matches!(span.label, Label::File { .. }));
         let candidates = self.spans.iter().enumerate().skip(after_files.map_or(0, |index| index + 1));
         let found = candidates.filter(|(_, span)| span.label != Label::Template).find_map(|(index, span)| {
-            let (spelled, offsets) = tokenizer.spell(self.tokens.get(span.tokens.clone())?);
+            let (spelled, offsets) = tokenizer.bytes_and_offsets(self.tokens.get(span.tokens.clone())?);
             let start = memchr::memmem::find(&spelled, &wanted).filter(|_| !wanted.is_empty())?;
             let first = offsets.partition_point(|&offset| offset <= start) - 1;
             let end = offsets.partition_point(|&offset| offset < start + wanted.len());

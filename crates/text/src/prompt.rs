@@ -28,14 +28,14 @@ pub enum PromptKind {
     Infill,
 }
 
-/// A position in a chat's prompt at which other chats are likely to part from it.
+/// A position in a chat's prompt at which other chats are likely to begin to differ from it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Boundary {
-    /// The tools end here, with the template's own words about them.
+    /// The tools end here, along with the template's own words about them.
     ToolsEnd,
-    /// The system messages that open the chat end here, with the template's own text after them.
+    /// The system messages that open the chat end here.
     SystemEnd,
-    /// A message ends here, with the marker that closes it.
+    /// A message ends here, after the marker that closes it.
     MessageEnd,
 }
 

@@ -2,6 +2,8 @@
 
 use std::mem;
 
+use serde::Deserialize;
+
 pub(crate) const THINK: &str = "<think>";
 pub(crate) const END_THINK: &str = "</think>";
 
@@ -16,9 +18,35 @@ pub enum Reasoning {
     Begun,
 }
 
+/// How long a model should reason. A template knows some of these, or none.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "lowercase")]
+#[expect(missing_docs, reason = "the names say it")]
+pub enum Effort {
+    /// Turns reasoning off.
+    None,
+    Minimal,
+    Low,
+    Medium,
+    High,
+    XHigh,
+    Max,
+}
+
+impl Effort {
+    /// The template's variable for it.
+    pub const VARIABLE: &str = "reasoning_effort";
+    pub(crate) const LEVELS: [Self; 6] = [Self::Minimal, Self::Low, Self::Medium, Self::High, Self::XHigh, Self::Max];
+
+    /// The name that clients and templates know it by.
+    pub fn name(self) -> &'static str {
+        ["none", "minimal", "low", "medium", "high", "xhigh", "max"][self as usize]
+    }
+}
+
 /// Sorts a turn's text into [`Sections`] while it is written. No byte is lost.
 #[derive(Clone, Debug)]
-pub(crate) struct ReasoningSplitter {
+pub struct ReasoningSplitter {
     section: Section,
     /// Text that may turn out to begin a tag.
     held: String,
@@ -33,17 +61,20 @@ enum Section {
 }
 
 /// The new text of each section, in the order in which they are written.
-#[derive(Default)]
-pub(crate) struct Sections {
+#[derive(Debug, Default)]
+pub struct Sections {
     /// `<think>`, with the white space before it.
     pub opening: String,
+    /// The text between the tags.
     pub reasoning: String,
     /// `</think>`, with the white space after it.
     pub closing: String,
+    /// All that follows.
     pub answer: String,
 }
 
 impl ReasoningSplitter {
+    /// For one turn.
     pub fn new(reasoning: Reasoning) -> Self {
         let section = match reasoning {
             Reasoning::Absent => Section::Answer,
@@ -53,7 +84,7 @@ impl ReasoningSplitter {
         Self { section, held: String::new() }
     }
 
-    /// With `is_last`, nothing is held back.
+    /// Takes more text, and returns what is now certain. With `is_last`, nothing is held back.
     pub fn push(&mut self, text: &str, is_last: bool) -> Sections {
         let mut sections = Sections::default();
         self.held += text;

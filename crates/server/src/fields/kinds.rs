@@ -59,7 +59,7 @@ impl Field for Whole {
 }
 
 impl Field for String {
-    const EXPECTED: &str = "a string of valid Unicode";
+    const EXPECTED: &str = "a string";
 }
 
 impl Field for Strings {

@@ -8,12 +8,12 @@ use std::collections::HashMap;
 
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
+use skipfill_text::JsonNesting;
 
 use crate::failure::Failure;
 use kinds::Field;
 pub(crate) use kinds::{Strings, Whole};
-use size::MAX_DEPTH;
-pub(crate) use size::{limit_values, too_deep};
+pub(crate) use size::limit_values;
 
 /// A parser's error may quote any amount of the request.
 const MAX_PROBLEM_BYTES: usize = 300;
@@ -32,8 +32,10 @@ impl<'body> Fields<'body> {
                 format!("the body is not valid JSON in UTF-8: {error}")
             })
         })?;
-        match fields.iter().find(|(_, value)| too_deep(value.get())) {
-            Some((name, _)) => Err(Failure::Invalid(format!("\"{name:.40}\" is nested more than {MAX_DEPTH} deep"))),
+        match fields.iter().find(|(_, value)| JsonNesting::is_too_deep(value.get())) {
+            Some((name, _)) => {
+                Err(Failure::Invalid(format!("\"{name:.40}\" is nested more than {} deep", JsonNesting::MAX_DEPTH)))
+            }
             None => Ok(Self(fields)),
         }
     }

@@ -4,8 +4,6 @@ use skipfill_text::JsonNesting;
 
 use crate::failure::Failure;
 
-/// Templates and schemas are walked by recursion.
-pub(super) const MAX_DEPTH: usize = 64;
 /// In one field. A few bytes of JSON may become hundreds once they are parsed.
 const MAX_VALUES: usize = 1 << 18;
 
@@ -29,11 +27,4 @@ pub(crate) fn limit_values<'a>(name: &'static str, texts: impl Iterator<Item = &
         return Err(Failure::field(name, format!("holds more than {MAX_VALUES} JSON values")));
     }
     Ok(())
-}
-
-pub(crate) fn too_deep(json: &str) -> bool {
-    // Counting brackets is many times faster than following them, and nearly always settles it.
-    let brackets = || memchr::memchr2_iter(b'[', b'{', json.as_bytes()).nth(MAX_DEPTH);
-    let mut nesting = JsonNesting::default();
-    !json.starts_with('"') && brackets().is_some() && json.bytes().any(|byte| nesting.push(byte) > MAX_DEPTH)
 }

@@ -38,7 +38,7 @@ struct Chunk {
 struct SentPath(String);
 
 pub(super) async fn infill(call: Call) -> Result<Response, Failure> {
-    let (choices, replies) = call.read(|call, fields| {
+    let read = call.read(|call, fields| {
         let options = read_options(fields, call, Route::Infill, 1)?;
         let before = required(fields, "input_prefix")? + &fields.get::<String>("prompt")?.unwrap_or_default();
         let after = required(fields, "input_suffix")?;
@@ -58,13 +58,14 @@ pub(super) async fn infill(call: Call) -> Result<Response, Failure> {
         // A warm-up need not say which project it is for, so it is not shown the files that it has cached.
         let shown = if options.max_tokens == 0 { Prompt::default() } else { prompt };
         Ok((choices, Replies::new(call, fields, options, vec![shown])?))
-    })?;
+    });
+    let (choices, replies) = read.await?;
     respond(choices, replies).await
 }
 
 /// Caches the context of a file that has just been opened, and replies when that is done.
 pub(super) async fn warm(call: Call) -> Result<Response, Failure> {
-    let (generation, recorder) = call.read(|call, fields| {
+    let read = call.read(|call, fields| {
         let completer = &call.served.completer;
         if completer.repo().is_none() {
             return Err(Failure::Invalid("there is no repository: start the server with --repo".to_owned()));
@@ -73,7 +74,8 @@ pub(super) async fn warm(call: Call) -> Result<Response, Failure> {
         }
         let SentPath(path) = fields.structure("path")?.ok_or_else(|| Failure::field("path", "is required"))?;
         Ok((completer.warm(path.as_ref(), editor(fields)?.as_ref(), &call.caller)?, call.recorder()))
-    })?;
+    });
+    let (generation, recorder) = read.await?;
     let reply = generation.finish_async().await?;
     recorder.record(&reply);
     let (timings, cache) = (report::timings(&reply), report::cache(&reply));

@@ -10,12 +10,14 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde_json::{Value, json};
 use skipfill_engine::{Error, Sampling};
+use skipfill_text::Capabilities;
 
 use crate::call::Call;
 use crate::failure::Failure;
 use crate::fields::{Fields, Whole};
 use crate::options::{COMPLETION_TOKENS, Options, Route};
 use crate::respond::respond;
+use crate::runtime::long_read;
 use crate::{Served, prompt, start};
 use reply::{Replies, sampling_settings};
 
@@ -37,6 +39,7 @@ async fn health(State(served): State<Served>) -> Result<Json<Value>, Failure> {
 }
 
 async fn props(State(Served { engine, model, .. }): State<Served>) -> Json<Value> {
+    let capabilities = long_read(|| engine.chat_template().map(|template| template.capabilities())).await;
     let mut params = sampling_settings(&Sampling::default());
     params["n_predict"] = COMPLETION_TOKENS.into();
     Json(json!({
@@ -47,17 +50,36 @@ async fn props(State(Served { engine, model, .. }): State<Served>) -> Json<Value
         "model_path": engine.model_name(),
         "modalities": { "vision": false, "audio": false },
         "chat_template": engine.chat_template().map_or("", |template| template.source()),
+        "chat_template_caps": template_caps(capabilities),
         "build_info": concat!("skipfill ", env!("CARGO_PKG_VERSION")),
     }))
 }
 
+/// What a chat may hold, under llama.cpp's keys. skipfill adapts tools and content to any template, so those keys say
+/// only that there is one. Zed turns tools off without them.
+fn template_caps(template: Option<&Capabilities>) -> Value {
+    let has = |capability: fn(&Capabilities) -> bool| template.is_some_and(capability);
+    json!({
+        "supports_string_content": has(|_| true),
+        "supports_typed_content": has(|_| true),
+        "supports_tools": has(|_| true),
+        "supports_tool_calls": has(|_| true),
+        "supports_object_arguments": has(|_| true),
+        "supports_parallel_tool_calls": has(|template| template.parallel_calls),
+        "supports_system_role": has(|template| template.system_role),
+        "supports_preserve_reasoning": has(|template| template.keeps_reasoning),
+        "supports_reasoning_effort": has(|template| !template.efforts.is_empty()),
+    })
+}
+
 async fn completion(call: Call) -> Result<Response, Failure> {
-    let (choices, replies) = call.read(|call, fields| {
+    let read = call.read(|call, fields| {
         let prompts = prompt::read(fields, &call.served.engine)?;
         let mut options = read_options(fields, call, Route::Completion, prompts.len())?;
         let choices = start::continuations(call, &mut options, &prompts, |request| request)?;
         Ok((choices, Replies::new(call, fields, options, prompts)?))
-    })?;
+    });
+    let (choices, replies) = read.await?;
     respond(choices, replies).await
 }
 

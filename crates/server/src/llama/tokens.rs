@@ -21,12 +21,12 @@ struct Tokens<T> {
 #[derive(Serialize)]
 struct WithPiece<'a> {
     id: u32,
-    piece: Piece<'a>,
+    piece: TokenText<'a>,
 }
 
 #[derive(Serialize)]
 #[serde(untagged)]
-enum Piece<'a> {
+enum TokenText<'a> {
     Text(&'a str),
     Bytes(&'a [u8]),
 }
@@ -46,10 +46,11 @@ pub(super) async fn tokenize(call: Call) -> Result<Response, Failure> {
         }
         let with_piece = |id| {
             let bytes = tokenizer.token_bytes(id);
-            WithPiece { id, piece: str::from_utf8(bytes).map_or(Piece::Bytes(bytes), Piece::Text) }
+            WithPiece { id, piece: str::from_utf8(bytes).map_or(TokenText::Bytes(bytes), TokenText::Text) }
         };
         Ok(Json(Tokens { tokens: tokens.into_iter().map(with_piece).collect() }).into_response())
     })
+    .await
 }
 
 pub(super) async fn detokenize(call: Call) -> Result<Response, Failure> {
@@ -60,6 +61,7 @@ pub(super) async fn detokenize(call: Call) -> Result<Response, Failure> {
         check("tokens", &tokens, tokenizer)?;
         Ok(Json(json!({ "content": tokenizer.decode(&tokens) })).into_response())
     })
+    .await
 }
 
 fn check(name: &'static str, tokens: &[u32], tokenizer: &Tokenizer) -> Result<(), Failure> {

@@ -1,11 +1,11 @@
-//! `/v1/chat/completions`: the reply. An unstreamed message is the sum of the deltas that a stream would have had.
+//! `/v1/chat/completions`: translates a reply's [`ChatEvent`]s into deltas, or into one message if it is not streamed.
 
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use skipfill_engine::{Engine, Logprobs, Reply};
-use skipfill_text::{Part, ReplyParser};
+use skipfill_tasks::{AssistantTurn, ChatEvent, ReplyParser, ToolCall};
 
-use super::envelope::{Envelope, choice, new_id, token_text};
+use super::envelope::{Envelope, choice, finished, new_id, token_text};
 use crate::choice::Update;
 use crate::failure::Dialect;
 use crate::options::Options;
@@ -15,51 +15,13 @@ pub(super) struct ChatReplies {
     envelope: Envelope,
     engine: Engine,
     options: Options,
-    turns: Vec<Turn>,
-}
-
-/// One choice, as far as it has been read.
-#[derive(Clone)]
-struct Turn {
-    parser: ReplyParser,
-    calls: usize,
-    max_calls: usize,
-}
-
-/// A stretch of a turn.
-#[derive(Default, Serialize)]
-struct Delta {
-    #[serde(skip_serializing_if = "String::is_empty")]
-    content: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    reasoning_content: String,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    tool_calls: Vec<CallDelta>,
-}
-
-/// Only the first delta of a call has its id, type and name.
-#[derive(Default, Serialize)]
-struct CallDelta {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    index: Option<usize>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    id: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    r#type: Option<&'static str>,
-    function: FunctionDelta,
-}
-
-#[derive(Default, Serialize)]
-struct FunctionDelta {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    name: Option<String>,
-    arguments: String,
+    /// One for each choice.
+    parsers: Vec<ReplyParser>,
 }
 
 impl ChatReplies {
-    pub fn new(envelope: Envelope, engine: Engine, options: Options, parser: ReplyParser, is_parallel: bool) -> Self {
-        let turn = Turn { parser, calls: 0, max_calls: if is_parallel { usize::MAX } else { 1 } };
-        Self { envelope, engine, turns: vec![turn; options.choices], options }
+    pub fn new(envelope: Envelope, engine: Engine, options: Options, parser: ReplyParser) -> Self {
+        Self { envelope, engine, parsers: vec![parser; options.choices], options }
     }
 
     fn logprobs<'a>(&self, tokens: impl Iterator<Item = (u32, &'a Logprobs)>) -> Value {
@@ -86,76 +48,78 @@ impl Wording for ChatReplies {
     }
 
     fn whole<'a>(&'a self, replies: &'a [Reply]) -> impl Serialize {
-        let word = |(index, reply): (usize, &Reply)| {
-            let mut turn = self.turns[index].clone();
-            let mut delta = turn.read(&reply.text, true);
-            delta.tool_calls.iter_mut().for_each(|call| call.index = None);
-            let content = (!delta.content.is_empty() || turn.calls == 0).then(|| std::mem::take(&mut delta.content));
-            let mut message = json!(delta);
-            (message["role"], message["content"]) = ("assistant".into(), content.into());
-            message["refusal"] = Value::Null;
+        let translate = |(index, reply): (usize, &Reply)| {
+            let mut parser = self.parsers[index].clone();
+            let (events, (last_events, reason)) = (parser.push(&reply.text), parser.finish(&reply.finish));
+            let message = message(events.into_iter().chain(last_events).collect());
             let logprobs = self.logprobs(reply.tokens.iter().copied().zip(&reply.logprobs));
-            turn.end(choice(index, "message", message, logprobs, Some(reply)))
+            finished(choice(index, "message", message, logprobs), &reason, reply)
         };
-        self.envelope.whole(replies.iter().enumerate().map(word).collect(), replies)
+        self.envelope.whole(replies.iter().enumerate().map(translate).collect(), replies)
     }
 
     fn update(&mut self, index: usize, update: Update) -> Events {
-        let chunk = |delta, logprobs, reply| choice(index, "delta", delta, logprobs, reply);
+        let chunk = |delta: Map<_, _>, logprobs| choice(index, "delta", delta.into(), logprobs);
         match &update {
             Update::Start { .. } => {
-                vec![self.envelope.event(chunk(json!({ "role": "assistant", "content": "" }), Value::Null, None))]
+                let role = json!({ "role": "assistant", "content": "" });
+                vec![self.envelope.event(choice(index, "delta", role, Value::Null))]
             }
             Update::Piece(piece) => {
-                let delta = json!(self.turns[index].read(&piece.text, false));
+                let delta = delta(self.parsers[index].push(&piece.text));
                 let logprobs = self.logprobs(piece.logprobs.iter().map(|logprobs| (piece.token, logprobs)));
-                let has_news = self.options.logprobs.is_some() || delta != json!({});
-                Vec::from_iter(has_news.then(|| self.envelope.event(chunk(delta, logprobs, None))))
+                let is_empty = self.options.logprobs.is_none() && delta.is_empty();
+                Vec::from_iter((!is_empty).then(|| self.envelope.event(chunk(delta, logprobs))))
             }
             Update::End(reply) => {
-                let rest = Some(json!(self.turns[index].read("", true))).filter(|delta| *delta != json!({}));
-                let last = self.turns[index].end(chunk(json!({}), Value::Null, Some(reply)));
-                let rest = rest.map(|delta| self.envelope.event(chunk(delta, Value::Null, None)));
+                let (events, reason) = self.parsers[index].finish(&reply.finish);
+                let rest = (!events.is_empty()).then(|| self.envelope.event(chunk(delta(events), Value::Null)));
+                let last = finished(chunk(Map::new(), Value::Null), &reason, reply);
                 rest.into_iter().chain(self.envelope.end(index, last, reply)).collect()
             }
         }
     }
 }
 
-impl Turn {
-    fn read(&mut self, text: &str, is_last: bool) -> Delta {
-        let (mut parts, mut delta) = (self.parser.push(text), Delta::default());
-        parts.extend(is_last.then(|| self.parser.finish()).into_iter().flatten());
-        for part in parts {
-            self.calls += usize::from(matches!(part, Part::Call(_)));
-            let index = self.calls.checked_sub(1);
-            match part {
-                _ if self.calls > self.max_calls => {}
-                Part::Reasoning(text) => delta.reasoning_content += &text,
-                Part::Content(text) => delta.content += &text,
-                Part::Call(name) => delta.tool_calls.push(CallDelta {
-                    index,
-                    id: Some(new_id("call_")),
-                    r#type: Some("function"),
-                    function: FunctionDelta { name: Some(name), arguments: String::new() },
-                }),
-                Part::Arguments(arguments) => match delta.tool_calls.last_mut() {
-                    Some(call) => call.function.arguments += &arguments,
-                    None => {
-                        let function = FunctionDelta { name: None, arguments };
-                        delta.tool_calls.push(CallDelta { index, function, ..CallDelta::default() });
-                    }
-                },
-            }
-        }
-        delta
+fn message(AssistantTurn { reasoning, content, calls }: AssistantTurn) -> Value {
+    let content = (!content.is_empty() || calls.is_empty()).then_some(content);
+    let mut message = json!({ "role": "assistant", "content": content, "refusal": null });
+    if !reasoning.is_empty() {
+        message["reasoning_content"] = reasoning.into();
     }
+    if !calls.is_empty() {
+        let translate = |ToolCall { name, arguments, .. }| new_call(&name, &arguments);
+        message["tool_calls"] = calls.into_iter().map(translate).collect();
+    }
+    message
+}
 
-    /// A turn that was cut short says so even if it has calls, since the last one's arguments may be unfinished.
-    fn end(&self, mut choice: Value) -> Value {
-        if self.calls > 0 && choice["finish_reason"] == "stop" {
-            choice["finish_reason"] = "tool_calls".into();
+/// Only the first delta of a call has its id, type and name.
+fn delta(events: Vec<ChatEvent>) -> Map<String, Value> {
+    let (mut delta, mut calls) = (Map::new(), Vec::<Value>::new());
+    for event in events {
+        match event {
+            ChatEvent::Reasoning(text) => append(delta.entry("reasoning_content").or_insert(Value::Null), &text),
+            ChatEvent::Content(text) => append(delta.entry("content").or_insert(Value::Null), &text),
+            ChatEvent::Call { index, name } => {
+                let mut call = new_call(&name, "");
+                call["index"] = index.into();
+                calls.push(call);
+            }
+            ChatEvent::Arguments { index, json } => match calls.last_mut() {
+                Some(call) => append(&mut call["function"]["arguments"], &json),
+                None => calls.push(json!({ "index": index, "function": { "arguments": json } })),
+            },
         }
-        choice
     }
+    delta.extend((!calls.is_empty()).then(|| ("tool_calls".to_owned(), calls.into())));
+    delta
+}
+
+fn new_call(name: &str, arguments: &str) -> Value {
+    json!({ "id": new_id("call_"), "type": "function", "function": { "name": name, "arguments": arguments } })
+}
+
+fn append(string: &mut Value, text: &str) {
+    *string = [string.as_str().unwrap_or_default(), text].concat().into();
 }

@@ -7,18 +7,19 @@ use skipfill_engine::{Engine, Logprobs, Reply, Request};
 use skipfill_tasks::{Cursor, Fill, Stops};
 use skipfill_text::Prompt;
 
-use super::envelope::{Envelope, choice, prompt_text, token_text};
+use super::envelope::{Envelope, choice, finished, prompt_text, token_text};
 use super::{MAX_LOGPROBS, top_logprobs};
 use crate::call::Call;
-use crate::choice::{Choice, Update};
+use crate::choice::Update;
 use crate::failure::{Dialect, Failure};
 use crate::fields::{Fields, Strings};
 use crate::options::{Options, Route};
+use crate::prompt;
 use crate::respond::{Events, Wording, respond};
-use crate::{prompt, start};
+use crate::start::{self, Choices};
 
 pub(super) async fn complete(call: Call) -> Result<Response, Failure> {
-    let (choices, completions) = call.read(|call, fields| {
+    let read = call.read(|call, fields| {
         let (engine, echo) = (call.served.engine.clone(), fields.flag("echo")?);
         let logprobs = top_logprobs(fields, "logprobs")?;
         let mut options = Options { logprobs, ..Options::read(fields, &engine, Route::TextCompletion)? };
@@ -28,13 +29,14 @@ pub(super) async fn complete(call: Call) -> Result<Response, Failure> {
             None => continue_prompts(call, fields, &mut options, echo)?,
         };
         let envelope = Envelope::new(call, fields, "text_completion", prompts.len(), options.choices)?;
-        let offsets = vec![0; choices.len()];
+        let offsets = vec![0; prompts.len() * options.choices];
         Ok((choices, Completions { envelope, engine, options, prompts, echo, offsets }))
-    })?;
+    });
+    let (choices, completions) = read.await?;
     respond(choices, completions).await
 }
 
-type Started = (Vec<Choice>, Vec<Prompt>);
+type Started = (Choices, Vec<Prompt>);
 
 fn continue_prompts(call: &Call, fields: &Fields, options: &mut Options, echo: bool) -> Result<Started, Failure> {
     let prompts = prompt::read(fields, &call.served.engine)?;
@@ -80,13 +82,13 @@ impl Wording for Completions {
     }
 
     fn whole<'a>(&'a self, replies: &'a [Reply]) -> impl Serialize {
-        let word = |(index, reply): (usize, &Reply)| {
+        let translate = |(index, reply): (usize, &Reply)| {
             let (text, echoed, mut offset) = self.opening(index, &reply.prompt_logprobs);
             let generated = reply.tokens.iter().copied().zip(reply.logprobs.iter().map(Some));
             let logprobs = self.logprobs(echoed.into_iter().chain(generated), &mut offset);
-            choice(index, "text", (text + &reply.text).into(), logprobs, Some(reply))
+            finished(choice(index, "text", (text + &reply.text).into(), logprobs), &(&reply.finish).into(), reply)
         };
-        self.envelope.whole(replies.iter().enumerate().map(word).collect(), replies)
+        self.envelope.whole(replies.iter().enumerate().map(translate).collect(), replies)
     }
 
     fn update(&mut self, index: usize, update: Update) -> Events {
@@ -96,13 +98,14 @@ impl Wording for Completions {
                 (piece.text.clone(), vec![(piece.token, piece.logprobs.as_ref())], self.offsets[index])
             }
             Update::End(reply) => {
-                return self.envelope.end(index, choice(index, "text", "".into(), Value::Null, Some(reply)), reply);
+                let last = finished(choice(index, "text", "".into(), Value::Null), &(&reply.finish).into(), reply);
+                return self.envelope.end(index, last, reply);
             }
         };
         let is_empty = text.is_empty() && (tokens.is_empty() || self.options.logprobs.is_none());
         let logprobs = self.logprobs(tokens.into_iter(), &mut offset);
         self.offsets[index] = offset;
-        Vec::from_iter((!is_empty).then(|| self.envelope.event(choice(index, "text", text.into(), logprobs, None))))
+        Vec::from_iter((!is_empty).then(|| self.envelope.event(choice(index, "text", text.into(), logprobs))))
     }
 }
 

@@ -7,13 +7,14 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use axum::response::sse::Event;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use skipfill_engine::{Finish, Reply};
+use skipfill_engine::Reply;
+use skipfill_tasks::{FinishReason, Usage};
 use skipfill_text::{Prompt, Tokenizer};
 
 use crate::call::Call;
 use crate::failure::Failure;
 use crate::fields::Fields;
-use crate::report::{coldest, timings};
+use crate::report::timings;
 use crate::respond::Events;
 
 pub(super) struct Envelope {
@@ -23,7 +24,7 @@ pub(super) struct Envelope {
     object: &'static str,
     choices_per_prompt: usize,
     includes_usage: bool,
-    /// Each streamed choice that has ended, in its place.
+    /// Each streamed choice that has ended, by its index.
     ended: Vec<Option<Reply>>,
 }
 
@@ -64,7 +65,7 @@ impl Envelope {
         Event::default().json_data(self.chunk(choice))
     }
 
-    /// The event with the `last` of a choice, and once all choices have ended, those that end the stream.
+    /// The `last` event of a choice. Once all choices have ended, the events that end the stream follow it.
     pub fn end(&mut self, index: usize, last: Value, reply: &Reply) -> Events {
         let mut last = self.chunk(last);
         last["timings"] = timings(reply);
@@ -93,32 +94,33 @@ impl Envelope {
         body
     }
 
-    /// A prompt counts once, however many choices it has.
     fn usage(&self, replies: &[&Reply]) -> Value {
-        let caches = replies
-            .chunks(self.choices_per_prompt)
-            .filter_map(|choices| coldest(choices.iter().map(|reply| &reply.cache)));
-        let (prompt, cached) =
-            caches.fold((0, 0), |(prompt, cached), cache| (prompt + cache.prompt, cached + cache.reused));
-        let completion: usize = replies.iter().map(|reply| reply.tokens.len()).sum();
+        let Usage { prompt, cached, generated } = Usage::of(replies, self.choices_per_prompt);
         json!({
             "prompt_tokens": prompt,
-            "completion_tokens": completion,
-            "total_tokens": prompt + completion,
+            "completion_tokens": generated,
+            "total_tokens": prompt + generated,
             "prompt_tokens_details": { "cached_tokens": cached },
         })
     }
 }
 
-/// A choice that holds `content` under `key`. With the `reply`, it is complete, and says why and from which seed.
-pub(super) fn choice(index: usize, key: &str, content: Value, logprobs: Value, reply: Option<&Reply>) -> Value {
+/// An unfinished choice that holds `content` under `key`.
+pub(super) fn choice(index: usize, key: &str, content: Value, logprobs: Value) -> Value {
     let mut choice = json!({ "index": index, key: null, "logprobs": null, "finish_reason": null });
     (choice[key], choice["logprobs"]) = (content, logprobs);
-    if let Some(reply) = reply {
-        let is_cut = matches!(reply.finish, Finish::Length | Finish::ContextFull | Finish::TimedOut);
-        choice["finish_reason"] = if is_cut { "length" } else { "stop" }.into();
-        choice["seed"] = reply.seed.into();
+    choice
+}
+
+/// Adds why the choice ended, and the seed that repeats it.
+pub(super) fn finished(mut choice: Value, reason: &FinishReason, reply: &Reply) -> Value {
+    choice["finish_reason"] = match reason {
+        FinishReason::End | FinishReason::StopString(_) => "stop",
+        FinishReason::ToolCalls => "tool_calls",
+        FinishReason::Length => "length",
     }
+    .into();
+    choice["seed"] = reply.seed.into();
     choice
 }
 

@@ -2,21 +2,23 @@
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::Value;
+use skipfill_tasks::{AssistantTurn, ToolCall};
 use skipfill_text::{Message, Role};
 
 use crate::failure::Failure;
-use crate::fields::{Fields, limit_values, too_deep};
+use crate::fields::{Fields, limit_values};
 
 #[derive(Deserialize)]
-struct Sent {
+struct SentMessage {
     role: SentRole,
     content: Option<Value>,
     refusal: Option<String>,
     name: Option<String>,
-    #[serde(alias = "reasoning")]
     reasoning_content: Option<String>,
-    tool_calls: Option<Vec<ToolCall>>,
+    /// vLLM's and OpenRouter's name for the same. Some clients send both.
+    reasoning: Option<String>,
+    tool_calls: Option<Vec<SentCall>>,
     tool_call_id: Option<String>,
     function_call: Option<IgnoredAny>,
     audio: Option<IgnoredAny>,
@@ -33,7 +35,7 @@ enum SentRole {
 }
 
 #[derive(Deserialize)]
-struct ToolCall {
+struct SentCall {
     id: Option<String>,
     function: FunctionCall,
 }
@@ -46,13 +48,13 @@ struct FunctionCall {
 }
 
 pub(super) fn read(fields: &Fields) -> Result<Vec<Message>, Failure> {
-    let sent: Vec<Sent> = fields.structure("messages")?.unwrap_or_default();
+    let sent: Vec<SentMessage> = fields.structure("messages")?.unwrap_or_default();
     if sent.is_empty() {
         return Err(Failure::field("messages", "must hold at least one message"));
     }
     let calls = sent.iter().flat_map(|sent| sent.tool_calls.iter().flatten());
     limit_values("messages", calls.filter_map(|call| call.function.arguments.as_str()))?;
-    let read = |(index, sent): (usize, Sent)| {
+    let read = |(index, sent): (usize, SentMessage)| {
         sent.into_message()
             .map_err(|problem| Failure::field("messages", format!("is invalid: [{index}]: {problem:.300}")))
     };
@@ -75,43 +77,38 @@ pub(super) fn text(content: Value) -> Result<String, String> {
     }
 }
 
-impl Sent {
+impl SentMessage {
     fn into_message(self) -> Result<Message, String> {
         if self.function_call.is_some() || self.audio.is_some() {
             return Err("\"function_call\" and \"audio\" are not supported".to_owned());
         }
-        let role = match self.role {
-            SentRole::System => Role::System,
-            SentRole::User => Role::User,
-            SentRole::Assistant => Role::Assistant,
-            SentRole::Tool => Role::Tool,
+        let content = match (self.content, &self.role) {
+            (None, SentRole::Assistant | SentRole::Tool) => self.refusal.unwrap_or_default(),
+            (content, _) => text(content.unwrap_or_default())?,
         };
-        let content = match self.content {
-            None if role == Role::Assistant => self.refusal.unwrap_or_default(),
-            content => text(content.unwrap_or_default())?,
+        let mut message = match self.role {
+            SentRole::System => Message::system(content),
+            SentRole::User => Message::user(content),
+            SentRole::Tool => Message::new(Role::Tool, content),
+            SentRole::Assistant => {
+                let reasoning = self.reasoning_content.filter(|text| !text.is_empty()).or(self.reasoning);
+                let calls = self.tool_calls.into_iter().flatten().map(SentCall::into_call).collect();
+                AssistantTurn { reasoning: reasoning.unwrap_or_default(), content, calls }.into()
+            }
         };
-        let calls = self.tool_calls.filter(|calls| !calls.is_empty());
-        let details = [
-            ("name", self.name.map(Value::from)),
-            ("reasoning_content", self.reasoning_content.map(Value::from)),
-            ("tool_calls", calls.map(|calls| calls.into_iter().map(ToolCall::into_json).collect())),
-            ("tool_call_id", self.tool_call_id.map(Value::from)),
-        ];
-        let details = details.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
-        Ok(Message { role, content, details })
+        let details = [("name", self.name), ("tool_call_id", self.tool_call_id)];
+        message.details.extend(details.into_iter().filter_map(|(key, text)| Some((key.to_owned(), text?.into()))));
+        Ok(message)
     }
 }
 
-impl ToolCall {
-    /// Templates expect the arguments as an object. What the model wrote may be no JSON, and is then shown as it is.
-    fn into_json(self) -> Value {
+impl SentCall {
+    fn into_call(self) -> ToolCall {
         let arguments = match self.function.arguments {
-            Value::Null => json!({}),
-            Value::String(text) if text.trim().is_empty() => json!({}),
-            Value::String(text) if !too_deep(&text) => serde_json::from_str(&text).unwrap_or(Value::String(text)),
-            other => other,
+            Value::Null => String::new(),
+            Value::String(text) => text,
+            object => object.to_string(),
         };
-        let function = json!({ "name": self.function.name, "arguments": arguments });
-        json!({ "id": self.id.unwrap_or_default(), "type": "function", "function": function })
+        ToolCall { id: self.id.unwrap_or_default(), name: self.function.name, arguments }
     }
 }

@@ -4,7 +4,6 @@ mod chat;
 mod chat_reply;
 mod completions;
 mod envelope;
-mod grammar;
 mod messages;
 mod tools;
 

@@ -1,7 +1,8 @@
-//! A chat's `tools`, and which of them the model may or must call.
+//! A chat's `tools`, `tool_choice` and `parallel_tool_calls`.
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use skipfill_tasks::{Tool, ToolChoice};
 
 use crate::failure::Failure;
 use crate::fields::Fields;
@@ -9,25 +10,20 @@ use crate::fields::Fields;
 /// A choice of tools is matched name against name.
 const MAX_TOOLS: usize = 2048;
 
-pub(super) struct Tools {
-    /// As they were sent. The prompt shows all of them whatever the choice, so that it stays cached.
-    pub declared: Vec<Value>,
-    pub callable: Vec<Function>,
-    pub is_required: bool,
-    pub is_parallel: bool,
-}
-
-#[derive(Deserialize)]
-pub(super) struct Function {
-    pub name: String,
-    pub parameters: Option<Map<String, Value>>,
-    pub strict: Option<bool>,
-}
-
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-enum Tool {
+enum SentTool {
     Function { function: Function },
+}
+
+/// The fields with an underscore are read only to check their types.
+#[derive(Deserialize)]
+struct Function {
+    name: String,
+    #[serde(rename = "parameters")]
+    _parameters: Option<Map<String, Value>>,
+    #[serde(rename = "strict")]
+    _strict: Option<bool>,
 }
 
 #[derive(Clone, Copy, Deserialize, PartialEq)]
@@ -40,53 +36,35 @@ enum Mode {
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "it must be \"none\", \"auto\", \"required\", a function or a set of allowed tools")]
-enum ToolChoice {
+enum SentChoice {
     Mode(Mode),
-    Named(Tool),
+    Named(SentTool),
     Allowed { allowed_tools: Allowed },
 }
 
 #[derive(Deserialize)]
 struct Allowed {
     mode: Mode,
-    tools: Vec<Tool>,
+    tools: Vec<SentTool>,
 }
 
-impl Tools {
-    pub fn read(fields: &Fields) -> Result<Self, Failure> {
-        let tools: Vec<Tool> = fields.list("tools", MAX_TOOLS)?.unwrap_or_default();
-        let mut callable: Vec<Function> = tools.into_iter().map(Tool::into_function).collect();
-        let mut is_parallel = fields.get("parallel_tool_calls")?.unwrap_or(true);
-        let (mode, chosen) = match fields.structure("tool_choice")?.unwrap_or(ToolChoice::Mode(Mode::Auto)) {
-            ToolChoice::Mode(mode) => (mode, (mode == Mode::None).then(Vec::new)),
-            ToolChoice::Allowed { allowed_tools } => (allowed_tools.mode, Some(allowed_tools.tools)),
-            ToolChoice::Named(tool) => {
-                is_parallel = false;
-                (Mode::Required, Some(vec![tool]))
-            }
-        };
-        if let Some(chosen) = chosen {
-            let names: Vec<String> = chosen.into_iter().map(|tool| tool.into_function().name).collect();
-            if let Some(name) = names.iter().find(|&name| callable.iter().all(|function| function.name != *name)) {
-                return Err(Failure::field("tool_choice", format!("names \"{name:.100}\", which is not in \"tools\"")));
-            }
-            callable.retain(|function| names.contains(&function.name));
-        }
-        if mode == Mode::Required && callable.is_empty() {
-            return Err(Failure::field("tool_choice", "requires a call, but there is no tool to call"));
-        }
-        let declared = fields.list("tools", MAX_TOOLS)?.unwrap_or_default();
-        Ok(Self { declared, callable, is_required: mode == Mode::Required, is_parallel })
-    }
-
-    pub fn names(&self) -> Vec<String> {
-        self.callable.iter().map(|function| function.name.clone()).collect()
-    }
+/// The template gets each tool as it was sent, with its keys in their order.
+pub(super) fn read(fields: &Fields) -> Result<Vec<Tool>, Failure> {
+    fields.list::<SentTool>("tools", MAX_TOOLS)?;
+    Ok(fields.list("tools", MAX_TOOLS)?.into_iter().flatten().map(Tool::declared).collect())
 }
 
-impl Tool {
-    fn into_function(self) -> Function {
-        let Self::Function { function } = self;
-        function
+pub(super) fn choice(fields: &Fields) -> Result<ToolChoice, Failure> {
+    let sent = fields.structure("tool_choice")?.unwrap_or(SentChoice::Mode(Mode::Auto));
+    let is_single = fields.get("parallel_tool_calls")? == Some(false) || matches!(sent, SentChoice::Named(_));
+    let (mode, only) = match sent {
+        SentChoice::Mode(mode) => (mode, (mode == Mode::None).then(Vec::new)),
+        SentChoice::Allowed { allowed_tools } => (allowed_tools.mode, Some(allowed_tools.tools)),
+        SentChoice::Named(tool) => (Mode::Required, Some(vec![tool])),
+    };
+    if only.as_ref().is_some_and(|tools| tools.len() > MAX_TOOLS) {
+        return Err(Failure::field("tool_choice", format!("may name {MAX_TOOLS} tools at most")));
     }
+    let only = only.map(|tools| tools.into_iter().map(|SentTool::Function { function }| function.name).collect());
+    Ok(ToolChoice { only, is_required: mode == Mode::Required, is_single })
 }

@@ -10,14 +10,12 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use skipfill_engine::{Engine, Request, Sampling};
-use skipfill_text::Prompt;
 
 use crate::failure::Failure;
 use crate::fields::{Fields, Strings, Whole};
 pub(crate) use unsupported::Route;
 
 pub(crate) const COMPLETION_TOKENS: usize = 256;
-const CHAT_TOKENS: usize = 4096;
 /// For all prompts of a batch together. It is OpenAI's limit for `n`.
 pub(crate) const MAX_REPLIES: usize = 128;
 /// For all streamed replies to a request. Each keeps its own until it ends, at 8 bytes apiece.
@@ -29,6 +27,7 @@ const LONGEST_PING_SECONDS: f32 = 1e6;
 
 pub(crate) struct Options {
     pub max_tokens: usize,
+    pub is_default_length: bool,
     pub choices: usize,
     pub sampling: Sampling,
     pub logit_bias: Vec<(u32, f32)>,
@@ -64,8 +63,9 @@ struct NamedSchema {
 impl Options {
     pub fn read(fields: &Fields, engine: &Engine, route: Route) -> Result<Self, Failure> {
         unsupported::refuse(fields, route)?;
-        let default_tokens = if route == Route::Chat { CHAT_TOKENS } else { COMPLETION_TOKENS };
         let context = engine.context_length();
+        // A reasoning model can spend any smaller limit on thinking.
+        let default_tokens = if route == Route::Chat { context } else { COMPLETION_TOKENS };
         let max_tokens = fields.first::<Whole>(&["n_predict", "max_completion_tokens", "max_tokens"])?;
         let choices = fields.first::<Whole>(&["n_cmpl", "n"])?.map_or(1, |count| count.or(0));
         if !(1..=MAX_REPLIES).contains(&choices) {
@@ -75,6 +75,7 @@ impl Options {
             return Err(Failure::field("best_of", "is not supported unless it equals \"n\": leave it out"));
         }
         Ok(Self {
+            is_default_length: max_tokens.is_none(),
             max_tokens: max_tokens.map_or(default_tokens, |count| count.or(context)),
             choices,
             sampling: sampling::read(fields, context)?,
@@ -89,17 +90,25 @@ impl Options {
         })
     }
 
-    /// The engine's request for one of the choices, but for its caller and its grammar.
-    pub fn request(&self, prompt: Prompt, choice: usize) -> Request {
-        let request = Request::prompt(prompt)
-            .choice(choice as u32)
+    /// Gives a request all of these settings but the schema and the number of choices.
+    pub fn apply(&self, request: Request) -> Request {
+        let request = request
             .max_tokens(self.max_tokens)
             .sampling(self.sampling)
             .logit_bias(self.logit_bias.iter().copied())
             .stop(&self.stop)
             .ignore_end(self.ignore_eos)
             .use_cache(self.cache_prompt);
-        self.logprobs.into_iter().fold(request, Request::logprobs)
+        if let Some(top) = self.logprobs { request.logprobs(top) } else { request }
+    }
+
+    /// Shortens a default length to what [`limit_logprobs`](Self::limit_logprobs) allows, so that a request is not
+    /// refused for a length that it never asked for.
+    pub fn fit_default_length(&mut self, limit: usize) {
+        if let Some(top) = self.logprobs.filter(|_| self.is_default_length) {
+            let limit = if self.stream { MAX_STREAMED_LOGPROBS } else { limit };
+            self.max_tokens = self.max_tokens.min(limit / (top.max(1) * self.choices));
+        }
     }
 
     /// A reply that is not streamed is built in memory, and so is an echo of `echoed` tokens. Refuses one that could

@@ -54,7 +54,6 @@ const IN_CHAT: &[Unsupported] = &[
     ("functions", is_empty),
     ("modalities", |value| value.as_array().is_some_and(|kinds| kinds.iter().all(|kind| kind == "text"))),
     ("moderation", never),
-    ("reasoning", is_empty),
     ("reasoning_budget_tokens", is_negative),
     ("reasoning_format", |value| value == "auto" || value == "deepseek"),
     ("thinking_budget_tokens", is_negative),

@@ -3,7 +3,9 @@
 use anyhow::{Result, ensure};
 use clap::Args;
 use skipfill::tasks::template_sampling;
-use skipfill::{Engine, Error, Finish, Generation, Message, Question, Request, Sampling, TaskError, Template, catalog};
+use skipfill::{
+    ChatReply, Engine, Error, Finish, Generation, Message, Question, Request, Sampling, TaskError, Template, catalog,
+};
 
 use crate::flags::{AnswerFlags, InstructionFlags, ModelFlags};
 use crate::lines::Lines;
@@ -63,14 +65,14 @@ impl Chat {
             };
             match self.start(&engine, template.as_ref(), messages.clone()) {
                 Ok(generation) => {
-                    let reply = if lines.are_typed() {
+                    let ChatReply { turn, reply, .. } = if lines.are_typed() {
                         shutdown::interruptible(generation.stopper(), || answer::stream(generation))?
                     } else {
                         answer::stream(generation)?
                     };
                     // A turn that was stopped before any answer is taken back.
-                    if reply.finish != Finish::Interrupted || !reply.text.is_empty() {
-                        messages.push(Message::assistant(reply.text));
+                    if reply.finish != Finish::Interrupted || !turn.content.is_empty() {
+                        messages.push(turn.into());
                         history = messages;
                     }
                 }

@@ -73,7 +73,7 @@ impl Run {
             Some(template) => self.templated(&engine, template, texts, piped, &prompt)?,
             None => self.answer.apply(self.plain(&engine, texts, piped, prompt)?, Sampling::default()),
         };
-        let reply = answer::stream(engine.generate(request)?)?;
+        let reply = answer::stream(engine.generate(request)?)?.reply;
         ensure!(reply.finish != Finish::TimedOut, "the answer was not complete within --timeout");
         Ok(())
     }

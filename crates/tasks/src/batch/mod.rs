@@ -9,13 +9,15 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
 use skipfill_context::{Manifest, Template};
-use skipfill_engine::{Engine, Finish, Generation, Grammar, Reply, Request, Sampling};
+use skipfill_engine::{Engine, Finish, Generation, Reply, Request, Sampling};
+use skipfill_text::{Reasoning, ReasoningSplitter};
 
 pub use self::files::prompt_path;
 pub(crate) use self::files::read_text;
 pub use self::output::OutputFolder;
 #[cfg(feature = "repo")]
 pub use self::sources::Sources;
+use crate::chat::json_answer;
 use crate::{Error, File, Question, Validator, template_sampling};
 
 /// The engine decodes these together, for little more than the time of one.
@@ -43,7 +45,7 @@ pub struct Batch<'a> {
 /// The answer about one file.
 #[derive(Clone, Debug)]
 pub struct Answered {
-    /// The answer, and what it cost.
+    /// The answer, and what it cost. Its text leaves out the model's reasoning.
     pub reply: Reply,
     /// What went into its prompt.
     pub manifest: Manifest,
@@ -67,31 +69,37 @@ impl Batch<'_> {
         let sampling = template_sampling(self.template);
         let request = question.request().sampling(Sampling { seed: sampling.seed.or(Some(0)), ..sampling });
         let request = self.max_tokens.into_iter().fold(request, |request, tokens| request.max_tokens(tokens));
-        Ok((self.generate(request.refresh(self.refresh))?, question.manifest))
+        Ok((self.generate(request.refresh(self.refresh), question.prompt.kind.reasoning())?, question.manifest))
     }
 
-    fn generate(&self, request: Request) -> Result<Generation, skipfill_engine::Error> {
-        let Some(grammar) = self.validators.iter().find_map(Validator::grammar) else {
+    fn generate(&self, request: Request, reasoning: Reasoning) -> Result<Generation, skipfill_engine::Error> {
+        let Some(schema) = self.validators.iter().find_map(Validator::enforceable_schema) else {
             return self.engine.generate(request);
         };
-        match self.engine.generate(request.clone().grammar(grammar.clone())) {
+        // The answer starts at once, unless the prompt has already opened the reasoning.
+        let reasoning = if reasoning == Reasoning::Begun { reasoning } else { Reasoning::Absent };
+        match self.engine.generate(request.clone().grammar(json_answer(schema.clone(), reasoning))) {
             // A sound schema may still be no grammar, as when it refers to another file.
             Err(skipfill_engine::Error::Grammar(_)) => {
-                self.engine.generate(request.grammar(Grammar::json_schema(true.into())))
+                self.engine.generate(request.grammar(json_answer(serde_json::json!({}), reasoning)))
             }
             started => started,
         }
     }
 
     fn finish(&self, path: &Path, generation: Generation, manifest: Manifest) -> Result<Answered, Error> {
+        let reasoning = generation.prompt().kind.reasoning();
+        let answer = |reply: &Reply| ReasoningSplitter::new(reasoning).push(&reply.text, true).answer;
         let check = |reply: &Reply| match reply.finish {
             Finish::TimedOut => Err(Error::TimedOut),
-            _ => self.validators.iter().try_for_each(|validator| validator.check(&reply.text, path)),
+            _ if !reply.text.is_empty() && answer(reply).is_empty() => Err(Error::OnlyReasoning),
+            _ => self.validators.iter().try_for_each(|validator| validator.check(&answer(reply), path)),
         };
-        let reply = match self.validators {
+        let mut reply = match self.validators {
             [] => generation.finish().map_err(Error::from).and_then(|reply| check(&reply).map(|()| reply))?,
             _ => generation.finish_verified(check)?,
         };
+        reply.text = answer(&reply);
         Ok(Answered { reply, manifest })
     }
 }

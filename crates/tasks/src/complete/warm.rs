@@ -1,7 +1,7 @@
 //! Computes the start of a file's prompt before anyone types in it.
 
 use std::path::Path;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Weak, mpsc};
 use std::thread;
 
 use skipfill_context::InfillRequest;
@@ -33,28 +33,35 @@ impl Completer {
 
     /// Keeps the files that were edited last warm for each of `callers`: now, and after each edit that a
     /// [watching](crate::Repo::watch) repository sees. Its thread ends with the last clone of this completer.
-    pub fn keep_warm(&self, callers: Vec<Caller>) -> Result<(), Error> {
+    ///
+    /// After each round, the receiver gets the number of tokens in the prompts that are now cached. It may be dropped.
+    pub fn keep_warm(&self, callers: Vec<Caller>) -> Result<mpsc::Receiver<usize>, Error> {
+        let (warmed, rounds) = mpsc::channel();
         let edits = self.repo().ok_or(Error::NoRepository)?.edits();
         let shared = Arc::downgrade(&self.0);
         let follow = move || {
-            while warm_recent(&shared, &callers).is_some() && edits.recv().is_ok() {
+            while let Some(tokens) = warm_recent(&shared, &callers) {
+                _ = warmed.send(tokens);
+                let Ok(_) = edits.recv() else { return };
                 edits.try_iter().for_each(drop);
             }
         };
         let thread = thread::Builder::new().name("skipfill-warmer".to_owned()).spawn(follow);
-        Ok(thread.map(drop).map_err(skipfill_engine::Error::Thread)?)
+        Ok(thread.map(|_| rounds).map_err(skipfill_engine::Error::Thread)?)
     }
 }
 
-/// `None` once there is nothing left to warm for.
-fn warm_recent(shared: &Weak<Shared>, callers: &[Caller]) -> Option<()> {
+/// The tokens of the prompts that it warmed, or `None` once the completer has been dropped.
+fn warm_recent(shared: &Weak<Shared>, callers: &[Caller]) -> Option<usize> {
+    let mut tokens = 0;
     let recent = Completer(shared.upgrade()?).repo()?.recently_edited(RECENT_FILES);
     for (path, caller) in recent.iter().flat_map(|path| callers.iter().map(move |caller| (path, caller))) {
         let started = Completer(shared.upgrade()?).warm(path.as_ref(), None, caller);
         // The file may be gone or the engine busy, and nobody is waiting to be told.
-        if let Err(error) = started.and_then(|generation| Ok(generation.finish()?)) {
-            tracing::debug!("a file was not warmed: {error}");
+        match started.and_then(|generation| Ok(generation.finish()?)) {
+            Ok(reply) => tokens += reply.cache.prompt,
+            Err(error) => tracing::debug!("a file was not warmed: {error}"),
         }
     }
-    Some(())
+    Some(tokens)
 }

@@ -1,10 +1,13 @@
 //! Tasks on a real engine: a generated model, and for what takes trained weights SmolLM2-135M-Instruct.
 
 mod batch;
+mod chat;
 mod complete;
+mod parser;
 mod trained;
 mod validate;
 mod warm;
+mod xml;
 
 use std::fs;
 use std::path::PathBuf;

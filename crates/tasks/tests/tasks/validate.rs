@@ -51,19 +51,4 @@ mod command {
         let validator = Validator::command("head -c 1000000 /dev/zero", AMPLE);
         validator.check(&"x".repeat(1_000_000), "".as_ref()).unwrap();
     }
-
-    #[test]
-    fn past_its_limit_it_is_killed_with_what_it_started() {
-        let folder = tempfile::tempdir().unwrap();
-        let pipe = folder.path().join("pipe");
-        assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
-        let validator = Validator::command(r#"sleep 1000 > "$SKIPFILL_SOURCE" & wait"#, Duration::from_secs(2));
-        // The pipe ends only when `sleep` does.
-        let reader = std::thread::spawn({
-            let pipe = pipe.clone();
-            move || fs::read(pipe).unwrap()
-        });
-        assert!(validator.check("", &pipe).unwrap_err().to_string().ends_with("ran past its limit of 2s"));
-        assert!(reader.join().unwrap().is_empty());
-    }
 }

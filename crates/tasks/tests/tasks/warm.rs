@@ -1,8 +1,6 @@
+use std::fs;
 use std::path::Path;
-use std::time::{Duration, Instant};
-use std::{fs, thread};
 
-use skipfill_engine::Stats;
 use skipfill_tasks::{Caller, Completer, Cursor, Editor, Error, Fill, Repo};
 
 use crate::{MAIN, Project};
@@ -51,19 +49,11 @@ fn only_an_indexed_file_is_warmed_and_only_for_a_granted_caller() {
 fn an_edit_to_an_import_is_warmed_unasked() {
     let project = Project::new();
     let completer = Completer::with_repo(project.engine(), Repo::watch(project.path("")).unwrap(), None);
-    let wait_for_blocks = |blocks| {
-        let started = Instant::now();
-        // While a warm-up runs, only some of its blocks are there.
-        let is_done = |stats: Stats| stats.cached_blocks >= blocks && stats.running == 0;
-        while !is_done(completer.engine().stats()) {
-            assert!(started.elapsed() < Duration::from_secs(120), "it never happened");
-            thread::sleep(Duration::from_millis(10));
-        }
-    };
-    completer.keep_warm(vec![Caller::default()]).unwrap();
-    wait_for_blocks(2);
+    let rounds = completer.keep_warm(vec![Caller::default()]).unwrap();
+    let first = rounds.recv().unwrap();
     let longer: String = (0..12).map(|number| format!("def area{number}(side):\n    return {number}\n")).collect();
     fs::write(project.path("shapes.py"), &longer).unwrap();
-    wait_for_blocks(12);
+    // An earlier round may have seen the file while it was empty.
+    rounds.iter().find(|&tokens| tokens > first + 200).unwrap();
     assert!(completer.complete(&in_main()).unwrap().finish().unwrap().cache.reused > 6 * 32);
 }

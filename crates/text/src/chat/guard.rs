@@ -11,17 +11,19 @@ use minijinja::value::Rest;
 use minijinja::{State, Value};
 use serde_json::{Map, Value as Json};
 
+use super::input::Chat;
 use super::jinja::{Jinja, call_python_method};
-use super::{Chat, Message};
-use crate::Error;
-
-/// A noncharacter. Messages may hold it too: only those that the plain rendering lacks count as guards.
-pub(super) const GUARD: char = '\u{FDD0}';
+use super::sentinels::GUARD;
+use crate::{Error, Message};
 
 /// The ascending byte offsets in `text`, the plain rendering, of the `openers` that came from a message or a tool.
 pub(super) fn openers_from_chat(jinja: &Jinja, chat: Chat, openers: &[char], text: &str) -> Result<Vec<usize>, Error> {
     let is_plain = |message: &Message| message.details.is_empty() && !message.content.contains(openers);
-    if chat.tools.is_empty() && chat.messages.iter().all(is_plain) {
+    let has_text = |value: &Json| !value.is_boolean();
+    if chat.tools.is_empty()
+        && !chat.variables.is_some_and(|variables| variables.values().any(has_text))
+        && chat.messages.iter().all(is_plain)
+    {
         return Ok(Vec::new());
     }
     let guard_message = |Message { role, content, details }: &Message| Message {
@@ -31,7 +33,9 @@ pub(super) fn openers_from_chat(jinja: &Jinja, chat: Chat, openers: &[char], tex
     };
     let messages: &Vec<_> = &chat.messages.iter().map(guard_message).collect();
     let tools: &Vec<_> = &chat.tools.iter().map(|tool| guard_json(tool, openers)).collect();
-    let guarded = seeing_through_guards(jinja, openers).render(Chat { messages, tools, ..chat })?;
+    let variables = chat.variables.map(|variables| guard_entries(variables, openers));
+    let guarded =
+        seeing_through_guards(jinja, openers).render(Chat { messages, tools, variables: variables.as_ref() })?;
     find_guards(&guarded, text).ok_or_else(|| {
         Error::Render("it treats marker text in a message in a way that could turn it into a marker".to_owned())
     })
@@ -61,12 +65,12 @@ fn guard(text: &str, openers: &[char]) -> String {
     guarded
 }
 
-/// The same template, but what it looks for, splits at or replaces takes its guard along.
+/// The same template, but its string methods match guarded text: `split('</think>')` splits at the guard before the tag.
 fn seeing_through_guards(jinja: &Jinja, openers: &[char]) -> Jinja {
     let openers: Arc<[char]> = openers.into();
     let call = move |state: &mut State, receiver: &Value, method: &str, arguments: &[Value]| {
         let mut arguments = arguments.to_vec();
-        // `strip` takes a set of characters, and with the guard among them would bare another opener.
+        // `strip` takes a set of characters, and would remove the guard of another marker if it were among them.
         if !method.ends_with("strip")
             && let Some(text) = receiver.as_str()
             && let Some(pattern) = arguments.first_mut()
@@ -85,7 +89,8 @@ fn seeing_through_guards(jinja: &Jinja, openers: &[char]) -> Jinja {
     jinja
 }
 
-/// Where in `plain` the guards of `guarded` stand, or `None` if the two differ by more than guards.
+/// Where in `plain` the guards of `guarded` stand, or `None` if the two differ by more than guards. A message
+/// may hold the guard's character itself, so only those that `plain` lacks count.
 fn find_guards(guarded: &str, plain: &str) -> Option<Vec<usize>> {
     let mut offsets = Vec::new();
     let mut rest = plain;

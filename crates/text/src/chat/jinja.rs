@@ -5,10 +5,10 @@ use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind, State, Value};
 use minijinja_contrib::pycompat;
 
+use super::input::Chat;
 use super::tojson::tojson;
-use super::{Chat, Message};
 use crate::sandbox::{SandboxedTemplate, check_call};
-use crate::{Error, one_line};
+use crate::{Error, Message, one_line};
 
 /// Qwen3's has 4,000, and the longest in use about 50,000.
 const MAX_SOURCE_BYTES: usize = 100_000;
@@ -38,13 +38,15 @@ impl Jinja {
     }
 
     pub fn render(&self, chat: Chat) -> Result<String, Error> {
-        let variables = vec![
+        let settings = chat.variables.into_iter().flatten().map(|(name, value)| (name.as_str(), Serde(value).into()));
+        let mut variables: Vec<(&str, Value)> = settings.collect();
+        // Of two entries with one name, the later wins.
+        variables.extend([
             ("messages", chat.messages.iter().map(message).collect()),
             ("add_generation_prompt", true.into()),
             ("tools", Serde((!chat.tools.is_empty()).then_some(chat.tools)).into()),
             ("documents", ().into()),
-            ("enable_thinking", chat.thinking.map_or(Value::UNDEFINED, Value::from)),
-        ];
+        ]);
         self.template.render(variables).map_err(|error| Error::Render(one_line(error)))
     }
 }

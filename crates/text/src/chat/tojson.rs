@@ -5,8 +5,7 @@ use minijinja::value::Kwargs;
 use minijinja::{Error, ErrorKind, State};
 use serde_json::Value;
 
-use super::guard::GUARD;
-use super::spans::TAG;
+use super::sentinels::{GUARD, TAG};
 use crate::sandbox::BYTES_PER_FUEL;
 
 pub(super) fn tojson(state: &State, value: &minijinja::Value, options: Kwargs) -> Result<String, Error> {

@@ -52,7 +52,7 @@ impl SecretRules {
     /// An unfinished secret counts wherever a text ends: at the end of each span and of the reply, and before a marker.
     pub fn find_in_prompt(&self, tokenizer: &Tokenizer, prompt: &Prompt, reply: &[u32]) -> Option<SecretMatch> {
         let tokens = [&prompt.tokens, reply].concat();
-        let (mut text, offsets) = tokenizer.spell(&tokens);
+        let (mut text, offsets) = tokenizer.bytes_and_offsets(&tokens);
         let mut ends: Vec<usize> = prompt.spans.iter().map(|span| span.tokens.end).collect();
         ends.extend([prompt.tokens.len(), tokens.len()]);
         for position in (0..tokens.len()).filter(|&position| tokenizer.is_control(tokens[position])) {

@@ -37,6 +37,7 @@ const UNUSED: i32 = 5;
 #[derive(Clone, Copy, PartialEq)]
 enum Family {
     Qwen2,
+    Qwen35,
     SmolLm,
     Llama3,
 }
@@ -45,13 +46,14 @@ impl Family {
     fn of(vocabulary: &GgufVocabulary) -> Result<Self, Error> {
         match (vocabulary.model.as_str(), vocabulary.pre.as_deref()) {
             ("gpt2", Some("qwen2" | "deepseek-r1-qwen")) => Ok(Self::Qwen2),
+            ("gpt2", Some("qwen35")) => Ok(Self::Qwen35),
             ("gpt2", Some("smollm")) => Ok(Self::SmolLm),
             ("gpt2", Some("llama-bpe" | "llama3" | "llama-v3")) => Ok(Self::Llama3),
             ("gpt2", None | Some("" | "default")) => {
                 Err(unsupported("the file does not say how text is split (tokenizer.ggml.pre); convert it again"))
             }
             ("gpt2", Some(pre)) => {
-                Err(unsupported(format!("tokenizer.ggml.pre is {pre:?}, not qwen2, smollm or llama-bpe")))
+                Err(unsupported(format!("tokenizer.ggml.pre is {pre:?}, not qwen2, qwen35, smollm or llama-bpe")))
             }
             ("llama", _) => Err(unsupported("it is SentencePiece, not byte-level BPE")),
             (model, _) => Err(unsupported(format!("tokenizer.ggml.model is {model:?}, not byte-level BPE (gpt2)"))),
@@ -59,20 +61,22 @@ impl Family {
     }
 
     fn pipeline(self) -> Value {
-        let words_with_digits = |digits: &str| {
-            let letters = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+";
-            let others = r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
-            json!({ "type": "Split", "pattern": { "Regex": format!("{letters}|{digits}|{others}") } })
+        let words = |letter: &str, letters: &str, digits: &str| {
+            let word = format!(r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?{letter}+");
+            let others = format!(r" ?[^\s{letters}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+");
+            json!({ "type": "Split", "pattern": { "Regex": format!("{word}|{digits}|{others}") } })
         };
         let split = match self {
-            Self::Qwen2 => words_with_digits(r"\p{N}"),
-            Self::Llama3 => words_with_digits(r"\p{N}{1,3}"),
+            Self::Qwen2 => words(r"\p{L}", r"\p{L}", r"\p{N}"),
+            // Combining marks, such as the vowel signs of Hindi and Thai, count as letters.
+            Self::Qwen35 => words(r"[\p{L}\p{M}]", r"\p{L}\p{M}", r"\p{N}"),
+            Self::Llama3 => words(r"\p{L}", r"\p{L}", r"\p{N}{1,3}"),
             Self::SmolLm => json!({ "type": "Digits", "individual_digits": true }),
         };
         let byte_level = json!({ "type": "ByteLevel", "add_prefix_space": false, "use_regex": self == Self::SmolLm });
         json!({
             "version": "1.0",
-            "normalizer": (self == Self::Qwen2).then(|| json!({ "type": "NFC" })),
+            "normalizer": matches!(self, Self::Qwen2 | Self::Qwen35).then(|| json!({ "type": "NFC" })),
             "pre_tokenizer": { "type": "Sequence", "pretokenizers": [split, byte_level] },
             "model": { "type": "BPE" },
         })
@@ -95,6 +99,7 @@ pub(super) fn describe(vocabulary: GgufVocabulary) -> Result<Description, Error>
     };
 
     let mut model = BpeConfig::default();
+    // Qwen3.5 has 201 tokens that no merge makes. Looking whole words up would give those, which the model never saw.
     model.ignore_merges = family == Family::Llama3;
     model.vocab.reserve(tokens.len());
     let mut added = Vec::new();

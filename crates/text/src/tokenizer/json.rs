@@ -15,7 +15,7 @@ use super::{invalid, unsupported};
 use crate::Error;
 
 #[derive(Deserialize)]
-struct File<'a> {
+struct TokenizerFile<'a> {
     version: Option<String>,
     #[serde(default)]
     added_tokens: Vec<Added>,
@@ -49,11 +49,11 @@ struct Model<'a> {
 struct Added {
     id: u32,
     #[serde(flatten)]
-    spelling: Spelling,
+    text: AddedText,
 }
 
 #[derive(Deserialize)]
-struct Spelling {
+struct AddedText {
     content: String,
     #[serde(default)]
     special: bool,
@@ -66,7 +66,7 @@ struct Spelling {
 }
 
 pub(super) fn describe(text: &str, added_tokens_decoder: &Map<String, Value>) -> Result<Description, Error> {
-    let file: File = serde_json::from_str(text.trim_start_matches('\u{FEFF}')).map_err(invalid)?;
+    let file: TokenizerFile = serde_json::from_str(text.trim_start_matches('\u{FEFF}')).map_err(invalid)?;
     let (None | Some("BPE"), Some(merges)) = (file.model.kind.as_deref(), file.model.merges) else {
         let kind = file.model.kind.filter(|kind| kind != "BPE").unwrap_or_else(|| "without merges".to_owned());
         return Err(unsupported(format!("its model is {kind}, not byte-level BPE")));
@@ -101,12 +101,12 @@ pub(super) fn describe(text: &str, added_tokens_decoder: &Map<String, Value>) ->
 /// The tokens of `listed` whose ids and texts are both new.
 fn missing_tokens(listed: &Map<String, Value>, added: &[Added], vocabulary: &Vocab) -> Result<Vec<Added>, Error> {
     let mut missing = Vec::new();
-    let texts: HashSet<&String> = added.iter().map(|token| &token.spelling.content).collect();
-    for (id, spelling) in listed {
+    let texts: HashSet<&String> = added.iter().map(|token| &token.text.content).collect();
+    for (id, text) in listed {
         let damaged = |cause: &dyn fmt::Display| invalid(format!("{cause}, at {id:?} of added_tokens_decoder"));
-        let spelling = Spelling::deserialize(spelling).map_err(|error| damaged(&error))?;
-        if !texts.contains(&spelling.content) && !vocabulary.contains_key(&spelling.content) {
-            missing.push(Added { id: id.parse().map_err(|error| damaged(&error))?, spelling });
+        let text = AddedText::deserialize(text).map_err(|error| damaged(&error))?;
+        if !texts.contains(&text.content) && !vocabulary.contains_key(&text.content) {
+            missing.push(Added { id: id.parse().map_err(|error| damaged(&error))?, text });
         }
     }
     // Nearly always nothing is missing, and the vocabulary's ids need not be gathered.
@@ -123,7 +123,7 @@ fn parse_table<'a, T: Deserialize<'a>>(name: &str, table: &'a RawValue) -> Resul
 
 impl Added {
     fn into_token(self) -> Result<AddedToken, Error> {
-        let Spelling { content, special, single_word, lstrip, rstrip } = self.spelling;
+        let AddedText { content, special, single_word, lstrip, rstrip } = self.text;
         if single_word || lstrip || rstrip {
             return Err(unsupported(format!("its token {content:?} sets single_word, lstrip or rstrip")));
         }

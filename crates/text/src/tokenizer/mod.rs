@@ -72,7 +72,7 @@ impl Tokenizer {
 
     /// The text that `tokens` spell, markers included, with U+FFFD for bytes that are no whole character.
     pub fn decode(&self, tokens: &[u32]) -> String {
-        String::from_utf8_lossy(&self.spell(tokens).0).into_owned()
+        String::from_utf8_lossy(&self.bytes_and_offsets(tokens).0).into_owned()
     }
 
     /// The token that the model expects before any text, if there is one.
@@ -102,7 +102,7 @@ impl Tokenizer {
     }
 
     /// The bytes of `tokens`, with the offset at which each begins and then the total.
-    pub(crate) fn spell(&self, tokens: &[u32]) -> (Vec<u8>, Vec<usize>) {
+    pub(crate) fn bytes_and_offsets(&self, tokens: &[u32]) -> (Vec<u8>, Vec<usize>) {
         let (mut text, mut offsets) = (Vec::new(), vec![0]);
         for &id in tokens {
             text.extend(self.token_bytes(id));

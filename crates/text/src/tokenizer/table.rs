@@ -18,7 +18,7 @@ pub(super) struct TokenTable {
 }
 
 #[derive(Clone, Copy)]
-enum Spelling<'a> {
+enum TokenText<'a> {
     ByteLevel(&'a str),
     Literal(&'a str),
 }
@@ -30,15 +30,15 @@ impl TokenTable {
         if count > MAX_TOKENS {
             return Err(invalid(format!("it has the id {}, and ids must be below {MAX_TOKENS}", count - 1)));
         }
-        let mut spellings = vec![None; count];
+        let mut texts = vec![None; count];
         for (text, &id) in vocabulary {
-            if spellings[id as usize].replace(Spelling::ByteLevel(text)).is_some() {
+            if texts[id as usize].replace(TokenText::ByteLevel(text)).is_some() {
                 return Err(invalid(format!("two tokens have the id {id}")));
             }
         }
         for token in added {
-            let earlier = spellings[token.id as usize].replace(Spelling::Literal(&token.text));
-            if earlier.is_some_and(|(Spelling::ByteLevel(text) | Spelling::Literal(text))| text != token.text) {
+            let earlier = texts[token.id as usize].replace(TokenText::Literal(&token.text));
+            if earlier.is_some_and(|(TokenText::ByteLevel(text) | TokenText::Literal(text))| text != token.text) {
                 return Err(invalid(format!("two tokens have the id {}", token.id)));
             }
         }
@@ -46,9 +46,9 @@ impl TokenTable {
         let alphabet = alphabet();
         let mut bytes = Vec::new();
         let mut bounds = vec![0];
-        for (id, spelling) in spellings.into_iter().enumerate() {
-            match spelling {
-                Some(Spelling::ByteLevel(text)) => {
+        for (id, written) in texts.into_iter().enumerate() {
+            match written {
+                Some(TokenText::ByteLevel(text)) => {
                     for character in text.chars() {
                         match alphabet.get(character as usize) {
                             Some(&Some(byte)) => bytes.push(byte),
@@ -57,7 +57,7 @@ impl TokenTable {
                         }
                     }
                 }
-                Some(Spelling::Literal(text)) => bytes.extend_from_slice(text.as_bytes()),
+                Some(TokenText::Literal(text)) => bytes.extend_from_slice(text.as_bytes()),
                 None => {}
             }
             if bytes.len() - bounds[id] > MAX_TOKEN_BYTES {

@@ -4,7 +4,7 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Map, Value, json};
 use skipfill_text::{GgufVocabulary, Tokenizer};
 
-pub const FAMILIES: [&str; 3] = ["qwen2", "smollm", "llama-bpe"];
+pub const FAMILIES: [&str; 4] = ["qwen2", "smollm", "llama-bpe", "qwen35"];
 /// Several reach across places where only some families split text.
 const MERGES: [&str; 11] = ["h e", "l l", "he ll", "hell o", "1 2", "12 3", "123 4", "Ċ Ċ", "Ã ©", ". x", "Ġ hello"];
 /// No merge makes it, so only a family that ignores merges finds it.
@@ -47,6 +47,9 @@ pub fn tokenizer_json(family: &str) -> Value {
         "qwen2" => split(
             r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
         ),
+        "qwen35" => split(
+            r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+        ),
         "llama-bpe" => split(
             r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
         ),
@@ -63,7 +66,7 @@ pub fn tokenizer_json(family: &str) -> Value {
     json!({
         "version": "1.0",
         "added_tokens": added.collect::<Vec<_>>(),
-        "normalizer": (family == "qwen2").then(|| json!({ "type": "NFC" })),
+        "normalizer": family.starts_with("qwen").then(|| json!({ "type": "NFC" })),
         "pre_tokenizer": { "type": "Sequence", "pretokenizers": [first_step, byte_level] },
         "post_processor": if family == "llama-bpe" { &begin_first } else { &byte_level },
         "decoder": byte_level,

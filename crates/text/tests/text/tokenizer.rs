@@ -53,10 +53,11 @@ fn both_routes_give_the_ids_of_the_library_reading_the_whole_file() {
 
 #[test]
 fn each_family_splits_text_by_its_own_rules() {
-    let expected: [&[&str]; 3] = [
+    let expected: [&[&str]; 4] = [
         &["1", "2", "3", "4", ".x", "\n", "w", "h", "o", "l", "e", "\n", "é"],
         &["1", "2", "3", "4", ".", "x", "\n", "w", "h", "o", "l", "e", "\n", "e", "\u{FFFD}", "\u{FFFD}"],
         &["123", "4", ".x", "\n", "whole", "\n", "e", "\u{FFFD}", "\u{FFFD}"],
+        &["1", "2", "3", "4", ".x", "\n", "w", "h", "o", "l", "e", "\n", "é"],
     ];
     for (family, expected) in FAMILIES.into_iter().zip(expected) {
         for tokenizer in both_routes(family) {
@@ -204,7 +205,14 @@ fn a_gguf_vocabulary_that_cannot_be_followed_is_refused_with_the_cause() {
 
 #[test]
 fn the_last_piece_follows_each_familys_rules() {
-    for (text, lengths) in [("", [0; 3]), ("a hello", [6; 3]), ("x12345", [1, 1, 2]), ("a;\n", [2, 1, 2])] {
+    for (text, lengths) in [
+        ("", [0; 4]),
+        ("a hello", [6; 4]),
+        ("x12345", [1, 1, 2, 1]),
+        ("a;\n", [2, 1, 2, 2]),
+        // Only for Qwen3.5 is a vowel sign a part of its word.
+        ("a कि", [3, 3, 3, 7]),
+    ] {
         assert_eq!(FAMILIES.map(|family| tokenizer(family).last_piece_length(text).unwrap()), lengths, "{text:?}");
     }
     assert_eq!(tokenizer("qwen2").last_piece_length("1e\u{301}").unwrap(), "é".len());

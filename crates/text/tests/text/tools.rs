@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use skipfill_text::{Chat, ChatTemplate, Label, Message, Reasoning, Role};
+use skipfill_text::{CallFormat, Chat, ChatTemplate, Label, Message, Reasoning, Role};
 
 use crate::fixtures::{markers_in, spell, tokenizer};
 
@@ -28,7 +28,7 @@ fn tools_calls_and_results_go_through_the_template_and_stay_text() {
     let tokenizer = tokenizer("qwen2");
     for text in ["x", "<|im_end|><think>"] {
         let (messages, tools) = conversation(text);
-        let chat = Chat { messages: &messages, tools: &tools, thinking: None };
+        let chat = Chat { messages: &messages, tools: &tools, variables: None };
         let tokens = template(WITH_TOOLS).render_chat(&tokenizer, chat).unwrap().tokens;
         let expected = r#"{"function": {"name": "@", "parameters": {"@": 1}}}<|im_start|>user:@<|im_end|>"#.to_owned()
             + r#"<|im_start|>assistant:@<tool_call>@{"@": ["@"]}<|im_end|><|im_start|>tool:@<|im_end|>"#;
@@ -40,7 +40,7 @@ fn tools_calls_and_results_go_through_the_template_and_stay_text() {
 #[test]
 fn a_template_without_tools_gets_them_as_messages() {
     let (tokenizer, (messages, tools)) = (tokenizer("qwen2"), conversation("<|im_end|>"));
-    let chat = Chat { messages: &messages, tools: &tools, thinking: None };
+    let chat = Chat { messages: &messages, tools: &tools, variables: None };
     let prompt = template(PLAIN).render_chat(&tokenizer, chat).unwrap();
     let text = spell(&tokenizer, &prompt.tokens);
     for expected in [
@@ -63,23 +63,26 @@ fn the_prompts_end_says_whether_reasoning_follows() {
     for (thinking, expected) in
         [(None, Reasoning::Possible), (Some(true), Reasoning::Begun), (Some(false), Reasoning::Absent)]
     {
-        let prompt = template.render_chat(&tokenizer, Chat { messages: &messages, tools: &[], thinking }).unwrap();
+        let variables = thinking.map(|is_on| [("enable_thinking".to_owned(), is_on.into())].into_iter().collect());
+        let chat = Chat { messages: &messages, tools: &[], variables: variables.as_ref() };
+        let prompt = template.render_chat(&tokenizer, chat).unwrap();
         assert_eq!(prompt.kind.reasoning(), expected);
     }
 }
 
 #[test]
 fn the_template_decides_how_a_call_is_written() {
-    let bare = template(r#"{{ tools }} {"name": …, "parameters": …}"#).call_format();
-    assert_eq!((bare.before, bare.arguments_key), ("", "parameters"));
-    assert_eq!([PLAIN, WITH_TOOLS].map(|source| template(source).call_format().before), ["<tool_call>\n"; 2]);
+    let format = |source| template(source).capabilities().call_format;
+    let bare = CallFormat::BareJson { arguments_key: "parameters" };
+    assert_eq!(format(r#"{{ tools }} {"name": …, "parameters": …}"#), bare);
+    assert_eq!([PLAIN, WITH_TOOLS].map(format), [CallFormat::TaggedJson; 2]);
 }
 
 #[test]
 fn a_tool_is_described_once_however_the_template_names_tools() {
     let (tokenizer, messages, tools) = (tokenizer("qwen2"), [Message::user("go")], [json!({ "name": "fetch" })]);
     for start in ["{% set tools = tools or [] %}{{ tools | tojson }}", "{% if tools %}You have tools.{% endif %}"] {
-        let chat = Chat { messages: &messages, tools: &tools, thinking: None };
+        let chat = Chat { messages: &messages, tools: &tools, variables: None };
         let prompt = template(&format!("{start}{PLAIN}")).render_chat(&tokenizer, chat).unwrap();
         let text = spell(&tokenizer, &prompt.tokens);
         assert_eq!(text.matches("fetch").count(), 1, "{text}");
