@@ -1,6 +1,6 @@
 //! The one decoder, for every architecture and every backend.
 
-use skipfill_backend::{Backend, DeltaWeights, Device, Mixer, Projection, Step};
+use skipfill_backend::{Backend, DeltaWeights, Device, LayerWeights, Mixer, MixerWeights, Step};
 
 use crate::{architecture::Config, checkpoint::Loader, error::Result};
 
@@ -38,27 +38,11 @@ pub trait Model: Send {
 pub struct Decoder<B: Backend> {
     backend: B,
     embedding: B::Matrix,
-    layers: Vec<Layer<B>>,
+    layers: Vec<LayerWeights<B>>,
     head_norm: B::Vector,
     /// `None` where the head is tied to the embedding.
     head: Option<B::Matrix>,
     fingerprint: [u8; 32],
-}
-
-struct Layer<B: Backend> {
-    mixer_norm: B::Vector,
-    mixer: MixerWeights<B>,
-    /// Its number among the layers with the same kind of mixer, which is its part of a block or of a state slot.
-    cache_layer: usize,
-    feed_forward_norm: B::Vector,
-    gate: B::Matrix,
-    up: B::Matrix,
-    down: B::Matrix,
-}
-
-enum MixerWeights<B: Backend> {
-    Attention { qkv: [Projection<B>; 3], query_and_key_norms: Option<[B::Vector; 2]>, output: Projection<B> },
-    DeltaNet(DeltaWeights<B>),
 }
 
 impl<B: Backend> Model for Decoder<B> {
@@ -106,7 +90,7 @@ impl<B: Backend> Model for Decoder<B> {
 impl<B: Backend> Decoder<B> {
     pub(crate) fn load(mut loader: Loader<B>, config: &Config) -> Result<Self> {
         let embedding = loader.matrix("token_embd")?;
-        let layers = (0..config.shape.layers.len()).map(|index| Layer::load(&mut loader, config, index));
+        let layers = (0..config.shape.layers.len()).map(|index| load_layer(&mut loader, config, index));
         let layers = layers.collect::<Result<_>>()?;
         let head_norm = loader.norm("output_norm")?;
         let head = loader.optional("output", Loader::matrix)?;
@@ -115,57 +99,42 @@ impl<B: Backend> Decoder<B> {
     }
 }
 
-impl<B: Backend> Layer<B> {
-    fn run(&self, backend: &mut B, is_last: bool) {
-        match &self.mixer {
-            MixerWeights::Attention { qkv, query_and_key_norms, output } => {
-                backend.project_qkv(&self.mixer_norm, qkv);
-                backend.rope_and_store(self.cache_layer, query_and_key_norms.as_ref());
-                if is_last {
-                    backend.keep_wanted_rows();
-                }
-                backend.attend(self.cache_layer, output);
+/// The fingerprint, and so every stored cache key, depends on the order in which tensors are loaded.
+fn load_layer<B: Backend>(loader: &mut Loader<B>, config: &Config, index: usize) -> Result<LayerWeights<B>> {
+    let name = |stem: &str| format!("blk.{index}.{stem}");
+    let query_norm = loader.optional(&name("attn_q_norm"), Loader::norm)?;
+    let key_norm = loader.optional(&name("attn_k_norm"), Loader::norm)?;
+    let mixer_norm = loader.norm(&name("attn_norm"))?;
+    let mixer = match config.shape.layers[index].mixer {
+        Mixer::Attention(_) => {
+            let [query, key, value] = ["attn_q", "attn_k", "attn_v"].map(name);
+            MixerWeights::Attention {
+                qkv: [loader.projection(&query)?, loader.projection(&key)?, loader.projection(&value)?],
+                head_norms: query_norm.zip(key_norm).map(Into::into),
+                output: loader.projection(&name("attn_output"))?,
             }
-            MixerWeights::DeltaNet(weights) => backend.delta_net(self.cache_layer, &self.mixer_norm, weights),
         }
-        backend.feed_forward(&self.feed_forward_norm, &self.gate, &self.up, &self.down);
-    }
-
-    /// The fingerprint, and so every stored cache key, depends on the order in which tensors are loaded.
-    fn load(loader: &mut Loader<B>, config: &Config, index: usize) -> Result<Self> {
-        let (name, layers) = (|part: &str| format!("blk.{index}.{part}"), &config.shape.layers);
-        let query_norm = loader.optional(&name("attn_q_norm"), Loader::norm)?;
-        let key_norm = loader.optional(&name("attn_k_norm"), Loader::norm)?;
-        let mixer_norm = loader.norm(&name("attn_norm"))?;
-        let mixer = match layers[index].mixer {
-            Mixer::Attention(_) => {
-                let [query, key, value] = ["attn_q", "attn_k", "attn_v"].map(name);
-                MixerWeights::Attention {
-                    qkv: [loader.projection(&query)?, loader.projection(&key)?, loader.projection(&value)?],
-                    query_and_key_norms: query_norm.zip(key_norm).map(Into::into),
-                    output: loader.projection(&name("attn_output"))?,
-                }
-            }
-            Mixer::DeltaNet(_) => MixerWeights::DeltaNet(DeltaWeights {
-                qkv: loader.matrix(&name("attn_qkv"))?,
-                alpha: loader.matrix(&name("ssm_alpha"))?,
-                beta: loader.matrix(&name("ssm_beta"))?,
-                gate: loader.matrix(&name("attn_gate"))?,
-                taps: loader.vector(&name("ssm_conv1d.weight"))?,
-                alpha_biases: loader.vector(&name("ssm_dt.bias"))?,
-                decay_rates: loader.vector(&name("ssm_a"))?,
-                head_norm: loader.norm(&name("ssm_norm"))?,
-                output: loader.matrix(&name("ssm_out"))?,
-            }),
-        };
-        Ok(Self {
-            mixer_norm,
-            mixer,
-            cache_layer: layers[..index].iter().filter(|earlier| earlier.mixer == layers[index].mixer).count(),
-            feed_forward_norm: loader.norm(&name(config.feed_forward_norm()))?,
-            gate: loader.matrix(&name("ffn_gate"))?,
-            up: loader.matrix(&name("ffn_up"))?,
-            down: loader.matrix(&name("ffn_down"))?,
-        })
-    }
+        Mixer::DeltaNet(_) => MixerWeights::DeltaNet(DeltaWeights {
+            qkv: loader.matrix(&name("attn_qkv"))?,
+            alpha: loader.matrix(&name("ssm_alpha"))?,
+            beta: loader.matrix(&name("ssm_beta"))?,
+            gate: loader.matrix(&name("attn_gate"))?,
+            taps: loader.vector(&name("ssm_conv1d.weight"))?,
+            alpha_biases: loader.vector(&name("ssm_dt.bias"))?,
+            decay_rates: loader.vector(&name("ssm_a"))?,
+            head_norm: loader.norm(&name("ssm_norm"))?,
+            output: loader.matrix(&name("ssm_out"))?,
+        }),
+    };
+    Ok(LayerWeights {
+        mixer_norm,
+        mixer,
+        cache_layer: config.shape.cache_layer(index),
+        feed_forward_norm: loader.norm(&name(config.feed_forward_norm()))?,
+        feed_forward: [
+            loader.matrix(&name("ffn_gate"))?,
+            loader.matrix(&name("ffn_up"))?,
+            loader.matrix(&name("ffn_down"))?,
+        ],
+    })
 }

@@ -25,7 +25,7 @@ mod checkpoint;
 mod decoder;
 mod error;
 mod memory;
-mod parts;
+mod parameters;
 pub mod store;
 pub mod synthetic;
 

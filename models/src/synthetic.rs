@@ -24,7 +24,7 @@ use skipfill_backend::DeltaSpec;
 use crate::{
     Architecture,
     checkpoint::folder,
-    parts::{Part, Role},
+    parameters::{Parameter, ParameterRole},
 };
 
 /// The tokenizer's markers. Their ids follow those of the 256 bytes and the merges.
@@ -150,14 +150,15 @@ impl Spec {
         fs::write(path.join(folder::CONFIG), self.config().to_string())?;
 
         let config = folder::read_config(path).map_err(io::Error::other)?;
-        let weights: Vec<_> = config.parts().into_iter().map(|part| (self.noise(&part), part)).collect();
-        let views = weights.iter().map(|(values, part)| {
-            let view = TensorView::new(Dtype::BF16, part.hub_dimensions(), bytemuck::cast_slice(values));
-            let name = match part.hub_name.strip_prefix("model.") {
+        let weights: Vec<_> =
+            config.parameters().into_iter().map(|parameter| (self.noise(&parameter), parameter)).collect();
+        let views = weights.iter().map(|(values, parameter)| {
+            let view = TensorView::new(Dtype::BF16, parameter.hub_dimensions(), bytemuck::cast_slice(values));
+            let name = match parameter.hub_name.strip_prefix("model.") {
                 Some(rest) if self.architecture.is_hybrid() => format!("{}{rest}", folder::LANGUAGE_MODEL),
-                _ => part.hub_name.clone(),
+                _ => parameter.hub_name.clone(),
             };
-            (name, view.expect("the noise has the part's size"))
+            (name, view.expect("the noise has the parameter's size"))
         });
         fs::write(path.join(folder::WEIGHTS), safetensors::serialize(views, None).map_err(io::Error::other)?)
     }
@@ -204,29 +205,29 @@ impl Spec {
     }
 
     /// Scaled so that every tensor, and every earlier token, has a plain effect on the logits.
-    fn noise(&self, part: &Part) -> Vec<bf16> {
-        let (mean, spread) = match part.role {
-            Role::Matrix => (0.0, 2.0 / (part.dimensions[1] as f32).sqrt()),
+    fn noise(&self, parameter: &Parameter) -> Vec<bf16> {
+        let (mean, spread) = match parameter.role {
+            ParameterRole::Matrix => (0.0, 2.0 / (parameter.dimensions[1] as f32).sqrt()),
             // As safetensors store these two.
-            Role::ZeroCenteredNorm | Role::DecayRates => (0.0, 0.5),
+            ParameterRole::ZeroCenteredNorm | ParameterRole::DecayRates => (0.0, 0.5),
             role => vector_range(role),
         };
-        let mut draws = vec![0_i16; part.dimensions.iter().product()];
+        let mut draws = vec![0_i16; parameter.dimensions.iter().product()];
         let mut hasher = blake3::Hasher::new();
-        hasher.update(&self.seed.to_le_bytes()).update(part.hub_name.as_bytes());
+        hasher.update(&self.seed.to_le_bytes()).update(parameter.hub_name.as_bytes());
         hasher.finalize_xof().fill(bytemuck::cast_slice_mut(&mut draws));
         draws.into_iter().map(|draw| bf16::from_f32(mean + spread * f32::from(draw) / 32768.0)).collect()
     }
 }
 
 /// The mean and the spread of a vector's noise, as a backend takes it.
-pub(crate) fn vector_range(role: Role) -> (f32, f32) {
+pub(crate) fn vector_range(role: ParameterRole) -> (f32, f32) {
     match role {
-        Role::Norm | Role::ZeroCenteredNorm => (1.0, 0.5),
-        Role::DecayRates => (-1.0, 0.5),
+        ParameterRole::Norm | ParameterRole::ZeroCenteredNorm => (1.0, 0.5),
+        ParameterRole::DecayRates => (-1.0, 0.5),
         // Heads remember from a few tokens to thousands.
-        Role::DecayBias => (-5.0, 4.0),
-        Role::Bias | Role::Taps | Role::Matrix => (0.0, 1.0),
+        ParameterRole::DecayBias => (-5.0, 4.0),
+        ParameterRole::Bias | ParameterRole::Taps | ParameterRole::Matrix => (0.0, 1.0),
     }
 }
 

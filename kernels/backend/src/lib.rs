@@ -1,6 +1,9 @@
 //! What a device must do to run a model: the [`Backend`] trait, a plain [`Reference`] that implements it, and the
 //! [`conformance`] checks that every backend runs.
 //!
+//! A *row* is one token of a step. A *block* is a page of the KV cache, with a *slot* for each of its tokens. A *state
+//! slot* holds a hybrid's recurrent state.
+//!
 //! A backend owns weights, activations, blocks and state slots. Its results for a token depend on the tokens up to it and
 //! on nothing else: not on the other rows of a [`Step`], the block size, the thread count or stale bytes in a block.
 
@@ -8,6 +11,7 @@ pub mod conformance;
 mod gpu;
 mod host_blocks;
 mod layer;
+mod layer_weights;
 mod reference;
 mod shape;
 mod step;
@@ -18,6 +22,7 @@ use std::ops::Range;
 pub use gpu::{Capability, GpuInfo, Unavailable, Version};
 pub use host_blocks::HostBlocks;
 pub use layer::{AttentionSpec, DeltaGates, DeltaSpec, FeedForward, HeadOrder, LayerSpec, Mixer};
+pub use layer_weights::{LayerWeights, MixerWeights};
 pub use reference::Reference;
 pub use shape::{BLOCK_SIZE_MULTIPLE, Capacity, Shape};
 pub use step::{Run, StateWrite, Step};
@@ -106,7 +111,7 @@ pub trait Device: Send {
     /// The step's logits stay valid.
     fn replay_state(&mut self, run: usize, tokens: usize, slot: u32) -> Result<()>;
 
-    /// Whether the K and V that the last step stored for these rows are all finite, and the rows left the recurrent
+    /// Whether the keys and values that the last step stored for these rows are all finite, and the rows left the recurrent
     /// state finite.
     fn stored_finite(&self, rows: Range<usize>) -> bool;
 

@@ -50,6 +50,11 @@ impl Shape {
         self.layers.len() - self.attention_layers()
     }
 
+    /// A layer's number among those with the same kind of mixer, which is its part of a block or of a state slot.
+    pub fn cache_layer(&self, index: usize) -> usize {
+        self.layers[..index].iter().filter(|earlier| earlier.mixer == self.layers[index].mixer).count()
+    }
+
     /// The bytes in a state slot, which holds f32 values. A dense model has none.
     pub fn state_bytes(&self) -> usize {
         self.delta().map_or(0, |delta| self.delta_layers() * delta.state_values() * size_of::<f32>())

@@ -6,7 +6,7 @@ use crate::{Capacity, Shape};
 
 /// One forward pass: a row for each token, in runs that each continue one sequence.
 ///
-/// In each layer, all rows store their K and V before any row attends. So a run may read a block that another run
+/// In each layer, all rows store their keys and values before any row attends. So a run may read a block that another run
 /// of the same step fills, but no two runs may write the same slot.
 ///
 /// Recurrent state is never updated in place: a run reads one state slot and writes others. So a step that is aborted

@@ -4,6 +4,17 @@
 //! A vector has 16 lanes on every processor, and in a product each lane is a different output. So a sum never depends
 //! on the width of a register or the height of a tile. That is why every [`KernelSet`], thread count and batch gives
 //! the same bits.
+//!
+//! | Word | Meaning here |
+//! | --- | --- |
+//! | row | One token's activations |
+//! | line | 64 bytes: a cache line, and one vector |
+//! | strip | The weights of 32 outputs, packed together |
+//! | tile | The rows or queries whose sums are in registers at once |
+//! | group, wide group | 32 or 256 neighbouring inputs that share a scale |
+//! | page | 16 tokens of one head in the KV cache |
+//! | span | 256 positions that attention takes together |
+//! | paired products | Two products for one multiplication, by Winograd's identity |
 
 #![allow(unsafe_code, reason = "intrinsics, and tasks that write disjoint parts of one buffer")]
 
@@ -37,7 +48,7 @@ use crate::{
     attention::Blocks,
     kernel_set::with_simd,
     matmul::Layout,
-    memory::{Arena, Reserve},
+    memory::{Arena, Prefaulter},
     pass::Pass,
     pool::Pool,
     rowwise::Lanes,
@@ -148,7 +159,7 @@ impl Device for Cpu {
         self.pass = Some(Pass::new(&self.shape, capacity, self.pool.threads)?);
         self.loading_pool = None;
         let (pass, pool) = self.pass_and_pool();
-        pass.reserves().for_each(|reserve| pool.add_chore(Arc::<Reserve>::downgrade(reserve)));
+        pass.prefaulters().for_each(|prefaulter| pool.add_idle_task(Arc::<Prefaulter>::downgrade(prefaulter)));
         Ok(())
     }
 
@@ -176,7 +187,7 @@ impl Device for Cpu {
     }
 
     fn stop_committing_ahead(&mut self) {
-        self.pass().reserves().for_each(|reserve| reserve.stop());
+        self.pass().prefaulters().for_each(|prefaulter| prefaulter.stop());
     }
 
     fn state_bytes(&self) -> usize {

@@ -20,7 +20,7 @@ type Read = fn(&[Line], usize) -> usize;
 
 /// No processor's caches hold enough of this to matter.
 const MOST_BYTES: usize = 2 << 30;
-/// Threads share out each try, so that a slow core holds up little of it.
+/// Each measurement is split into many tasks, so that a slow core delays little of it.
 const TASKS_PER_THREAD: usize = 16;
 /// Short tries, so that some of them are undisturbed on a busy machine.
 const TRIES: usize = 3;

@@ -18,8 +18,8 @@ use crate::{
 /// A thread keeps this much of the input in its L2 cache while the weights pass by.
 const ROW_BLOCK_BYTES: usize = 480 << 10;
 
-/// Each stretch reads and writes the output again.
-const SHORTEST_STRETCH: usize = 1024;
+/// Each slice of the inputs reads and writes the output again, so slices must not be short.
+const SHORTEST_INPUT_SLICE: usize = 1024;
 
 /// The most rows in a block.
 const MOST_BLOCK_ROWS: usize = 11 * TILE_MULTIPLE;
@@ -68,7 +68,7 @@ impl Linear<'_> {
     pub fn project<S: Simd>(&self, write: Write<'_>, output: &mut Buffer<Lanes>, pool: &mut Pool) {
         let strips: usize = self.matrices.iter().map(|matrix| matrix.strips()).sum();
         let output = &*output;
-        for inputs in self.stretches() {
+        for inputs in self.input_slices() {
             self.for_each_strip::<S>(strips, inputs.len(), pool, |(_, rows), column, _| {
                 let (matrix, strip) = self.locate(column);
                 let (next_matrix, next_strip) = self.locate((column + 1) % strips);
@@ -96,11 +96,11 @@ impl Linear<'_> {
         }
     }
 
-    /// Long rows are multiplied a stretch at a time, so that a block still has many rows for each read of the weights.
-    fn stretches(&self) -> impl Iterator<Item = Range<usize>> {
+    /// Long rows are multiplied a slice at a time, so that a block still has many rows for each read of the weights.
+    fn input_slices(&self) -> impl Iterator<Item = Range<usize>> {
         let inputs = self.matrices[0].inputs;
         let block_bytes = self.input.row_bytes(inputs) * self.rows.min(MOST_BLOCK_ROWS);
-        let count = block_bytes.div_ceil(ROW_BLOCK_BYTES).clamp(1, inputs.div_ceil(SHORTEST_STRETCH));
+        let count = block_bytes.div_ceil(ROW_BLOCK_BYTES).clamp(1, inputs.div_ceil(SHORTEST_INPUT_SLICE));
         let edge = move |index: usize| (inputs.div_ceil(WIDE_GROUP) * index / count * WIDE_GROUP).min(inputs);
         (0..count).map(move |index| edge(index)..edge(index + 1))
     }

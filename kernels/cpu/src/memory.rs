@@ -13,7 +13,7 @@ use bytemuck::Pod;
 use memmap2::{MmapOptions, MmapRaw};
 use skipfill_backend::{COMMIT_AHEAD_BYTES, Error, Result};
 
-use crate::pool::Chore;
+use crate::pool::IdleTask;
 
 pub const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
@@ -112,16 +112,16 @@ impl<T: Pod> Buffer<T> {
 
 /// Commits the memory that a buffer will grow into. In a virtual machine, a huge page's first touch can take
 /// milliseconds, during which a step's other threads wait too.
-pub struct Reserve {
+pub struct Prefaulter {
     mapping: Arc<MmapRaw>,
     bytes: Range<usize>,
-    /// Places in the mapping.
+    /// Offsets in the mapping.
     used: AtomicUsize,
     committed: AtomicUsize,
     is_stopped: AtomicBool,
 }
 
-impl Reserve {
+impl Prefaulter {
     pub fn new<T>(buffer: &Buffer<T>) -> Self {
         let bytes = buffer.offset..buffer.offset + buffer.len * size_of::<T>();
         Self {
@@ -146,7 +146,7 @@ impl Reserve {
     }
 }
 
-impl Chore for Reserve {
+impl IdleTask for Prefaulter {
     /// Commits one more huge page, whose contents stay as they are.
     fn advance(&self) -> bool {
         if self.is_stopped.load(Relaxed) {
@@ -188,13 +188,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_reserve_stays_a_fixed_way_ahead_and_changes_no_byte() {
+    fn a_prefaulter_stays_a_fixed_way_ahead_and_changes_no_byte() {
         let mut buffer = Arena::default().buffer::<u8>(COMMIT_AHEAD_BYTES + 5 * HUGE_PAGE, "a test").unwrap();
         buffer.get_mut(HUGE_PAGE + 9, 1)[0] = 7;
-        let reserve = Reserve::new(&buffer);
+        let prefaulter = Prefaulter::new(&buffer);
         let pages_after = |used| {
-            reserve.note_use(used * HUGE_PAGE);
-            std::iter::repeat_with(|| reserve.advance()).take_while(|&grew| grew).count()
+            prefaulter.note_use(used * HUGE_PAGE);
+            std::iter::repeat_with(|| prefaulter.advance()).take_while(|&grew| grew).count()
         };
         assert_eq!([0, 2, 1, 9].map(pages_after), [COMMIT_AHEAD_BYTES / HUGE_PAGE, 2, 0, 3]);
         assert_eq!(buffer.get(HUGE_PAGE + 8, 2), [0, 7]);
@@ -205,10 +205,10 @@ mod tests {
         let mut buffer = Arena::default().buffer::<u8>(8 * PAGE, "a test").unwrap();
         buffer.get_mut(0, 8 * PAGE).fill(7);
         buffer.release(PAGE / 2, 3 * PAGE);
-        let reserve = Reserve::new(&buffer);
-        reserve.note_use(5 * PAGE + 1);
-        reserve.stop();
+        let prefaulter = Prefaulter::new(&buffer);
+        prefaulter.note_use(5 * PAGE + 1);
+        prefaulter.stop();
         assert_eq!(Vec::from_iter(buffer.get(0, 8 * PAGE).chunks(PAGE).map(|page| page[0])), [7, 0, 0, 7, 7, 7, 0, 0]);
-        assert!(!reserve.advance());
+        assert!(!prefaulter.advance());
     }
 }

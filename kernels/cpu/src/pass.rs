@@ -7,11 +7,11 @@ use skipfill_backend::{Capacity, DeltaWeights, Projection, Result, Shape, StateW
 
 use crate::{
     Cpu, Matrix, Vector,
-    attention::{Attention, Layer, Token},
+    attention::{AttendedLayer, Attention, ProjectedRow},
     delta::{self, DeltaNet},
     linear::{GateScratch, Linear, Write},
     matmul::{Operand, STRIP, TILE_MULTIPLE},
-    memory::{Arena, Buffer, Reserve},
+    memory::{Arena, Buffer, Prefaulter},
     pool::Pool,
     refine::refine,
     rowwise::{self, Lanes},
@@ -92,8 +92,8 @@ impl Pass {
     }
 
     /// What commits the memory of the blocks and of the state slots ahead of its use.
-    pub fn reserves(&self) -> impl Iterator<Item = &Arc<Reserve>> {
-        [&self.attention.blocks.reserve].into_iter().chain(self.delta.as_ref().map(|delta| &delta.states.reserve))
+    pub fn prefaulters(&self) -> impl Iterator<Item = &Arc<Prefaulter>> {
+        [&self.attention.blocks.prefaulter].into_iter().chain(self.delta.as_ref().map(|delta| &delta.states.prefaulter))
     }
 
     fn position(&self, row: usize) -> usize {
@@ -155,7 +155,7 @@ impl Pass {
                 kept_gates
                     .zip(projections.chunks_exact(2 * head))
                     .for_each(|(kept, both)| kept.copy_from_slice(&both[head..]));
-                self.attention.store::<S>(Token { row, position, table, cos_sin, projections }, layer, norms)
+                self.attention.store::<S>(ProjectedRow { row, position, table, cos_sin, projections }, layer, norms)
             };
             if !finite {
                 self.finite[row].store(false, Relaxed);
@@ -179,7 +179,7 @@ impl Pass {
         self.attended.prepare_for(matrices);
         // The projections have been stored by now, so their room is free.
         let (layer, width) = (
-            Layer { index: layer, tables: self.step.tables(), output: &self.projections },
+            AttendedLayer { index: layer, tables: self.step.tables(), output: &self.projections },
             self.shape.attention().query_width() / LANES,
         );
         self.attention.attend::<S>(layer, pool);

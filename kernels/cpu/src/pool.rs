@@ -22,9 +22,9 @@ const MAX_THREADS: usize = 1024;
 const SPIN_BEFORE_SLEEP: Duration = Duration::from_millis(1);
 
 /// Longer than the gap between two requests of a client that waits for each.
-const REST_BEFORE_CHORE: Duration = Duration::from_millis(20);
+const WAIT_BEFORE_IDLE_TASKS: Duration = Duration::from_millis(20);
 
-// `Shared::state` is the job's number, whether it may still be joined, and how many workers are in it.
+// `PoolState::state` is the job's number, whether it may still be joined, and how many workers are in it.
 const WORKERS_INSIDE: u64 = OPEN - 1;
 const OPEN: u64 = 1 << 16;
 const NEXT_JOB: u64 = OPEN << 1;
@@ -32,24 +32,24 @@ const NEXT_JOB: u64 = OPEN << 1;
 type Job<'a> = &'a (dyn Fn(usize) + Sync);
 
 /// Work for an idle thread.
-pub trait Chore: Send + Sync {
+pub trait IdleTask: Send + Sync {
     /// Does a little of it. False if none was left.
     fn advance(&self) -> bool;
 }
 
 pub struct Pool {
-    shared: Arc<Shared>,
+    shared: Arc<PoolState>,
     workers: Vec<JoinHandle<()>>,
     claimed: Vec<Counter>,
 }
 
 #[derive(Default)]
-struct Shared {
+struct PoolState {
     state: AtomicU64,
     job: AtomicPtr<Job<'static>>,
     panicked: AtomicBool,
     closing: AtomicBool,
-    chores: Mutex<Vec<Weak<dyn Chore>>>,
+    idle_tasks: Mutex<Vec<Weak<dyn IdleTask>>>,
 }
 
 /// Aligned so that two threads' counters never share a cache line.
@@ -82,9 +82,9 @@ impl Pool {
         self.claimed.len()
     }
 
-    /// Has a worker advance `chore` before it sleeps, until that is done or a job comes. No job waits for it.
-    pub fn add_chore(&self, chore: Weak<dyn Chore>) {
-        self.shared.chores.lock().unwrap_or_else(PoisonError::into_inner).push(chore);
+    /// Has a worker advance `idle_task` before it sleeps, until that is done or a job comes. No job waits for it.
+    pub fn add_idle_task(&self, idle_task: Weak<dyn IdleTask>) {
+        self.shared.idle_tasks.lock().unwrap_or_else(PoisonError::into_inner).push(idle_task);
         self.workers.iter().take(1).for_each(|worker| worker.thread().unpark());
     }
 
@@ -131,7 +131,7 @@ impl Drop for Pool {
     }
 }
 
-impl Shared {
+impl PoolState {
     fn serve(&self, thread: usize) {
         let (mut last_job, mut idle_since) = (0, Instant::now());
         while !self.closing.load(SeqCst) {
@@ -146,18 +146,18 @@ impl Shared {
                 idle_since = Instant::now();
             } else if idle_since.elapsed() < SPIN_BEFORE_SLEEP {
                 thread::yield_now();
-            } else if idle_since.elapsed() < REST_BEFORE_CHORE {
-                thread::park_timeout(REST_BEFORE_CHORE);
-            } else if !(thread == 1 && self.advance_chores()) {
+            } else if idle_since.elapsed() < WAIT_BEFORE_IDLE_TASKS {
+                thread::park_timeout(WAIT_BEFORE_IDLE_TASKS);
+            } else if !(thread == 1 && self.advance_idle_tasks()) {
                 thread::park();
             }
         }
     }
 
-    fn advance_chores(&self) -> bool {
-        let mut chores = self.chores.lock().unwrap_or_else(PoisonError::into_inner);
-        chores.retain(|chore| chore.strong_count() > 0);
-        chores.iter().filter_map(Weak::upgrade).any(|chore| chore.advance())
+    fn advance_idle_tasks(&self) -> bool {
+        let mut idle_tasks = self.idle_tasks.lock().unwrap_or_else(PoisonError::into_inner);
+        idle_tasks.retain(|idle_task| idle_task.strong_count() > 0);
+        idle_tasks.iter().filter_map(Weak::upgrade).any(|idle_task| idle_task.advance())
     }
 
     /// Unwinding would free the job under the other threads, so a panic waits until they have left.
@@ -193,7 +193,7 @@ mod tests {
     #[test]
     fn a_sleeping_worker_wakes() {
         let mut pool = Pool::new(2).unwrap();
-        thread::sleep(3 * REST_BEFORE_CHORE);
+        thread::sleep(3 * WAIT_BEFORE_IDLE_TASKS);
         let both = std::sync::Barrier::new(2);
         let leaders = AtomicUsize::new(0);
         pool.for_each(2, |_, _| _ = leaders.fetch_add(both.wait().is_leader().into(), SeqCst));
@@ -201,17 +201,17 @@ mod tests {
     }
 
     #[test]
-    fn an_idle_worker_does_the_chore_until_it_is_done() {
+    fn an_idle_worker_does_an_idle_task_until_it_is_done() {
         struct Counted(std::sync::mpsc::Sender<usize>, AtomicUsize);
-        impl Chore for Counted {
+        impl IdleTask for Counted {
             fn advance(&self) -> bool {
                 let call = self.1.fetch_add(1, SeqCst);
                 self.0.send(call).is_ok() && call < 2
             }
         }
         let (pool, (sender, calls)) = (Pool::new(3).unwrap(), std::sync::mpsc::channel());
-        let chore = Arc::new(Counted(sender, AtomicUsize::new(0)));
-        pool.add_chore(Arc::<Counted>::downgrade(&chore));
+        let idle_task = Arc::new(Counted(sender, AtomicUsize::new(0)));
+        pool.add_idle_task(Arc::<Counted>::downgrade(&idle_task));
         assert_eq!(calls.iter().take(3).collect::<Vec<_>>(), [0, 1, 2]);
     }
 

@@ -1,4 +1,4 @@
-//! A second look at the likeliest tokens' logits.
+//! Makes the likeliest tokens' logits more precise.
 //!
 //! The head's input has the model's largest outliers, and rounding it to 8 bits makes up a fifth of a model's
 //! divergence from f32. Only likely tokens count toward that, so their strips alone get the product with what the
@@ -43,9 +43,9 @@ fn highest_strips<S: Simd>(logits: &[StripSums]) -> ([(f32, usize); REFINED_STRI
             for (strip, [first, second]) in logits.iter().enumerate() {
                 let top = S::max_lane(S::max(S::load(first), S::load(second)));
                 if top > highest[REFINED_STRIPS - 1].0 {
-                    let place = highest.partition_point(|&(other, _)| other >= top);
-                    highest.copy_within(place..REFINED_STRIPS - 1, place + 1);
-                    highest[place] = (top, strip);
+                    let rank = highest.partition_point(|&(other, _)| other >= top);
+                    highest.copy_within(rank..REFINED_STRIPS - 1, rank + 1);
+                    highest[rank] = (top, strip);
                     count = REFINED_STRIPS.min(count + 1);
                 }
             }

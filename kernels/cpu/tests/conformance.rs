@@ -62,7 +62,7 @@ fn logits<B: Backend>(make: impl Fn(Shape) -> Result<B>, case: &Case, tokens: &[
     steps.collect()
 }
 
-/// Many rows take other ways than few do: paired products, several blocks of rows, and long rows in stretches.
+/// Many rows take other ways than few do: paired products, several blocks of rows, and long rows in slices.
 #[test]
 fn a_long_step_of_a_wide_model_gives_the_bits_of_short_ones() {
     use WeightFormat::{F16, Q4_0, Q4_K, Q5_0, Q6_K, Q8_0};

@@ -21,7 +21,7 @@ pub(super) fn fitting_format(wanted: WeightFormat, columns: usize) -> WeightForm
 /// Converts whole rows.
 pub(super) fn convert(from: StoredFormat, stored: &[u8], to: WeightFormat, converted: &mut [u8]) -> io::Result<()> {
     let values = from.widen(stored)?;
-    // A quantizer would turn a NaN into an innocent zero. Not stopping at the first lets the loop be vectorized.
+    // A quantizer would turn a NaN into a zero that looks valid. Not stopping at the first lets the loop be vectorized.
     if !values.iter().fold(true, |finite, value| finite & (value.abs() < f32::INFINITY)) {
         return Err(io::Error::other("the file is damaged: some of its weights are not finite"));
     }

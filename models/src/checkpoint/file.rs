@@ -21,11 +21,11 @@ const LFS_POINTER: &[u8] = b"version https://git-lfs";
 pub(super) struct OpenFile {
     pub path: PathBuf,
     pub length: u64,
-    content: Content,
+    content: FileContent,
 }
 
 #[derive(Debug)]
-enum Content {
+enum FileContent {
     Disk(File),
     /// These bytes, again and again.
     Endless(Vec<u8>),
@@ -38,7 +38,7 @@ impl OpenFile {
         if !metadata.is_file() {
             return Err(Error::file(path, "not a regular file"));
         }
-        let content = Content::Disk(File::open(path).in_file(path)?);
+        let content = FileContent::Disk(File::open(path).in_file(path)?);
         let file = Self { path: path.to_owned(), length: metadata.len(), content };
         if file.starts_with(LFS_POINTER) {
             return Err(Error::file(path, "a Git LFS pointer, not the file itself: run `git lfs pull` in its folder"));
@@ -47,7 +47,7 @@ impl OpenFile {
     }
 
     pub fn endless(name: &Path, period: Vec<u8>) -> Self {
-        Self { path: name.to_owned(), length: u64::MAX, content: Content::Endless(period) }
+        Self { path: name.to_owned(), length: u64::MAX, content: FileContent::Endless(period) }
     }
 
     pub fn starts_with(&self, expected: &[u8]) -> bool {
@@ -56,7 +56,7 @@ impl OpenFile {
     }
 
     pub fn reader_at(&self, position: u64) -> impl Read {
-        Reader { content: &self.content, position }
+        PositionedReader { content: &self.content, position }
     }
 
     pub fn read_exact_at(&self, position: u64, bytes: &mut [u8]) -> io::Result<()> {
@@ -76,19 +76,19 @@ impl OpenFile {
     }
 }
 
-struct Reader<'a> {
-    content: &'a Content,
+struct PositionedReader<'a> {
+    content: &'a FileContent,
     position: u64,
 }
 
-impl Read for Reader<'_> {
+impl Read for PositionedReader<'_> {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         let count = match self.content {
             #[cfg(unix)]
-            Content::Disk(file) => std::os::unix::fs::FileExt::read_at(file, bytes, self.position)?,
+            FileContent::Disk(file) => std::os::unix::fs::FileExt::read_at(file, bytes, self.position)?,
             #[cfg(windows)]
-            Content::Disk(file) => std::os::windows::fs::FileExt::seek_read(file, bytes, self.position)?,
-            Content::Endless(period) => (&period[(self.position % period.len() as u64) as usize..]).read(bytes)?,
+            FileContent::Disk(file) => std::os::windows::fs::FileExt::seek_read(file, bytes, self.position)?,
+            FileContent::Endless(period) => (&period[(self.position % period.len() as u64) as usize..]).read(bytes)?,
         };
         self.position += count as u64;
         Ok(count)

@@ -38,14 +38,14 @@ pub(super) fn has_weights(folder: &Path) -> bool {
 /// The names of the folder's safetensors. As in transformers, a single file comes before an index of shards.
 pub(crate) fn weight_files(folder: &Path) -> Result<BTreeSet<String>> {
     #[derive(Deserialize)]
-    struct Index {
+    struct ShardIndex {
         weight_map: BTreeMap<String, String>,
     }
     let path = folder.join(SHARD_INDEX);
     if is_present(&folder.join(WEIGHTS)) || !is_present(&path) {
         return Ok([WEIGHTS.to_owned()].into());
     }
-    let shards: BTreeSet<_> = read_json::<Index>(&path)?.weight_map.into_values().collect();
+    let shards: BTreeSet<_> = read_json::<ShardIndex>(&path)?.weight_map.into_values().collect();
     match shards.iter().find(|shard| !stays_inside(shard)) {
         Some(shard) => Err(Error::file(&path, format!("the shard {shard} is outside the folder"))),
         None => Ok(shards),

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Tensors, gguf_config, gguf_header::Header, tensor::Encoding};
+use super::{Tensors, gguf_config, gguf_header::GgufHeader, tensor::Encoding};
 use crate::{
     architecture::{Architecture, Config},
     error::{Error, InFile, Result},
@@ -53,7 +53,7 @@ pub(super) fn first_part(path: &Path) -> PathBuf {
 }
 
 pub(super) fn read(path: &Path) -> Result<(Config, Tensors)> {
-    let mut header = Header::read(path)?;
+    let mut header = GgufHeader::read(path)?;
     let architecture = header.metadata.required::<String>("general.architecture").in_file(path)?;
     let architecture: Architecture = architecture.parse().in_file(path)?;
     let mut tensors = Tensors::new();
@@ -65,7 +65,7 @@ pub(super) fn read(path: &Path) -> Result<(Config, Tensors)> {
         return Err(Error::file(path, format!("it is one of {count} parts, which must keep their original names")));
     }
     for part in parts.iter().take(count).skip(1) {
-        Header::read(part)?.add_tensors_to(&mut tensors)?;
+        GgufHeader::read(part)?.add_tensors_to(&mut tensors)?;
     }
 
     // Llama 3's scaling comes as a divisor for each frequency.

@@ -17,28 +17,28 @@ pub(super) fn read(
     tensors: &mut Tensors,
     rope_divisors: Option<Tensor>,
 ) -> Result<Config, String> {
-    let mut settings = Settings { architecture, metadata };
-    let (context_length, width) = (settings.required("context_length")?, settings.required("embedding_length")?);
-    if let Some(feature) = settings.unsupported_feature(context_length)? {
+    let mut keys = ArchitectureKeys { architecture, metadata };
+    let (context_length, width) = (keys.required("context_length")?, keys.required("embedding_length")?);
+    if let Some(feature) = keys.unsupported_feature(context_length)? {
         return Err(format!("{feature} is not supported"));
     }
     // Ollama gives a number for each layer, which is zero for a delta layer.
-    let kv_heads = settings.optional::<OneOrMany<usize>>("attention.head_count_kv")?.map(|counts| counts.0);
+    let kv_heads = keys.optional::<OneOrMany<usize>>("attention.head_count_kv")?.map(|counts| counts.0);
     let kv_heads = kv_heads.unwrap_or_default();
     // The last blocks draft tokens (multi-token prediction), and are no part of the decoder.
-    let blocks: usize = settings.required("block_count")?;
+    let blocks: usize = keys.required("block_count")?;
     let layers = LayerPlan {
-        count: blocks.saturating_sub(settings.optional("nextn_predict_layers")?.unwrap_or(0)),
-        attention: settings.attention(width, &kv_heads, rope_divisors)?,
-        feed_forward_width: settings.required("feed_forward_length")?,
-        delta: architecture.is_hybrid().then(|| settings.delta(&kv_heads)).transpose()?,
+        count: blocks.saturating_sub(keys.optional("nextn_predict_layers")?.unwrap_or(0)),
+        attention: keys.attention(width, &kv_heads, rope_divisors)?,
+        feed_forward_width: keys.required("feed_forward_length")?,
+        delta: architecture.is_hybrid().then(|| keys.delta(&kv_heads)).transpose()?,
     };
     let embedding = tensors.get("token_embd.weight").ok_or("the tensor token_embd.weight is missing")?;
     let shape = Shape {
         layers: layers.layers()?,
         width,
         vocabulary: embedding.dimensions.first().copied().unwrap_or(0),
-        norm_epsilon: settings.required("attention.layer_norm_rms_epsilon")?,
+        norm_epsilon: keys.required("attention.layer_norm_rms_epsilon")?,
     };
     if architecture.is_hybrid() {
         let rename = |(name, tensor)| Some((decoder_name(name, layers.count..blocks)?, tensor));
@@ -69,12 +69,12 @@ fn decoder_name(name: String, draft_blocks: std::ops::Range<usize>) -> Option<St
 }
 
 /// The keys that start with the architecture's name.
-struct Settings<'a> {
+struct ArchitectureKeys<'a> {
     architecture: Architecture,
     metadata: &'a mut Metadata,
 }
 
-impl Settings<'_> {
+impl ArchitectureKeys<'_> {
     fn optional<T: FromValue>(&mut self, key: &str) -> Result<Option<T>, String> {
         self.metadata.optional(&format!("{}.{key}", self.architecture.name()))
     }

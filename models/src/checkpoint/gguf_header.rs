@@ -25,7 +25,7 @@ const ITEM_LIMIT: u64 = 3_000_000;
 const DEPTH_LIMIT: usize = 8;
 const DEFAULT_ALIGNMENT: u32 = 32;
 
-pub(super) struct Header {
+pub(super) struct GgufHeader {
     pub metadata: Metadata,
     file: Arc<OpenFile>,
     tensors: Vec<TensorEntry>,
@@ -40,7 +40,7 @@ struct TensorEntry {
     offset: u64,
 }
 
-impl Header {
+impl GgufHeader {
     pub fn read(path: &Path) -> Result<Self> {
         let file = Arc::new(OpenFile::open(path)?);
         if !file.starts_with(b"GGUF") {
@@ -48,7 +48,7 @@ impl Header {
         }
         let (content, length) = {
             let mut parser =
-                Parser { reader: BufReader::with_capacity(1 << 16, file.reader_at(0)), bytes: 0, items: 0 };
+                HeaderParser { reader: BufReader::with_capacity(1 << 16, file.reader_at(0)), bytes: 0, items: 0 };
             (parser.header(), parser.bytes)
         };
         let (mut metadata, tensors) =
@@ -75,7 +75,7 @@ impl Header {
 }
 
 /// Counts what the header claims before it allocates for it.
-struct Parser<R> {
+struct HeaderParser<R> {
     reader: R,
     bytes: u64,
     items: u64,
@@ -86,7 +86,7 @@ fn count(total: &mut u64, more: u64, limit: u64) -> io::Result<()> {
     if *total <= limit { Ok(()) } else { Err(io::Error::other("it is far larger than any model's")) }
 }
 
-impl<R: Read> Parser<R> {
+impl<R: Read> HeaderParser<R> {
     fn header(&mut self) -> io::Result<(Metadata, Vec<TensorEntry>)> {
         let (_magic, version) = (self.u32()?, self.u32()?);
         if ![2, 3].contains(&version) {

@@ -23,12 +23,12 @@ pub(crate) struct Loader<'a, B> {
     checkpoint: &'a Checkpoint,
     backend: B,
     fingerprint: blake3::Hasher,
-    progress: Progress<'a>,
+    progress: LoadProgress<'a>,
 }
 
 impl<'a, B: Backend> Loader<'a, B> {
     pub(super) fn new(checkpoint: &'a Checkpoint, backend: B, report: &'a (dyn Fn(u64, u64) + Sync)) -> Self {
-        let progress = Progress { done: Mutex::new(0), total: checkpoint.weight_bytes(), report };
+        let progress = LoadProgress { done: Mutex::new(0), total: checkpoint.weight_bytes(), report };
         Self { checkpoint, backend, fingerprint: hash_shape(checkpoint.shape()), progress }
     }
 
@@ -98,7 +98,7 @@ struct Bands<'a> {
     format: WeightFormat,
     /// One for each band, since bands are read in any order.
     digests: Vec<OnceLock<blake3::Hash>>,
-    progress: &'a Progress<'a>,
+    progress: &'a LoadProgress<'a>,
 }
 
 impl WeightSource for Bands<'_> {
@@ -129,14 +129,14 @@ impl WeightSource for Bands<'_> {
     }
 }
 
-struct Progress<'a> {
+struct LoadProgress<'a> {
     /// Held during a report, so that reports from several threads never go backwards.
     done: Mutex<u64>,
     total: u64,
     report: &'a (dyn Fn(u64, u64) + Sync),
 }
 
-impl Progress<'_> {
+impl LoadProgress<'_> {
     fn advance(&self, bytes: usize) {
         let mut done = self.done.lock().unwrap_or_else(PoisonError::into_inner);
         let steps_before = done.div_ceil(PROGRESS_STEP);

@@ -31,7 +31,7 @@ use crate::{
     architecture::Config,
     available_memory,
     error::{Error, InFile, Result},
-    parts::Role,
+    parameters::ParameterRole,
 };
 
 type Tensors = BTreeMap<String, Tensor>;
@@ -39,16 +39,16 @@ type Tensors = BTreeMap<String, Tensor>;
 /// A checkpoint whose headers have been read and checked, and whose weights have not been loaded.
 #[derive(Debug)]
 pub struct Checkpoint {
-    source: Source,
+    source: CheckpointSource,
     config: Config,
-    /// Exactly the model's [parts](Config::parts), by their GGUF names.
+    /// Exactly the model's [parameters](Config::parameters), by their GGUF names.
     tensors: Tensors,
     /// `None` keeps each matrix as it is stored.
     weights: Option<WeightFormat>,
 }
 
 #[derive(Debug)]
-enum Source {
+enum CheckpointSource {
     Folder(PathBuf),
     /// The first file, if it is split.
     Gguf(PathBuf),
@@ -62,17 +62,17 @@ impl Checkpoint {
     ///
     /// Matrices will be loaded as `weights`. Without it, safetensors become Q8_0 and a GGUF keeps its own formats.
     pub fn open(path: &Path, weights: Option<WeightFormat>) -> Result<Self> {
-        let source = Source::find(path)?;
+        let source = CheckpointSource::find(path)?;
         let (config, tensors, weights) = match &source {
-            Source::Noise(name) => return noise::open(name, weights),
-            Source::Folder(path) => {
+            CheckpointSource::Noise(name) => return noise::open(name, weights),
+            CheckpointSource::Folder(path) => {
                 let (config, stored) = folder::read(path)?;
-                let tensors = take_parts(&config, stored, &source).in_file(path)?;
+                let tensors = take_parameters(&config, stored, &source).in_file(path)?;
                 (config, tensors, weights.or(Some(WeightFormat::Q8_0)))
             }
-            Source::Gguf(path) => {
+            CheckpointSource::Gguf(path) => {
                 let (config, stored) = gguf::read(path)?;
-                let tensors = take_parts(&config, stored, &source).in_file(path)?;
+                let tensors = take_parameters(&config, stored, &source).in_file(path)?;
                 (config, tensors, weights)
             }
         };
@@ -119,9 +119,9 @@ impl Checkpoint {
     /// [`load`](Self::load).
     pub fn load_text(&self) -> Result<ModelText> {
         match &self.source {
-            Source::Folder(path) => text::from_folder(path),
-            Source::Gguf(path) => text::from_gguf(path),
-            Source::Noise(name) => noise::text(name, self.shape().vocabulary),
+            CheckpointSource::Folder(path) => text::from_folder(path),
+            CheckpointSource::Gguf(path) => text::from_gguf(path),
+            CheckpointSource::Noise(name) => noise::text(name, self.shape().vocabulary),
         }
     }
 
@@ -158,7 +158,7 @@ impl Checkpoint {
     }
 }
 
-impl Source {
+impl CheckpointSource {
     fn find(path: &Path) -> Result<Self> {
         if crate::synthetic::is_name(path) {
             return Ok(Self::Noise(path.to_owned()));
@@ -178,8 +178,13 @@ impl Source {
     }
 }
 
-/// Matches a checkpoint's tensors with the model's parts. One left over is refused, as it would have had a use.
-fn take_parts(config: &Config, mut stored: Tensors, source: &Source) -> std::result::Result<Tensors, String> {
+/// Matches a checkpoint's tensors with the model's parameters. An extra tensor is refused, since ignoring it could
+/// silently change the model's results.
+fn take_parameters(
+    config: &Config,
+    mut stored: Tensors,
+    source: &CheckpointSource,
+) -> std::result::Result<Tensors, String> {
     let shape = &config.shape;
     shape.check().map_err(|error| error.to_string())?;
     let is_positive = |value: &f32| value.is_finite() && *value > 0.0;
@@ -187,23 +192,28 @@ fn take_parts(config: &Config, mut stored: Tensors, source: &Source) -> std::res
     if config.context_length == 0 || !frequencies.iter().chain([&shape.norm_epsilon]).all(is_positive) {
         return Err("its context length, norm epsilon and rope settings must all be positive".to_owned());
     }
-    let (mut tensors, is_folder) = (Tensors::new(), matches!(source, Source::Folder(_)));
-    for part in config.parts() {
-        let (name, expected) =
-            if is_folder { (&part.hub_name, part.hub_dimensions()) } else { (&part.gguf_name, part.dimensions) };
+    let (mut tensors, is_folder) = (Tensors::new(), matches!(source, CheckpointSource::Folder(_)));
+    for parameter in config.parameters() {
+        let (name, expected) = if is_folder {
+            (&parameter.hub_name, parameter.hub_dimensions())
+        } else {
+            (&parameter.gguf_name, parameter.dimensions)
+        };
         let mut tensor = stored.remove(name).ok_or_else(|| format!("the tensor {name} is missing"))?;
         if tensor.dimensions != expected {
             let found = tensor.dimensions;
             return Err(format!("the tensor {name} is {found:?}, where the configuration makes it {expected:?}"));
         }
-        match part.role {
-            Role::Taps => (tensor.encoding, tensor.dimensions) = (Encoding::TapsByChannel, vec![tensor.values()]),
+        match parameter.role {
+            ParameterRole::Taps => {
+                (tensor.encoding, tensor.dimensions) = (Encoding::TapsByChannel, vec![tensor.values()])
+            }
             // A GGUF's converter has decoded these two.
-            Role::ZeroCenteredNorm if is_folder => tensor.encoding = Encoding::LessOne,
-            Role::DecayRates if is_folder => tensor.encoding = Encoding::LogOfNegative,
+            ParameterRole::ZeroCenteredNorm if is_folder => tensor.encoding = Encoding::LessOne,
+            ParameterRole::DecayRates if is_folder => tensor.encoding = Encoding::LogOfNegative,
             _ => {}
         }
-        tensors.insert(part.gguf_name, tensor);
+        tensors.insert(parameter.gguf_name, tensor);
     }
     match stored.keys().next() {
         Some(name) => Err(format!("the tensor {name} is not supported in this {} model", config.architecture.name())),

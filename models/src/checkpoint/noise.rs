@@ -10,11 +10,12 @@ use skipfill_backend::{WeightFormat, conformance::Noise};
 use skipfill_text::{ChatTemplate, Tokenizer};
 
 use super::{
-    Checkpoint, ModelText, Source, Tensors, config_json, convert::fitting_format, file::OpenFile, tensor::Tensor,
+    Checkpoint, CheckpointSource, ModelText, Tensors, config_json, convert::fitting_format, file::OpenFile,
+    tensor::Tensor,
 };
 use crate::{
     error::{InFile, Result},
-    parts::Role,
+    parameters::ParameterRole,
     synthetic::{self, Spec},
 };
 
@@ -30,9 +31,9 @@ pub(super) fn open(name: &Path, weights: Option<WeightFormat>) -> Result<Checkpo
         endless(bytemuck::cast_slice(&Noise(0).floats(PERIOD, mean, spread.min(0.5))).to_vec())
     };
     let (mut vectors, mut matrices, mut tensors) = (HashMap::new(), HashMap::new(), Tensors::new());
-    for (index, mut part) in config.parts().into_iter().enumerate() {
-        let (file, format) = match (part.role, &part.dimensions[..]) {
-            (Role::Matrix, &[_, columns]) => {
+    for (index, mut parameter) in config.parameters().into_iter().enumerate() {
+        let (file, format) = match (parameter.role, &parameter.dimensions[..]) {
+            (ParameterRole::Matrix, &[_, columns]) => {
                 let format = fitting_format(weights.unwrap_or(WeightFormat::Q8_0), columns);
                 if let Entry::Vacant(entry) = matrices.entry(columns) {
                     let rows = (PERIOD * format.block_values()).div_ceil(columns);
@@ -43,14 +44,14 @@ pub(super) fn open(name: &Path, weights: Option<WeightFormat>) -> Result<Checkpo
                 (&matrices[&columns], format)
             }
             (role, dimensions) => {
-                part.dimensions = vec![dimensions.iter().product()];
+                parameter.dimensions = vec![dimensions.iter().product()];
                 (&*vectors.entry(role).or_insert_with(|| floats(role)), WeightFormat::F32)
             }
         };
         let offset = (index * format.block_bytes()) as u64;
-        tensors.insert(part.gguf_name, Tensor::new(file, offset, format.into(), &part.dimensions)?);
+        tensors.insert(parameter.gguf_name, Tensor::new(file, offset, format.into(), &parameter.dimensions)?);
     }
-    Ok(Checkpoint { source: Source::Noise(name.to_owned()), config, tensors, weights: None })
+    Ok(Checkpoint { source: CheckpointSource::Noise(name.to_owned()), config, tensors, weights: None })
 }
 
 pub(super) fn text(name: &Path, vocabulary: usize) -> Result<ModelText> {

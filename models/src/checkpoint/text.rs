@@ -9,7 +9,7 @@ use skipfill_text::{ChatTemplate, GgufVocabulary, Tokenizer};
 use super::{
     file::{SETTINGS_LIMIT, is_present, read_json, read_text},
     folder::{CHAT_TEMPLATE, CONFIG, GENERATION_CONFIG, SPECIAL_TOKENS, TOKENIZER, TOKENIZER_CONFIG},
-    gguf_header::Header,
+    gguf_header::GgufHeader,
     gguf_metadata::Metadata,
 };
 use crate::error::{InFile, Result};
@@ -52,15 +52,15 @@ impl ModelText {
 /// `tokenizer_config.json`, or the `special_tokens_map.json` that older checkpoints keep beside it.
 #[derive(Default, Deserialize)]
 struct TokenizerSettings {
-    bos_token: Option<Token>,
-    eos_token: Option<Token>,
+    bos_token: Option<SpecialToken>,
+    eos_token: Option<SpecialToken>,
     chat_template: Option<Templates>,
     added_tokens_decoder: Option<Map<String, Value>>,
 }
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "a token must be a string, or an object with a content")]
-enum Token {
+enum SpecialToken {
     Text(String),
     Described { content: String },
 }
@@ -98,7 +98,7 @@ pub(super) fn from_folder(folder: &Path) -> Result<ModelText> {
 
     let older: TokenizerSettings = read_optional_json(&folder.join(SPECIAL_TOKENS))?;
     let [bos, eos] = [settings.bos_token.or(older.bos_token), settings.eos_token.or(older.eos_token)]
-        .map(|token| token.map(|(Token::Text(content) | Token::Described { content })| content));
+        .map(|token| token.map(|(SpecialToken::Text(content) | SpecialToken::Described { content })| content));
 
     let mut end_tokens = Vec::from_iter(eos.as_deref().and_then(|text| tokenizer.marker(text)));
     for name in [CONFIG, GENERATION_CONFIG] {
@@ -120,7 +120,7 @@ pub(super) fn from_folder(folder: &Path) -> Result<ModelText> {
     Ok(ModelText::new(tokenizer, chat_template, end_tokens))
 }
 
-/// Completion needs no template, so one that does not compile gives way to one that refuses each chat with the reason.
+/// Completion needs no template, so one that does not compile is replaced by one that refuses each chat with the reason.
 /// Even that fails where the system has no memory or thread to spare.
 fn compile_template(
     source: String,
@@ -139,7 +139,7 @@ fn read_optional_json<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
 
 /// Reads the header again, so that an open checkpoint need not hold on to a vocabulary.
 pub(super) fn from_gguf(path: &Path) -> Result<ModelText> {
-    from_metadata(Header::read(path)?.metadata).in_file(path)
+    from_metadata(GgufHeader::read(path)?.metadata).in_file(path)
 }
 
 fn from_metadata(mut metadata: Metadata) -> std::result::Result<ModelText, Box<dyn std::error::Error>> {

@@ -7,7 +7,7 @@ use hf_hub::{HFError, repository::RepoTreeEntry};
 use super::{
     hub::{Hub, failure},
     name::HubName,
-    repository::Repository,
+    repository::CachedRepository,
     selection::{Listing, ModelFiles, choose_gguf, ggufs, must_choose, wants_safetensors},
 };
 use crate::{
@@ -15,7 +15,11 @@ use crate::{
     error::{Error, InFile, Result},
 };
 
-pub(super) fn download(repository: &Repository, name: &HubName, progress: &dyn Fn(u64, u64)) -> Result<ModelFiles> {
+pub(super) fn download(
+    repository: &CachedRepository,
+    name: &HubName,
+    progress: &dyn Fn(u64, u64),
+) -> Result<ModelFiles> {
     let hub = Hub::new(&repository.cache, name)?;
     // hf-hub has its own locks, but gives up on them after ten seconds.
     let _lock = repository.lock()?;
@@ -49,7 +53,7 @@ struct Remote<'a> {
 }
 
 impl<'a> Remote<'a> {
-    fn open(hub: Hub<'a>, repository: &Repository) -> Result<Self> {
+    fn open(hub: Hub<'a>, repository: &CachedRepository) -> Result<Self> {
         let commit = hub.ask(&|_| {}, |repository, _| repository.info().send())?.sha;
         let is_hash = |commit: &String| commit.len() == 40 && commit.bytes().all(|digit| digit.is_ascii_hexdigit());
         let commit = commit.filter(is_hash).ok_or_else(|| failure(hub.name, "the hub named no commit"))?;
@@ -67,7 +71,7 @@ impl<'a> Remote<'a> {
         let name = self.hub.name;
         let listing: Listing = self.sizes.keys().cloned().collect();
         if wants_safetensors(name, &listing) {
-            // A model that cannot run is refused before its gigabytes are spent.
+            // A model that cannot run is refused before its weights are downloaded.
             self.fetch(CONFIG, &|_| {})?;
             read_config(&self.snapshot).map_err(|error| match error {
                 Error::File { problem, .. } => failure(name, problem),

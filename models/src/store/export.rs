@@ -30,7 +30,7 @@ fn digest(path: &Path) -> io::Result<blake3::Hash> {
     Ok(blake3::Hasher::new().update_reader(File::open(path)?)?.finalize())
 }
 
-/// The file gets its name only once all of it is on the disk, which may be about to be unplugged.
+/// Syncs the file before renaming it, since a removable disk may be unplugged right afterwards.
 fn copy_whole(from: &Path, to: &Path) -> io::Result<()> {
     fs::create_dir_all(to.parent().unwrap_or(to))?;
     let partial = to.with_added_extension("incomplete");

@@ -52,18 +52,18 @@ impl<'a> Hub<'a> {
         let seconds = setting("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse().ok());
         let seconds = seconds.filter(|&seconds| seconds > 0).unwrap_or(PATIENCE_SECONDS);
         let (repository, (sender, events)) = (self.repository.clone(), mpsc::channel());
-        thread::spawn(move || sender.send(Event::Done(request(repository, Reporter(sender.clone())))).is_ok());
+        thread::spawn(move || sender.send(HubEvent::Done(request(repository, Reporter(sender.clone())))).is_ok());
         let mut received = 0;
         loop {
             let problem = match events.recv_timeout(Duration::from_secs(seconds)) {
-                Ok(Event::Bytes(bytes)) => {
+                Ok(HubEvent::Bytes(bytes)) => {
                     // A Xet transfer has two counters, which need not agree.
                     received = bytes.max(received);
                     progress(received);
                     continue;
                 }
-                Ok(Event::Done(Ok(answer))) => return Ok(answer),
-                Ok(Event::Done(Err(error))) => explain(&error),
+                Ok(HubEvent::Done(Ok(answer))) => return Ok(answer),
+                Ok(HubEvent::Done(Err(error))) => explain(&error),
                 Err(RecvTimeoutError::Timeout) => format!("the hub sent nothing for {seconds} s: check the network"),
                 Err(RecvTimeoutError::Disconnected) => "the hub client failed".to_owned(),
             };
@@ -85,12 +85,12 @@ fn saved_token() -> Option<String> {
     token.split_whitespace().next().map(str::to_owned)
 }
 
-enum Event<T> {
+enum HubEvent<T> {
     Bytes(u64),
     Done(hf_hub::HFResult<T>),
 }
 
-pub(super) struct Reporter<T>(Sender<Event<T>>);
+pub(super) struct Reporter<T>(Sender<HubEvent<T>>);
 
 impl<T: Send> ProgressHandler for Reporter<T> {
     fn on_progress(&self, event: &ProgressEvent) {
@@ -103,7 +103,7 @@ impl<T: Send> ProgressHandler for Reporter<T> {
         };
         if let Some(bytes) = bytes {
             // Nobody listens after a timeout.
-            self.0.send(Event::Bytes(bytes)).ok();
+            self.0.send(HubEvent::Bytes(bytes)).ok();
         }
     }
 }

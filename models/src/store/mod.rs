@@ -23,7 +23,7 @@ use std::{
 
 use location::cache_folder;
 use name::HubName;
-use repository::Repository;
+use repository::CachedRepository;
 
 use crate::error::{Error, Result};
 
@@ -52,7 +52,7 @@ pub fn locate(name: impl AsRef<OsStr>) -> Result<PathBuf> {
         return Err(Error::file(path, missing));
     };
     let hub_name = HubName::parse(name)?;
-    let found = Repository::new(&cache_folder()?, &hub_name.repository).find(&hub_name)?;
+    let found = CachedRepository::new(&cache_folder()?, &hub_name.repository).find(&hub_name)?;
     found.map(|model| model.path()).ok_or_else(|| Error::NotDownloaded { name: name.to_owned() })
 }
 
@@ -63,7 +63,7 @@ pub fn locate(name: impl AsRef<OsStr>) -> Result<PathBuf> {
 #[cfg(feature = "hub")]
 pub fn pull(name: &str, to: Option<&Path>, progress: &dyn Fn(u64, u64)) -> Result<PathBuf> {
     let hub_name = HubName::parse(name)?;
-    let repository = Repository::new(&cache_folder()?, &hub_name.repository);
+    let repository = CachedRepository::new(&cache_folder()?, &hub_name.repository);
     let model = match repository.find(&hub_name)? {
         Some(model) => model,
         None => download::download(&repository, &hub_name, progress)?,
@@ -76,7 +76,7 @@ pub fn pull(name: &str, to: Option<&Path>, progress: &dyn Fn(u64, u64)) -> Resul
 
 /// The models in the cache that skipfill can load, whichever tool downloaded them, by name.
 pub fn list() -> Result<Vec<Stored>> {
-    let mut models: Vec<_> = Repository::all(&cache_folder()?)?.flat_map(|one| one.models()).collect();
+    let mut models: Vec<_> = CachedRepository::all(&cache_folder()?)?.flat_map(|one| one.models()).collect();
     models.sort_by(|left, right| left.name.cmp(&right.name));
     Ok(models)
 }
@@ -86,7 +86,7 @@ pub fn list() -> Result<Vec<Stored>> {
 /// It deletes nothing outside the cache, and of its repository's files only those that `pull` would get.
 pub fn remove(name: &str) -> Result<u64> {
     let cache = cache_folder()?;
-    let freed = HubName::parse(name).and_then(|name| Repository::new(&cache, &name.repository).remove(&name));
+    let freed = HubName::parse(name).and_then(|name| CachedRepository::new(&cache, &name.repository).remove(&name));
     let refuse = |problem: &str| Err(Error::NotRemoved { name: name.to_owned(), problem: problem.to_owned() });
     match freed {
         Ok(Some(bytes)) => Ok(bytes),

@@ -25,13 +25,13 @@ use crate::{
     error::{Error, InFile, Result},
 };
 
-pub(super) struct Repository {
+pub(super) struct CachedRepository {
     id: String,
     pub cache: PathBuf,
     pub folder: PathBuf,
 }
 
-impl Repository {
+impl CachedRepository {
     pub fn new(cache: &Path, id: &str) -> Self {
         Self { id: id.to_owned(), cache: cache.to_owned(), folder: cache.join(folder_name(id)) }
     }
@@ -126,7 +126,7 @@ impl Repository {
         for snapshot in snapshots {
             let model = match &gguf {
                 Some(file) => ModelFiles::gguf(&snapshot, file),
-                // A model that skipfill cannot run is some other tool's.
+                // Another tool must have downloaded a model that skipfill cannot run.
                 None if name.gguf.is_some() || read_config(&snapshot).is_err() => continue,
                 None => ModelFiles::safetensors(&snapshot, &listing(&snapshot))?,
             };

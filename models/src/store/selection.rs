@@ -25,8 +25,8 @@ const PREFERRED_GGUFS: [&str; 2] = ["Q8_0", "Q4_K_M"];
 /// A model's files in one folder.
 pub(super) struct ModelFiles {
     pub folder: PathBuf,
-    /// In the order to write them: one that a model can do without never follows one that it needs. So if the writing
-    /// is cut short, what is there does not pass for a whole model.
+    /// In the order to write them: optional files first, then required ones. So an interrupted download or copy always
+    /// lacks a required file, and is not taken for a whole model.
     pub names: Vec<String>,
 }
 

@@ -4,10 +4,10 @@ use std::{iter::Cycle, slice};
 
 use half::{bf16, f16};
 
-use super::loader::Loader;
+use super::loader::FaultInjector;
 use crate::{
-    AttentionSpec, Backend, Capacity, DeltaSpec, DeltaWeights, FeedForward, LayerSpec, Mixer, Projection, Result,
-    Shape, Step, WeightFormat, WeightsInMemory,
+    AttentionSpec, Backend, Capacity, DeltaSpec, DeltaWeights, FeedForward, LayerSpec, LayerWeights, Mixer,
+    MixerWeights, Projection, Result, Shape, Step, WeightFormat, WeightsInMemory,
 };
 
 /// A seeded stream that no upgrade of a dependency can change, since digests are pinned to it.
@@ -29,7 +29,7 @@ impl Noise {
         (0..count).map(|_| mean + spread * (self.bits() as i32 as f32 / i32::MAX as f32)).collect()
     }
 
-    /// Weights that keep their input's size, and use every bit pattern of a quantized format.
+    /// NoiseWeights that keep their input's size, and use every bit pattern of a quantized format.
     pub fn matrix(&mut self, format: WeightFormat, rows: usize, columns: usize) -> WeightsInMemory {
         let spread = (3.0 / columns as f32).sqrt();
         let mut bytes = Vec::with_capacity(rows * format.row_bytes(columns));
@@ -104,27 +104,16 @@ fn rope_frequencies(width: usize) -> Vec<f32> {
     (0..width / 2).map(|pair| libm::powf(1e6, -2.0 * pair as f32 / width as f32)).collect()
 }
 
-struct Layer<B: Backend> {
-    norms: [B::Vector; 2],
-    mixer: MixerWeights<B>,
-    feed_forward: [B::Matrix; 3],
-}
-
-enum MixerWeights<B: Backend> {
-    Attention { qkv: [Projection<B>; 3], head_norms: Option<[B::Vector; 2]>, output: Projection<B> },
-    DeltaNet(DeltaWeights<B>),
-}
-
 /// Draws a case's weights and loads them. Pinned digests depend on the order of the draws.
-struct Weights<'a, B> {
-    loader: Loader<B>,
+struct NoiseWeights<'a, B> {
+    loader: FaultInjector<B>,
     case: &'a Case,
     formats: Cycle<slice::Iter<'a, WeightFormat>>,
     matrices: Noise,
     vectors: Noise,
 }
 
-impl<B: Backend> Weights<'_, B> {
+impl<B: Backend> NoiseWeights<'_, B> {
     fn matrix(&mut self, rows: usize, columns: usize) -> Result<B::Matrix> {
         let format = *self.formats.next().expect("a case has formats");
         self.loader.load_matrix(&self.matrices.matrix(format, rows, columns))
@@ -138,14 +127,16 @@ impl<B: Backend> Weights<'_, B> {
         self.vector(width, 0.8, 0.4)
     }
 
-    fn layer(&mut self, layer: &LayerSpec) -> Result<Layer<B>> {
+    fn layer(&mut self, index: usize) -> Result<LayerWeights<B>> {
+        let (layer, cache_layer) = (&self.case.shape.layers[index], self.case.shape.cache_layer(index));
         let (width, FeedForward::Dense { width: hidden }) = (self.case.shape.width, layer.feed_forward);
         let mixer = match &layer.mixer {
             Mixer::Attention(spec) => self.attention(spec)?,
             Mixer::DeltaNet(spec) => self.delta_net(spec)?,
         };
         let feed_forward = [self.matrix(hidden, width)?, self.matrix(hidden, width)?, self.matrix(width, hidden)?];
-        Ok(Layer { norms: [self.norm(width)?, self.norm(width)?], mixer, feed_forward })
+        let (mixer_norm, feed_forward_norm) = (self.norm(width)?, self.norm(width)?);
+        Ok(LayerWeights { mixer_norm, mixer, cache_layer, feed_forward_norm, feed_forward })
     }
 
     fn attention(&mut self, spec: &AttentionSpec) -> Result<MixerWeights<B>> {
@@ -191,23 +182,23 @@ pub struct Fixture<B: Backend> {
     pub backend: B,
     embedding: B::Matrix,
     norm: B::Vector,
-    layers: Vec<Layer<B>>,
+    layers: Vec<LayerWeights<B>>,
 }
 
 impl<B: Backend> Fixture<B> {
     /// Loads the weights, which depend on the case alone.
     pub fn new(backend: B, case: &Case, capacity: Capacity) -> Result<Self> {
-        Self::load(Loader::new(backend, None), case, capacity).map(|(fixture, _)| fixture)
+        Self::load(FaultInjector::new(backend, None), case, capacity).map(|(fixture, _)| fixture)
     }
 
     /// Also returns the number of tensors.
-    pub(super) fn load(loader: Loader<B>, case: &Case, capacity: Capacity) -> Result<(Self, usize)> {
+    pub(super) fn load(loader: FaultInjector<B>, case: &Case, capacity: Capacity) -> Result<(Self, usize)> {
         let (shape, formats) = (&case.shape, case.formats.iter().cycle());
-        let mut weights = Weights { loader, case, formats, matrices: Noise(1), vectors: Noise(2) };
+        let mut weights = NoiseWeights { loader, case, formats, matrices: Noise(1), vectors: Noise(2) };
         let embedding = weights.matrix(shape.vocabulary, shape.width)?;
-        let layers = shape.layers.iter().map(|layer| weights.layer(layer)).collect::<Result<_>>()?;
+        let layers = (0..shape.layers.len()).map(|index| weights.layer(index)).collect::<Result<_>>()?;
         let norm = weights.vector(shape.width, 1.0, 0.5)?;
-        let Loader { mut backend, tensors, .. } = weights.loader;
+        let FaultInjector { mut backend, tensors, .. } = weights.loader;
         backend.reserve(capacity)?;
         let not_a_number = vec![0xFF; backend.block_bytes(capacity.block_size)];
         (0..capacity.blocks).try_for_each(|block| backend.import_block(block as u32, &not_a_number))?;
@@ -228,25 +219,8 @@ impl<B: Backend> Fixture<B> {
     pub fn forward(&mut self, step: &Step) -> Result<Vec<Vec<f32>>> {
         self.backend.run(step, |backend| {
             backend.embed(&self.embedding);
-            let (mut attention_layers, mut delta_layers) = (0, 0);
             for (index, layer) in self.layers.iter().enumerate() {
-                match &layer.mixer {
-                    MixerWeights::Attention { qkv, head_norms, output } => {
-                        backend.project_qkv(&layer.norms[0], qkv);
-                        backend.rope_and_store(attention_layers, head_norms.as_ref());
-                        if index + 1 == self.layers.len() {
-                            backend.keep_wanted_rows();
-                        }
-                        backend.attend(attention_layers, output);
-                        attention_layers += 1;
-                    }
-                    MixerWeights::DeltaNet(weights) => {
-                        backend.delta_net(delta_layers, &layer.norms[0], weights);
-                        delta_layers += 1;
-                    }
-                }
-                let [gate, up, down] = &layer.feed_forward;
-                backend.feed_forward(&layer.norms[1], gate, up, down);
+                layer.run(backend, index + 1 == self.layers.len());
             }
             backend.head(&self.norm, &self.embedding);
         })?;

@@ -6,21 +6,21 @@ use crate::{Backend, Result, WeightFormat, WeightsInMemory};
 
 /// Replaces the first weight, or the first scale, of one tensor.
 #[derive(Clone, Copy, Debug)]
-pub struct Fault {
+pub struct TensorFault {
     /// Tensors are counted in the order that they are loaded.
     pub tensor: usize,
     pub value: f32,
 }
 
-pub struct Loader<B> {
+pub struct FaultInjector<B> {
     pub backend: B,
     /// How many have been loaded.
     pub tensors: usize,
-    fault: Option<Fault>,
+    fault: Option<TensorFault>,
 }
 
-impl<B: Backend> Loader<B> {
-    pub fn new(backend: B, fault: Option<Fault>) -> Self {
+impl<B: Backend> FaultInjector<B> {
+    pub fn new(backend: B, fault: Option<TensorFault>) -> Self {
         Self { backend, tensors: 0, fault }
     }
 

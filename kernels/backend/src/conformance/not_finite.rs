@@ -3,7 +3,7 @@
 
 use super::{
     Case, Fixture,
-    loader::{Fault, Loader},
+    loader::{FaultInjector, TensorFault},
     require,
 };
 use crate::{Backend, Capacity, Device, Reference, Result, Shape, Step};
@@ -21,14 +21,16 @@ pub fn keeps_values_that_are_not_finite<B: Backend>(
     let capacity = Capacity { blocks: 1, block_size: rows.next_multiple_of(16), states: 0, rows, wanted_rows: rows };
     let mut step = Step::default();
     step.push(&(1..=rows as u32).collect::<Vec<_>>(), 0, &[0], rows);
-    let reference = |fault| Fixture::load(Loader::new(Reference::new(case.shape.clone())?, fault), case, capacity);
+    let reference =
+        |fault| Fixture::load(FaultInjector::new(Reference::new(case.shape.clone())?, fault), case, capacity);
     let mut logits = Vec::new();
     for tensor in 0..reference(None)?.1 {
         // Whether a row is stored as finite does not depend on the value.
-        let mut expected = reference(Some(Fault { tensor, value: f32::NAN }))?.0;
+        let mut expected = reference(Some(TensorFault { tensor, value: f32::NAN }))?.0;
         expected.forward(&step)?;
-        for fault in VALUES.map(|value| Fault { tensor, value }) {
-            let mut found = Fixture::load(Loader::new(make(case.shape.clone())?, Some(fault)), case, capacity)?.0;
+        for fault in VALUES.map(|value| TensorFault { tensor, value }) {
+            let mut found =
+                Fixture::load(FaultInjector::new(make(case.shape.clone())?, Some(fault)), case, capacity)?.0;
             logits.extend(found.forward(&step)?);
             for row in 0..rows {
                 let failure = |what| format!("{fault:?} {what} in row {row}, for {:?}", case.formats);

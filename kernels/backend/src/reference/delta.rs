@@ -5,7 +5,7 @@ use crate::{DeltaGates, DeltaSpec};
 
 /// What the recurrence of one layer needs of a token.
 #[derive(Clone)]
-pub struct Input {
+pub struct DeltaInput {
     /// Before the convolution, for the window.
     projected: Vec<f32>,
     /// After it.
@@ -13,7 +13,7 @@ pub struct Input {
     gates: Vec<DeltaGates>,
 }
 
-impl Input {
+impl DeltaInput {
     /// `state` is the layer's, before the token.
     pub fn new(spec: &DeltaSpec, state: &[f32], projected: Vec<f32>, taps: &[f32], gates: Vec<DeltaGates>) -> Self {
         let seen = [&state[..spec.window_values()], &projected].concat();

@@ -21,13 +21,13 @@ pub struct Reference {
     /// For each state slot: the bytes of its layers. A slot is empty until it is written.
     states: Vec<Vec<u8>>,
     step: Step,
-    rows: Vec<Row>,
+    rows: Vec<RowActivations>,
     finite: Vec<bool>,
     logits: Vec<Vec<f32>>,
 }
 
 #[derive(Clone, Default)]
-struct Row {
+struct RowActivations {
     position: usize,
     table: Range<usize>,
     residual: Vec<f32>,
@@ -35,7 +35,7 @@ struct Row {
     /// Empty unless attention is gated.
     gates: Vec<f32>,
     /// One for each delta layer so far, kept for replays.
-    delta_inputs: Vec<delta::Input>,
+    delta_inputs: Vec<delta::DeltaInput>,
 }
 
 impl Reference {
@@ -61,7 +61,7 @@ impl Reference {
         (self.step.tables()[table.start + position / block_size] as usize, start..start + layer_values)
     }
 
-    fn attend_with_head(&self, row: &Row, layer: usize, head: usize) -> Vec<f32> {
+    fn attend_with_head(&self, row: &RowActivations, layer: usize, head: usize) -> Vec<f32> {
         let width = self.shape.attention().head_width;
         let query = &row.qkv[0][head * width..][..width];
         let past = (0..=row.position).map(|position| {
@@ -208,7 +208,11 @@ impl Backend for Reference {
         self.rows.clear();
         for run in step.runs() {
             let positions = run.position..run.position + run.rows.len();
-            self.rows.extend(positions.map(|position| Row { position, table: run.table.clone(), ..Row::default() }));
+            self.rows.extend(positions.map(|position| RowActivations {
+                position,
+                table: run.table.clone(),
+                ..RowActivations::default()
+            }));
         }
         self.finite = vec![true; self.rows.len()];
         operations(self);
@@ -280,7 +284,7 @@ impl Backend for Reference {
                     .map(|matrix| multiply(matrix, &normalized));
                 add(&mut alphas, &weights.alpha_biases);
                 let head_gates = |head: usize| DeltaGates::new(weights.decay_rates[head], alphas[head], betas[head]);
-                let input = delta::Input::new(
+                let input = delta::DeltaInput::new(
                     &spec,
                     &state,
                     qkv,

@@ -1,4 +1,4 @@
-//! K and V in their blocks, as 16-bit integers with a scale for each token and head.
+//! The KV cache, as 16-bit integers with a scale for each token and head.
 //!
 //! A block holds, for each layer and head, its *pages* of 16 tokens. A page is made of 64-byte lines:
 //!
@@ -14,7 +14,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use skipfill_backend::{BLOCK_SIZE_MULTIPLE, Capacity, Result, Shape};
 
 use crate::{
-    memory::{Arena, Buffer, Reserve},
+    memory::{Arena, Buffer, Prefaulter},
     simd::LANES,
 };
 
@@ -25,14 +25,14 @@ const _: () = assert!(BLOCK_SIZE_MULTIPLE.is_multiple_of(PAGE));
 pub type Line = [i32; LANES];
 
 /// A head's values for one token, and its entry in a line of scales.
-pub struct Head<'a> {
+pub struct QuantizedHead<'a> {
     pub integers: &'a [i16],
     pub scale: f32,
 }
 
 pub struct Blocks {
     lines: Buffer<Line>,
-    pub reserve: Arc<Reserve>,
+    pub prefaulter: Arc<Prefaulter>,
     head_width: usize,
     kv_heads: usize,
     pages_in_block: usize,
@@ -41,7 +41,7 @@ pub struct Blocks {
 
 /// One head of one sequence in one layer.
 #[derive(Clone, Copy)]
-pub struct Track<'a> {
+pub struct HeadCache<'a> {
     pub table: &'a [u32],
     pub layer: usize,
     pub kv_head: usize,
@@ -61,7 +61,7 @@ impl Blocks {
         let block_lines = block_lines(shape, capacity.block_size);
         let lines = Arena::default().buffer(block_lines.saturating_mul(capacity.blocks), "the cache")?;
         Ok(Self {
-            reserve: Arc::new(Reserve::new(&lines)),
+            prefaulter: Arc::new(Prefaulter::new(&lines)),
             lines,
             head_width: shape.attention().head_width,
             kv_heads: shape.attention().kv_heads,
@@ -73,7 +73,7 @@ impl Blocks {
     /// Blocks are first handed out in order, so those past the highest of a step's `tables` come next.
     pub fn note_use(&self, tables: &[u32]) {
         let count = tables.iter().max().map_or(0, |&highest| highest as usize + 1);
-        self.reserve.note_use(count * self.block_lines * size_of::<Line>());
+        self.prefaulter.note_use(count * self.block_lines * size_of::<Line>());
     }
 
     #[inline(always)]
@@ -82,22 +82,28 @@ impl Blocks {
     }
 
     #[inline(always)]
-    fn page_start(&self, track: Track<'_>, page: usize) -> usize {
-        let first_page = (track.layer * self.kv_heads + track.kv_head) * self.pages_in_block;
-        track.table[page / self.pages_in_block] as usize * self.block_lines
+    fn page_start(&self, cache: HeadCache<'_>, page: usize) -> usize {
+        let first_page = (cache.layer * self.kv_heads + cache.kv_head) * self.pages_in_block;
+        cache.table[page / self.pages_in_block] as usize * self.block_lines
             + (first_page + page % self.pages_in_block) * self.page_lines()
     }
 
     #[inline(always)]
-    pub fn page(&self, track: Track<'_>, page: usize) -> &[Line] {
-        self.lines.get(self.page_start(track, page), self.page_lines())
+    pub fn page(&self, cache: HeadCache<'_>, page: usize) -> &[Line] {
+        self.lines.get(self.page_start(cache, page), self.page_lines())
     }
 
     /// # Safety
     /// Nothing may be reading the blocks, and no other task may write this slot.
     #[inline(always)]
-    pub unsafe fn store(&self, track: Track<'_>, position: usize, key: Head<'_>, value: Head<'_>) {
-        let start = self.page_start(track, position / PAGE);
+    pub unsafe fn store(
+        &self,
+        cache: HeadCache<'_>,
+        position: usize,
+        key: QuantizedHead<'_>,
+        value: QuantizedHead<'_>,
+    ) {
+        let start = self.page_start(cache, position / PAGE);
         // SAFETY: the page is inside the buffer, and the caller promises the rest.
         unsafe { write_slot(self.lines.pointer(start..start + self.page_lines()), position % PAGE, key, value) };
     }
@@ -117,7 +123,7 @@ impl Blocks {
     pub fn export(&self, block: u32, tokens: usize, bytes: &mut [u8]) {
         bytes.copy_from_slice(cast_slice(self.lines.get(block as usize * self.block_lines, self.block_lines)));
         let zeros = vec![0; self.head_width];
-        let nothing = || Head { integers: &zeros, scale: 0.0 };
+        let nothing = || QuantizedHead { integers: &zeros, scale: 0.0 };
         for (index, page) in bytes.chunks_exact_mut(self.page_lines() * size_of::<Line>()).enumerate() {
             for slot in tokens.saturating_sub(index % self.pages_in_block * PAGE)..PAGE {
                 // SAFETY: the bytes are a whole page, and are borrowed.
@@ -137,9 +143,9 @@ impl Blocks {
 /// # Safety
 /// `page` must be a page for heads of this width. It need not be aligned.
 #[inline(always)]
-unsafe fn write_slot(page: *mut Line, slot: usize, key: Head<'_>, value: Head<'_>) {
+unsafe fn write_slot(page: *mut Line, slot: usize, key: QuantizedHead<'_>, value: QuantizedHead<'_>) {
     let width = key.integers.len();
-    // SAFETY: every place is within the layout at the top of this file.
+    // SAFETY: every address is within the layout at the top of this file.
     unsafe {
         for (line, &pair) in key.integers.as_chunks::<2>().0.iter().enumerate() {
             page.add(line).cast::<[i16; 2]>().add(slot).write_unaligned(pair);

@@ -52,17 +52,17 @@ impl Query {
     }
 }
 
-/// What goes with a query's unnormalized output over some positions.
+/// The online softmax's running maximum and sum, for a query's unnormalized output over some positions.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Summary {
+pub struct SoftmaxState {
     /// The highest score, rounded up. Output and total are relative to its power of two.
     top: f32,
     /// The sum of the weights.
     pub total: f32,
 }
 
-impl Summary {
+impl SoftmaxState {
     pub const EMPTY: Self = Self { top: f32::MIN, total: 0.0 };
 
     /// Folds the next span into `self` and `output`.
@@ -81,7 +81,7 @@ impl Summary {
 
 /// The pages of a span that are in use.
 #[derive(Clone, Copy)]
-pub struct Span<'a> {
+pub struct KvSpan<'a> {
     /// Its first position.
     pub start: usize,
     pub pages: &'a [&'a [Line]],
@@ -98,14 +98,14 @@ pub struct Tile {
     key_terms: [Line; SPAN_PAGES],
     value_terms: [Line; MOST_HEAD_VECTORS],
     pub sums: [[Line; MOST_HEAD_VECTORS]; MOST_QUERIES],
-    pub summaries: [Summary; MOST_QUERIES],
+    pub softmaxes: [SoftmaxState; MOST_QUERIES],
 }
 
 impl Tile {
     /// Attends with `queries`, in order of position, over a span, and prefetches the `upcoming` pages.
-    pub fn attend<S: Simd>(&mut self, queries: &[Query], span: Span<'_>, upcoming: &[&[Line]]) {
+    pub fn attend<S: Simd>(&mut self, queries: &[Query], span: KvSpan<'_>, upcoming: &[&[Line]]) {
         let seen = queries[queries.len() - 1].visible(span.start).min(SPAN).div_ceil(PAGE);
-        let span = Span { pages: &span.pages[..seen], ..span };
+        let span = KvSpan { pages: &span.pages[..seen], ..span };
         with_tile_size!(queries.len(), S::ATTENTION_QUERIES, QUERIES => {
             let queries = queries.first_chunk::<QUERIES>().expect("that is their number");
             if span.paired {
@@ -145,7 +145,7 @@ impl Tile {
     fn score<S: Simd, const QUERIES: usize, const PAIRED: bool>(
         &mut self,
         queries: &[Query; QUERIES],
-        span: Span<'_>,
+        span: KvSpan<'_>,
         upcoming: &[&[Line]],
     ) {
         S::compile(
@@ -189,8 +189,8 @@ impl Tile {
                         }
                     }
                 }
-                for (summary, top) in self.summaries.iter_mut().zip(tops) {
-                    summary.top = S::max_lane(top).ceil();
+                for (softmax, top) in self.softmaxes.iter_mut().zip(tops) {
+                    softmax.top = S::max_lane(top).ceil();
                 }
             },
         );
@@ -199,12 +199,12 @@ impl Tile {
     /// Turns scores into integer weights for V. Slots that a query does not see get exactly 0.
     ///
     /// Neither the highest score nor an integer keeps a NaN. The total does, and it divides the whole output.
-    fn weigh<S: Simd, const QUERIES: usize>(&mut self, queries: &[Query; QUERIES], span: Span<'_>) {
+    fn weigh<S: Simd, const QUERIES: usize>(&mut self, queries: &[Query; QUERIES], span: KvSpan<'_>) {
         S::compile(
             #[inline(always)]
             move || {
                 let (mut tops, mut totals) = ([S::splat(0.0); QUERIES], [S::splat(0.0); QUERIES]);
-                tops.iter_mut().zip(self.summaries).for_each(|(top, summary)| *top = S::splat(summary.top));
+                tops.iter_mut().zip(self.softmaxes).for_each(|(top, softmax)| *top = S::splat(softmax.top));
                 let starts = (span.start..).step_by(PAGE);
                 for (((page, start), scores), weights) in
                     span.pages.iter().zip(starts).zip(&self.scores).zip(&mut self.weights)
@@ -222,8 +222,8 @@ impl Tile {
                         totals[index] = S::mul_add(weight, inverses, totals[index]);
                     }
                 }
-                for (summary, total) in self.summaries.iter_mut().zip(totals) {
-                    summary.total = S::sum_lanes(total);
+                for (softmax, total) in self.softmaxes.iter_mut().zip(totals) {
+                    softmax.total = S::sum_lanes(total);
                 }
             },
         );

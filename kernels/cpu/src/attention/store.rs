@@ -7,7 +7,7 @@ use skipfill_backend::Shape;
 
 use super::{
     Attention,
-    blocks::{Head, Track},
+    blocks::{HeadCache, QuantizedHead},
     span::LARGEST_VALUE,
 };
 use crate::{
@@ -23,8 +23,8 @@ const FULL_LENGTH: f32 = i16::MAX as f32;
 const SMALLEST_MAGNITUDE: f32 = 1e-6;
 const LARGEST_MAGNITUDE: f32 = 1e10;
 
-/// One row's place in its sequence, and its projections.
-pub struct Token<'a> {
+/// One row's position in its sequence, and its projections.
+pub struct ProjectedRow<'a> {
     pub row: usize,
     pub position: usize,
     pub table: &'a [u32],
@@ -39,7 +39,7 @@ impl Attention {
     ///
     /// # Safety
     /// Nothing may be attending, and no other task may have the same row or slot.
-    pub unsafe fn store<S: Simd>(&self, token: Token<'_>, layer: usize, norms: Option<[&[Lanes]; 2]>) -> bool {
+    pub unsafe fn store<S: Simd>(&self, token: ProjectedRow<'_>, layer: usize, norms: Option<[&[Lanes]; 2]>) -> bool {
         // Short loops are slow unless the compiler knows their length, so the usual widths have their own code.
         // SAFETY: the caller's promise.
         unsafe {
@@ -55,7 +55,7 @@ impl Attention {
     unsafe fn store_heads<S: Simd>(
         &self,
         width: impl Fn() -> usize,
-        token: Token<'_>,
+        token: ProjectedRow<'_>,
         layer: usize,
         norms: Option<[&[Lanes]; 2]>,
     ) -> bool {
@@ -97,15 +97,15 @@ impl Attention {
                         .to_bits()
                         .div_ceil(1 << 23);
                     round::<S>(value, 1.0 / f32::from_bits(exponent << 23), value_integers);
-                    let value = Head { scale: exponent as f32 - 127.0, integers: value_integers };
+                    let value = QuantizedHead { scale: exponent as f32 - 127.0, integers: value_integers };
                     // Integers cannot be NaN, so the key's scale passes the fault on to each query that sees this token.
                     let fits = length.is_finite() && largest <= LARGEST_MAGNITUDE;
                     let scale = if fits { length * (1.0 / FULL_LENGTH) } else { f32::NAN };
-                    let key = Head { scale, integers: key_integers };
+                    let key = QuantizedHead { scale, integers: key_integers };
                     finite &= fits;
-                    let track = Track { table: token.table, layer, kv_head };
+                    let cache = HeadCache { table: token.table, layer, kv_head };
                     // SAFETY: the caller's promise.
-                    unsafe { self.blocks.store(track, token.position, key, value) };
+                    unsafe { self.blocks.store(cache, token.position, key, value) };
                 }
                 finite
             },

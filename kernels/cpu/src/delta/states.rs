@@ -9,7 +9,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use skipfill_backend::{Result, Shape};
 
 use crate::{
-    memory::{Arena, Buffer, Reserve},
+    memory::{Arena, Buffer, Prefaulter},
     rowwise::Lanes,
 };
 
@@ -18,7 +18,7 @@ const SLOT_ALIGNMENT: usize = 64 << 10;
 
 pub struct States {
     vectors: Buffer<Lanes>,
-    pub reserve: Arc<Reserve>,
+    pub prefaulter: Arc<Prefaulter>,
     /// One layer of the state before any token.
     zeros: Buffer<Lanes>,
     slot_bytes: usize,
@@ -34,7 +34,7 @@ impl States {
         let stride = slot_bytes.next_multiple_of(SLOT_ALIGNMENT) / size_of::<Lanes>();
         let vectors = arena.buffer(stride.saturating_mul(slots), "recurrent states")?;
         Ok(Self {
-            reserve: Arc::new(Reserve::new(&vectors)),
+            prefaulter: Arc::new(Prefaulter::new(&vectors)),
             vectors,
             zeros: arena.buffer(layer_vectors, "recurrent states")?,
             slot_bytes,
@@ -65,7 +65,7 @@ impl States {
 
     /// Slots are first handed out in order, so those past this one come next.
     pub fn note_use(&self, slot: u32) {
-        self.reserve.note_use(self.start(slot + 1, 0) * size_of::<Lanes>());
+        self.prefaulter.note_use(self.start(slot + 1, 0) * size_of::<Lanes>());
     }
 
     pub fn release(&mut self, slot: u32) {

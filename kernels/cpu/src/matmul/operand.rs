@@ -20,10 +20,10 @@ use crate::{
     simd::{LANES, Simd},
 };
 
-/// 32 values, four in each step.
+/// 32 values of 8 bits. A step is the four that one dot-product instruction takes in each lane.
 pub type Steps = [i32; STEPS];
 
-/// What goes with the steps of a wide group.
+/// The scale and the zero-point correction of a wide group's integers.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct RotatedGroup {
@@ -99,7 +99,7 @@ impl Operand {
     }
 
     /// Writes some of a row's *sections*: [`WIDE_GROUP`] values each, or all that are left. `input` gives the group
-    /// at a place in the row.
+    /// at an index in the row.
     ///
     /// # Safety
     /// No other task may use those sections of that row.
@@ -122,24 +122,25 @@ impl Operand {
                             *values = input(first + at);
                         }
                     }
-                    let places = self.quantized.places(S::MATMUL_ROWS, row, first..first + count);
+                    let pointers = self.quantized.pointers(S::MATMUL_ROWS, row, first..first + count);
                     quantize::<S>(
                         values,
                         self.coarse,
-                        std::array::from_fn(|at| (at < count).then(|| &mut *places(at))),
+                        std::array::from_fn(|at| (at < count).then(|| &mut *pointers(at))),
                     );
                 }
             }
             if self.wants(Layout::Rotated) {
                 for (index, group) in (sections.start..).zip(wide_groups(columns.len() * GROUP)) {
                     let first = columns.start + group.start / GROUP;
-                    let places = self.rotated_steps.places(S::ROTATED_ROWS, row, first..first + group.len() / GROUP);
+                    let pointers =
+                        self.rotated_steps.pointers(S::ROTATED_ROWS, row, first..first + group.len() / GROUP);
                     let Rounded { scale, sum } = rotate_and_round::<S, 32>(
                         group.len() / LANES,
                         #[inline(always)]
                         |at| input(first + at),
                         #[inline(always)]
-                        |at, steps| *places(at) = steps,
+                        |at, steps| *pointers(at) = steps,
                     );
                     self.rotated_groups.set(
                         S::ROTATED_ROWS,
@@ -210,12 +211,12 @@ impl<T: Pod> Tiled<T> {
     #[inline(always)]
     unsafe fn set(&self, tile_rows: usize, row: usize, column: usize, item: T) {
         // SAFETY: the caller's promise.
-        unsafe { *self.places(tile_rows, row, column..column + 1)(0) = item };
+        unsafe { *self.pointers(tile_rows, row, column..column + 1)(0) = item };
     }
 
     /// Where a row has each of `columns`, counted from the first. There is one bounds check for them all.
     #[inline(always)]
-    fn places(&self, tile_rows: usize, row: usize, columns: Range<usize>) -> impl Fn(usize) -> *mut T {
+    fn pointers(&self, tile_rows: usize, row: usize, columns: Range<usize>) -> impl Fn(usize) -> *mut T {
         let start = (row / tile_rows * self.columns + columns.start) * tile_rows;
         let first = self.items.pointer(start..start + columns.len() * tile_rows).wrapping_add(row % tile_rows);
         move |at| first.wrapping_add(at * tile_rows)

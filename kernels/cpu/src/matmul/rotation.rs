@@ -39,7 +39,7 @@ macro_rules! with_group_size {
     };
 }
 
-/// What goes with a group's integers.
+/// The scale and the sum of a group's integers.
 #[derive(Clone, Copy)]
 pub struct Rounded {
     /// What an integer of 1 stands for.

@@ -32,11 +32,11 @@ pub struct QuantizedGroup {
     pub correction: i32,
     /// The same for the first 16 alone.
     pub half_correction: i32,
-    /// What [`paired`] products start from.
+    /// The initial sum of a [`paired`] product, which cancels the terms that depend on the inputs alone.
     pub paired_start: i32,
 }
 
-/// Rounds a batch of groups into those `outputs` that there are, with powers of two as scales if `coarse`.
+/// Rounds a batch of groups, and writes each that has an entry in `outputs`. If `coarse`, scales are powers of two.
 #[inline(always)]
 pub fn quantize<S: Simd>(values: [Group<S>; BATCH], coarse: bool, mut outputs: [Option<&mut QuantizedGroup>; BATCH]) {
     let mut sizes = [S::splat_int(0); BATCH];

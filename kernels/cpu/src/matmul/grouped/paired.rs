@@ -12,7 +12,7 @@ use skipfill_backend::WeightFormat;
 use super::{
     input::{LARGEST_INPUT, QuantizedGroup},
     is_coarse,
-    tile::Weights,
+    tile::GroupWeights,
 };
 use crate::{
     matmul::{Lookahead, STEPS, Sums},
@@ -49,7 +49,7 @@ pub fn input_terms<S: Simd>(first: S::Ints, second: S::Ints) -> S::Ints {
     S::dot_words(S::splat_int(0), lowered, S::add_ints(second, S::splat_int(OFFSETS[0])))
 }
 
-/// For the group of each lane, what takes the inputs' own term, the offsets and the zero point off a dot product.
+/// The initial sums, with a lane for each group. They cancel the inputs' own term, the offsets and the zero point.
 #[inline(always)]
 pub fn input_starts<S: Simd>(terms: S::Ints, sums: S::Ints) -> S::Ints {
     let offsets = S::splat_int(4 * PAIRS as i32 * OFFSETS[0] * OFFSETS[1]);
@@ -76,7 +76,7 @@ pub fn unpack<'a, S: Simd, const FORMAT: usize>(
         || {
             let format = WeightFormat::ALL[FORMAT];
             for (at, room) in room.iter_mut().enumerate() {
-                let weights = Weights::new(format, strip, groups.start + at / 2, at % 2);
+                let weights = GroupWeights::new(format, strip, groups.start + at / 2, at % 2);
                 let (mut steps, mut term) = ([S::splat_int(0); STEPS], S::splat_int(0));
                 for (step, quants) in steps.iter_mut().enumerate() {
                     let offset =

@@ -29,7 +29,7 @@ pub fn add<S: Simd, const FORMAT: usize, const ROWS: usize>(
     let format = WeightFormat::ALL[FORMAT];
     for (group, inputs) in inputs.chunks_exact(S::MATMUL_ROWS).enumerate() {
         lookahead.advance();
-        let weights = Weights::new(format, strip, group, first_vector);
+        let weights = GroupWeights::new(format, strip, group, first_vector);
         weights.add_scaled::<S, ROWS>(sums, inputs, 0);
         if format == WeightFormat::Q6_K {
             weights.add_scaled::<S, ROWS>(sums, inputs, 1);
@@ -45,7 +45,7 @@ pub fn add<S: Simd, const FORMAT: usize, const ROWS: usize>(
     }
 }
 
-/// What a dot product starts from, so that stored integers count as their distance from the zero point.
+/// A dot product's initial sum, chosen so that stored integers count as their distance from the zero point.
 #[inline(always)]
 fn correction<S: Simd>(format: WeightFormat, input: &QuantizedGroup, half: usize) -> S::Ints {
     let for_full_bytes = match (format, half) {
@@ -59,14 +59,14 @@ fn correction<S: Simd>(format: WeightFormat, input: &QuantizedGroup, half: usize
 }
 
 /// One group of a strip, with vectors counted from `first_vector`.
-pub struct Weights<'a> {
+pub struct GroupWeights<'a> {
     format: WeightFormat,
     header: &'a [u8],
     group: &'a [u8],
     first_vector: usize,
 }
 
-impl<'a> Weights<'a> {
+impl<'a> GroupWeights<'a> {
     #[inline(always)]
     pub fn new(format: WeightFormat, strip: &'a [u8], group: usize, first_vector: usize) -> Self {
         let header = &strip[header_offset(format, group)..][..header_bytes(format)];
