@@ -21,7 +21,7 @@ struct Task {
 };
 
 struct SplitRow {
-    unsigned output_row, partial, spans;
+    unsigned query_row, output_row, partial, spans;
 };
 
 struct Attention {
@@ -33,6 +33,8 @@ struct Attention {
     // This layer's keys in the first slot, which its values follow, and its keys' scales. `blocks.rs` has the layout.
     const Half* layer;
     const Scale* key_scales;
+    // If the output is gated, the first gate among the step's projections. `rope.cu` has their layout.
+    const float* gates;
     // For each span and head: the output, the maximum and the sum.
     float* partials;
     Half* output;
@@ -169,6 +171,11 @@ DEVICE Half* find_output(const Attention& attention, unsigned row, unsigned head
     return attention.output + (Wide)row * attention.output_stride + head * attention.head_width;
 }
 
+// What a head's output is multiplied by the sigmoid of. There must be gates.
+DEVICE const float* find_gates(const Attention& attention, Wide query_row, unsigned head) {
+    return attention.gates + (query_row * (attention.heads + attention.kv_heads) + head) * 2 * attention.head_width;
+}
+
 template <int WIDTH> DEVICE void attend(const Attention& attention) {
     constexpr unsigned STEPS = WIDTH / 16, KEY_STEPS = WIDTH / 32;
     // The widest heads have no registers to spare for their queries, and Turing's copies go through registers too.
@@ -266,12 +273,26 @@ template <int WIDTH> DEVICE void attend(const Attention& attention) {
 #pragma unroll
     for (unsigned which = 0; which < 2; which++) {
         if (split || !queries[which].exists) continue;
-        Pair* pairs = (Pair*)find_output(attention, task.output_row + queries[which].row, queries[which].head);
+        const Query& query = queries[which];
+        Pair* pairs = (Pair*)find_output(attention, task.output_row + query.row, query.head) + lane() % 4;
+        const float2* gates = (const float2*)find_gates(attention, task.query_row + query.row, query.head) + lane() % 4;
+        // Gates are loaded a group at a time, since no load may pass a store that could alias it.
+        constexpr unsigned GROUP = 4;
 #pragma unroll
-        for (unsigned eight = 0; eight < 2 * STEPS; eight++) {
-            const float* two = outputs[eight] + 2 * which;
-            Pair pair = to_pair(folds[which].finish(two[0]), folds[which].finish(two[1]));
-            if (8 * eight < width) pairs[4 * eight + lane() % 4] = pair;
+        for (unsigned start = 0; start < 2 * STEPS; start += GROUP) {
+            if (8 * start >= width) break;
+            float2 loaded[GROUP];
+#pragma unroll
+            for (unsigned ahead = 0; ahead < GROUP; ahead++) {
+                loaded[ahead] = attention.gates ? gates[4 * (start + ahead)] : float2{};
+            }
+#pragma unroll
+            for (unsigned ahead = 0; ahead < GROUP; ahead++) {
+                const float* sums = outputs[start + ahead] + 2 * which;
+                float2 two = {folds[which].finish(sums[0]), folds[which].finish(sums[1])};
+                if (attention.gates) two.x *= sigmoid(loaded[ahead].x), two.y *= sigmoid(loaded[ahead].y);
+                pairs[4 * (start + ahead)] = to_pair(two.x, two.y);
+            }
         }
     }
 }
@@ -286,6 +307,7 @@ KERNEL(256, 1) fold_spans(Attention attention) {
     constexpr unsigned DEPTH = 16;
     if (threadIdx.x >= attention.head_width) return;
     const SplitRow row = attention.split_rows[blockIdx.x];
+    const float gate = attention.gates ? sigmoid(find_gates(attention, row.query_row, blockIdx.y)[threadIdx.x]) : 1.0f;
     Fold fold;
     float output = 0.0f;
     for (unsigned start = 0; start < row.spans; start += DEPTH) {
@@ -305,5 +327,5 @@ KERNEL(256, 1) fold_spans(Attention attention) {
             output = fold.join(output, outputs[ahead]);
         }
     }
-    find_output(attention, row.output_row, blockIdx.y)[threadIdx.x] = to_half(fold.finish(output));
+    find_output(attention, row.output_row, blockIdx.y)[threadIdx.x] = to_half(fold.finish(output) * gate);
 }

@@ -16,9 +16,17 @@ DEVICE unsigned lane() { return threadIdx.x % 32; }
 DEVICE unsigned warp() { return threadIdx.x / 32; }
 DEVICE unsigned divide_up(unsigned count, unsigned unit) { return (count + unit - 1) / unit; }
 DEVICE float minus_infinity() { return __uint_as_float(0xFF800000u); }
+DEVICE float not_a_number() { return __uint_as_float(0x7FFFFFFFu); }
 DEVICE bool is_finite(float value) { return (__float_as_uint(value) & 0x7F800000u) != 0x7F800000u; }
 DEVICE float from_scale(unsigned scale) { return __uint_as_float(scale << 16); }
 DEVICE Pair to_pair(float first, float second) { return to_half(first) | (unsigned)to_half(second) << 16; }
+
+DEVICE float silu(float value) { return value / (1.0f + power_of_two(value * -LOG2_E)); }
+
+// An infinity gives NaN, since 0 or 1 would hide it.
+DEVICE float sigmoid(float value) {
+    return is_finite(value) ? 1.0f / (1.0f + power_of_two(value * -LOG2_E)) : not_a_number();
+}
 
 // The compiler moves each load down to its first use, so only one would be in flight. It moves no load past this call.
 DEVICE void start_all_loads() { __syncwarp(); }

@@ -7,8 +7,8 @@ constexpr unsigned HEAD_THREADS = 128;
 DEVICE unsigned head_of_warp() { return blockIdx.y * (HEAD_THREADS / 32) + warp(); }
 
 // One lane's part of a head: every 32nd channel, with zeros past the head's width.
-struct HeadPart {
-    static constexpr unsigned COUNT = 8;
+template <unsigned WIDEST> struct HeadPart {
+    static constexpr unsigned COUNT = WIDEST / 32;
     float channels[COUNT];
 
     DEVICE float& operator[](unsigned index) { return channels[index]; }
@@ -21,6 +21,13 @@ struct HeadPart {
             part[index] = 32 * index < width ? head[32 * index + lane()] : 0.0f;
         }
         return part;
+    }
+
+    DEVICE void store(float* head, unsigned width) const {
+#pragma unroll
+        for (unsigned index = 0; index < COUNT; index++) {
+            if (32 * index < width) head[32 * index + lane()] = channels[index];
+        }
     }
 
     DEVICE void store_halves(Half* head, unsigned width) const {

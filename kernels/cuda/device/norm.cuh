@@ -11,8 +11,11 @@ struct Norm {
     float epsilon;
 };
 
+// NaN if the squares overflowed, where the plain formula would give a row of zeros that looks valid.
+DEVICE float inverse_root(float squares) { return is_finite(squares) ? 1.0f / sqrtf(squares) : not_a_number(); }
+
 DEVICE float inverse_root_mean(float squares, unsigned count, float epsilon) {
-    return 1.0f / sqrtf(squares / (float)count + epsilon);
+    return inverse_root(squares / (float)count + epsilon);
 }
 
 DEVICE float add_squares(float squares, float4 four) {

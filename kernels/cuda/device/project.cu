@@ -27,7 +27,7 @@ struct Part {
 
 struct Projection {
     // Thread blocks are shared out among the parts, except that a GATE is done by the block that did the part before.
-    Part first, second, third;
+    Part first, second, third, fourth;
     const uint4* input;
     // If this has weights, there is only one row, and the kernel normalizes it itself and ignores `input`.
     Norm norm;
@@ -41,7 +41,9 @@ DEVICE Part find_part(const Projection& projection, unsigned group, unsigned& in
     index -= divide_up(projection.first.outputs, group);
     if (index < divide_up(projection.second.outputs, group)) return projection.second;
     index -= divide_up(projection.second.outputs, group);
-    return projection.third;
+    if (index < divide_up(projection.third.outputs, group)) return projection.third;
+    index -= divide_up(projection.third.outputs, group);
+    return projection.fourth;
 }
 
 template <Action VALUE> struct Constant { static constexpr Action ACTION = VALUE; };
@@ -67,7 +69,7 @@ template <Action ACTION> DEVICE float fetch(const Part& part, unsigned row, Wide
 
 template <Action ACTION> DEVICE void finish(const Part& part, unsigned row, Wide output, float sum, float fetched) {
     Wide index = (Wide)row * part.stride + output;
-    if (ACTION == ACTIVATE) ((Half*)part.output)[index] = to_half(sum / (1.0f + power_of_two(sum * -LOG2_E)));
+    if (ACTION == ACTIVATE) ((Half*)part.output)[index] = to_half(silu(sum));
     else if (ACTION == GATE) ((Half*)part.output)[index] = to_half(fetched * sum * (1.0f / GATED_SCALE));
     else ((float*)part.output)[index] = fetched + (ACTION == ADD_GATED ? sum * GATED_SCALE : sum);
 }

@@ -8,6 +8,8 @@
 // A channel is 256 * high + low, and both bytes are signed.
 constexpr float LARGEST_INTEGER = 127.0f * 256.0f;
 
+typedef HeadPart<256> AttentionHead;
+
 struct Rotation {
     // For each row: its queries, keys and values.
     const float* projections;
@@ -23,20 +25,21 @@ struct Rotation {
     Scale* key_scales;
     unsigned* not_finite;
     unsigned slot_values, heads, kv_heads, head_width, rope_width;
+    // From one query of `projections` to the next: two heads if each query is followed by its gate.
+    unsigned query_stride;
     // How many zeros follow this layer's key scales. They fill the slot, which would otherwise export stale bytes.
     unsigned slot_padding;
     float epsilon;
-    unsigned padding;
 };
 
 // Loads a query or a key, normalizes it if there are `weights`, and rotates it.
-DEVICE HeadPart load_rotated(const Rotation& rotation, const float* head, const float* weights) {
+DEVICE AttentionHead load_rotated(const Rotation& rotation, const float* head, const float* weights) {
     const unsigned width = rotation.head_width, pairs = rotation.rope_width / 2;
     const float* turns = rotation.turns + (Wide)blockIdx.x * rotation.rope_width;
-    HeadPart part = HeadPart::load(head, width), partners, cosines, sines;
-    HeadPart own_weights = HeadPart::load(weights, weights ? width : 0), partner_weights;
+    AttentionHead part = AttentionHead::load(head, width), partners, cosines, sines;
+    AttentionHead own_weights = AttentionHead::load(weights, weights ? width : 0), partner_weights;
 #pragma unroll
-    for (unsigned index = 0; index < HeadPart::COUNT; index++) {
+    for (unsigned index = 0; index < AttentionHead::COUNT; index++) {
         unsigned channel = 32 * index + lane(), pair = channel < pairs ? channel : channel - pairs;
         unsigned partner = channel < pairs ? channel + pairs : pair;
         bool turned = channel < rotation.rope_width;
@@ -49,7 +52,7 @@ DEVICE HeadPart load_rotated(const Rotation& rotation, const float* head, const 
         part.scale(scale, own_weights), partners.scale(scale, partner_weights);
     }
 #pragma unroll
-    for (unsigned index = 0; index < HeadPart::COUNT; index++) {
+    for (unsigned index = 0; index < AttentionHead::COUNT; index++) {
         float sine = 32 * index + lane() < pairs ? -sines[index] : sines[index];
         part[index] = fmaf(part[index], cosines[index], partners[index] * sine);
     }
@@ -57,7 +60,7 @@ DEVICE HeadPart load_rotated(const Rotation& rotation, const float* head, const 
 }
 
 // Stores a head as integers, given its largest magnitude, and returns their scale.
-DEVICE Scale store_integers(const HeadPart& part, float largest, Half* head, unsigned width) {
+DEVICE Scale store_integers(const AttentionHead& part, float largest, Half* head, unsigned width) {
     // Adding this rounds a float to an integer, and leaves that integer in its low bits.
     constexpr float ROUNDER = 12582912.0f;
     // The scale is rounded up, so that no integer overflows, and has a floor, so that its inverse is finite.
@@ -65,7 +68,7 @@ DEVICE Scale store_integers(const HeadPart& part, float largest, Half* head, uns
     float inverse = 1.0f / from_scale(scale);
     unsigned char* bytes = (unsigned char*)head + lane();
 #pragma unroll
-    for (unsigned index = 0; index < HeadPart::COUNT; index++) {
+    for (unsigned index = 0; index < AttentionHead::COUNT; index++) {
         unsigned integer = __float_as_uint(fmaf(part[index], inverse, ROUNDER));
         if (32 * index < width) bytes[64 * index] = (integer + 128) >> 8, bytes[64 * index + 32] = integer;
     }
@@ -82,15 +85,16 @@ KERNEL(HEAD_THREADS, 1) rope_and_store(Rotation rotation) {
     const unsigned row = blockIdx.x, head = head_of_warp(), width = rotation.head_width;
     if (head >= rotation.heads + rotation.kv_heads) return;
     const bool is_query = head < rotation.heads;
-    const float* source = rotation.projections + ((Wide)row * (rotation.heads + 2 * rotation.kv_heads) + head) * width;
+    const unsigned kv_head = head - rotation.heads, first_key = rotation.heads * rotation.query_stride;
+    const float* source = rotation.projections + (Wide)row * (first_key + 2 * rotation.kv_heads * width);
+    source += is_query ? head * rotation.query_stride : first_key + kv_head * width;
     const Wide slot = (Wide)rotation.slots[row] * rotation.slot_values, query = (Wide)row * rotation.heads + head;
-    HeadPart values = HeadPart::load(source + rotation.kv_heads * width, is_query ? 0 : width);
-    HeadPart part = load_rotated(rotation, source, is_query ? rotation.query_norm : rotation.key_norm);
+    AttentionHead values = AttentionHead::load(source + rotation.kv_heads * width, is_query ? 0 : width);
+    AttentionHead part = load_rotated(rotation, source, is_query ? rotation.query_norm : rotation.key_norm);
     const float largest = part.largest_magnitude(), largest_value = values.largest_magnitude();
     const bool fits = is_finite(largest) && largest_value < ROUNDS_TO_INFINITE_HALF;
     if (!fits) part = {}, values = {};
 
-    const unsigned kv_head = head - rotation.heads;
     Half* integers = is_query ? rotation.queries + query * width : rotation.layer + slot + kv_head * width;
     Scale* scale = is_query ? rotation.query_scales + query : rotation.key_scales + slot + kv_head;
     Scale rounded = store_integers(part, fits ? largest : 0.0f, integers, width);

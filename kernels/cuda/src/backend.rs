@@ -3,16 +3,16 @@
 use std::ops::Range;
 
 use skipfill_backend::{
-    Backend, Candidate, Capacity, DeltaWeights, Device, Error, HostBlocks, Projection, Result, Shape, Step,
+    Backend, Candidate, Capacity, DeltaWeights, Device, HostBlocks, Projection, Result, Shape, StateWrite, Step,
     WeightSource,
 };
 
 use crate::{
     Gpu, Matrix, Vector,
     blocks::{self, PinnedBlocks},
-    driver::{Pinned, Stream},
+    driver::{Memory, Pinned, Stream},
     kernel::Graphs,
-    pass::{Buffer, Pass},
+    pass::{Buffer, DeltaLayers, Pass},
     ranking::{self, Candidates},
 };
 
@@ -42,19 +42,18 @@ struct Reserved {
 impl Cuda {
     pub(crate) fn new(gpu: Gpu, shape: Shape) -> Result<Self> {
         shape.check()?;
-        let attention = shape.attention();
-        if shape.delta().is_some() || attention.gated || attention.rope_width() != attention.head_width {
-            return Err(Error::Unsupported("hybrid models have no CUDA kernels".to_owned()));
-        }
         let stream = gpu.context.stream()?;
         Ok(Self { shape, graphs: Graphs::default(), reserved: None, stream, gpu })
     }
 
-    /// What [`reserve`](Device::reserve) takes on the GPU, blocks included.
+    /// What [`reserve`](Device::reserve) takes on the GPU, blocks and state slots included.
     pub fn reserved_bytes(shape: &Shape, capacity: &Capacity) -> usize {
         let activations: usize = Buffer::sizes(shape, capacity).iter().sum();
         let blocks = capacity.blocks * blocks::block_bytes(shape, capacity.block_size);
-        activations + 2 * Candidates::round_bytes(shape.vocabulary, capacity) + blocks
+        activations
+            + 2 * Candidates::round_bytes(shape.vocabulary, capacity)
+            + blocks
+            + DeltaLayers::bytes(shape, capacity)
     }
 
     fn reserved(&self) -> &Reserved {
@@ -83,6 +82,12 @@ impl Cuda {
             }
             stream.start_download(results.get_mut(0, pass.flags_offset() + 4 * rows), pass.buffer(Buffer::Results), 0)
         }
+    }
+
+    /// Where the state slots have these bytes, unless there are none.
+    fn locate_state(&self, slot: u32, offset: usize, length: usize) -> Option<(&Memory, usize)> {
+        let delta = self.reserved().pass.delta.as_ref();
+        (length > 0).then(|| delta.expect("a dense model has no state").locate(slot, offset, length))
     }
 
     fn assert_wanted(&self, index: usize) {
@@ -135,21 +140,29 @@ impl Device for Cuda {
     }
 
     fn state_bytes(&self) -> usize {
-        0
+        self.shape.state_bytes()
     }
 
-    fn export_state(&mut self, _slot: u32, _offset: usize, bytes: &mut [u8]) -> Result<()> {
-        assert!(bytes.is_empty(), "a dense model has no state");
-        Ok(())
+    fn export_state(&mut self, slot: u32, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        let Some((states, start)) = self.locate_state(slot, offset, bytes.len()) else { return Ok(()) };
+        self.stream.download(bytes, states, start)
     }
 
-    fn import_state(&mut self, _slot: u32, _offset: usize, bytes: &[u8]) -> Result<()> {
-        assert!(bytes.is_empty(), "a dense model has no state");
-        Ok(())
+    fn import_state(&mut self, slot: u32, offset: usize, bytes: &[u8]) -> Result<()> {
+        let Some((states, start)) = self.locate_state(slot, offset, bytes.len()) else { return Ok(()) };
+        self.stream.upload(states, start, bytes)
     }
 
-    fn replay_state(&mut self, _run: usize, _tokens: usize, _slot: u32) -> Result<()> {
-        Ok(())
+    fn replay_state(&mut self, run: usize, tokens: usize, slot: u32) -> Result<()> {
+        let Reserved { pass, succeeded, .. } = self.reserved.as_ref().expect("`reserve` comes first");
+        assert!(succeeded, "only a step that has finished can be replayed");
+        let Some((plan, launches)) = pass.replay(run, StateWrite { tokens, slot }) else { return Ok(()) };
+        // SAFETY: the pass checked the replay and still holds the step's weights, and the wait follows in any case.
+        let started = unsafe {
+            let uploaded = self.stream.start_upload(&pass.plan_on_gpu, 0, &plan.bytes);
+            uploaded.and_then(|()| self.graphs.launch(&self.gpu.kernels, &self.stream, &launches))
+        };
+        started.and(self.stream.wait())
     }
 
     fn stored_finite(&self, rows: Range<usize>) -> bool {
@@ -232,8 +245,8 @@ impl Backend for Cuda {
         self.pass().attend(layer, output);
     }
 
-    fn delta_net(&mut self, _layer: usize, _norm: &Vector, _weights: &DeltaWeights<Self>) {
-        unreachable!("`new` refuses hybrids");
+    fn delta_net(&mut self, layer: usize, norm: &Vector, weights: &DeltaWeights<Self>) {
+        self.pass().delta_net(layer, norm, weights);
     }
 
     fn feed_forward(&mut self, norm: &Vector, gate: &Matrix, up: &Matrix, down: &Matrix) {

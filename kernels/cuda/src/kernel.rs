@@ -26,16 +26,20 @@ pub enum Kernel {
     Attend128,
     Attend256,
     FoldSpans,
+    Convolve,
+    Recur,
+    GateOutputs,
     FindBest,
     FindCandidates,
 }
 
 impl Kernel {
     /// In the order of the variants: the name, the threads in a block, and the bytes of shared memory.
-    fn all(capability: Capability) -> [(&'static CStr, u32, u32); 13] {
+    fn all(capability: Capability) -> [(&'static CStr, u32, u32); 16] {
         let slice_sums = |rows: u32| 8 * rows * 16 * 4;
         let stages = if capability.major < 8 { 2 } else { 3 };
         let keys_and_values = |width: u32| 2 * 64 * width * 2;
+        let (staged_token, output_terms) = (4 * (2 * 128 + 32 + 4), 8 * 128 * 8);
         [
             (c"embed", 256, 0),
             (c"normalize", 256, 32),
@@ -48,10 +52,18 @@ impl Kernel {
             (c"attend_128", 128, keys_and_values(128)),
             (c"attend_256", 128, keys_and_values(256)),
             (c"fold_spans", 256, 0),
+            (c"convolve", 128, 0),
+            (c"recur", 128, 2 * 8 * staged_token + output_terms),
+            (c"gate_outputs", 128, 0),
             (c"find_best", 256, 64),
             (c"find_candidates", 256, 1024 * 8),
         ]
     }
+}
+
+/// The grid of a kernel that gives each head of each row to a warp.
+pub fn head_grid(rows: usize, heads: usize) -> [usize; 2] {
+    [rows, heads.div_ceil(4)]
 }
 
 /// All that a launch depends on.

@@ -55,7 +55,7 @@ pub struct Input {
 }
 
 impl Input {
-    /// Adds the launches that multiply the rows by up to three parts.
+    /// Adds the launches that multiply the rows by up to four parts.
     pub fn project(self, parts: &[Part], launches: &mut Vec<Launch>) {
         let chunks = self.columns.div_ceil(CHUNK_COLUMNS) as u32;
         let mut argument = Projection { input: self.address, rows: self.rows as u32, chunks, ..Projection::default() };

@@ -1,7 +1,7 @@
 //! What a GPU must get right before it is used: every kernel and every layout of weights, on small models.
 
 use skipfill_backend::{
-    Backend, Capacity, Device, Reference, Result, Step, WeightFormat,
+    AttentionSpec, Capacity, DeltaSpec, Device, HeadOrder, Mixer, Reference, Result, StateWrite, Step, WeightFormat,
     conformance::{Case, Fixture, Noise, bits, relative_error, require},
 };
 
@@ -12,16 +12,30 @@ const TOKENS: usize = 70;
 /// The same tokens again, with the logits wanted of each step: a dropped row, a batch, a few rows, then single ones.
 /// The last two replay a graph.
 const STEPS: [(usize, usize); 7] = [(33, 1), (26, 26), (3, 3), (5, 5), (1, 1), (1, 1), (1, 1)];
-const CAPACITY: Capacity = Capacity { blocks: 10, block_size: 16, states: 0, rows: TOKENS, wanted_rows: TOKENS };
+const CAPACITY: Capacity = Capacity { blocks: 10, block_size: 16, states: 5, rows: TOKENS, wanted_rows: TOKENS };
+/// The step of all tokens takes these states. Each is then replayed from the one of the [`STEPS`] that reaches it.
+const SNAPSHOTS: [StateWrite; 2] = [StateWrite { tokens: 64, slot: 2 }, StateWrite { tokens: TOKENS, slot: 3 }];
+const REPLAY_SLOT: u32 = 4;
 /// Rounding to 16 bits stays well under this, and a wrong lane or scale is far over it.
 const BOUND: f32 = 0.02;
 
-/// One case for each attention kernel. The first has every layout, and the second has slices of three chunks.
+/// One case for each attention kernel. The first has every layout, the second has slices of three chunks, and the third
+/// is a hybrid.
 fn cases() -> [Case; 3] {
     use WeightFormat::{F16, Q4_0, Q4_K, Q5_0, Q5_K, Q6_K, Q8_0};
     let mut wide = Case::new(&[Q8_0], 7, 1, 64, true);
     wide.set_feed_forward_width(1120);
-    [Case::new(&[Q6_K, Q4_K, F16, Q5_0, Q8_0, Q5_K, Q4_0], 2, 1, 128, false), wide, Case::new(&[F16], 1, 1, 256, true)]
+    [Case::new(&[Q6_K, Q4_K, F16, Q5_0, Q8_0, Q5_K, Q4_0], 2, 1, 128, false), wide, hybrid()]
+}
+
+/// A delta layer and gated attention, with heads as wide as Qwen3.5's.
+fn hybrid() -> Case {
+    let delta = DeltaSpec { key_heads: 1, value_heads: 2, head_width: 128, value_order: HeadOrder::Tiled };
+    let mut case = Case::hybrid(&[WeightFormat::F16], delta);
+    case.shape.layers.truncate(2);
+    let attention = AttentionSpec { heads: 1, head_width: 256, ..case.shape.attention().clone() };
+    case.shape.layers[1].mixer = Mixer::Attention(attention);
+    case
 }
 
 pub fn run(gpu: &Gpu) -> Result<()> {
@@ -33,18 +47,28 @@ fn check(gpu: &Gpu, case: &Case) -> Result<()> {
     let tokens: Vec<_> = (0..TOKENS).map(|_| noise.below(case.shape.vocabulary) as u32).collect();
     let mut reference = Fixture::new(Reference::new(case.shape.clone())?, case, CAPACITY)?;
     let mut fixture = Fixture::new(gpu.backend(case.shape.clone())?, case, CAPACITY)?;
-    let expected = forward(&mut reference, &tokens, 0, &[0, 1, 2, 3, 4], TOKENS)?;
-    let at_once = forward(&mut fixture, &tokens, 0, &[0, 1, 2, 3, 4], TOKENS)?;
+    let mut step = Step::default();
+    step.push(&tokens, 0, &[0, 1, 2, 3, 4], TOKENS);
+    step.set_states(None, &SNAPSHOTS);
+    let (expected, at_once) = (reference.forward(&step)?, fixture.forward(&step)?);
     let close = |(expected, found): (&Vec<f32>, &Vec<f32>)| relative_error(expected, found) <= BOUND;
     require(expected.iter().zip(&at_once).all(close), || "its logits are not the reference's".into())?;
 
-    let mut done = 0;
-    for (rows, wanted) in STEPS {
-        let found = forward(&mut fixture, &tokens[done..done + rows], done, &[9, 7, 5, 8, 6], wanted)?;
-        done += rows;
-        require(bits(&found) == bits(&at_once[done - wanted..done]), || {
+    let (mut done, mut read) = (0, None);
+    for ((rows, wanted), slot) in STEPS.into_iter().zip([0, 1].into_iter().cycle()) {
+        step.clear();
+        step.push(&tokens[done..done + rows], done, &[9, 7, 5, 8, 6], wanted);
+        step.set_states(read.replace(slot), &[StateWrite { tokens: rows, slot }]);
+        let found = fixture.forward(&step)?;
+        require(bits(&found) == bits(&at_once[done + rows - wanted..][..wanted]), || {
             "few rows and many rows give different bits".into()
         })?;
+        for snapshot in SNAPSHOTS.iter().filter(|snapshot| (done + 1..=done + rows).contains(&snapshot.tokens)) {
+            fixture.backend.replay_state(0, snapshot.tokens - done, REPLAY_SLOT)?;
+            let same = fixture.state(REPLAY_SLOT)? == fixture.state(snapshot.slot)?;
+            require(same, || "a replayed recurrent state has different bits".into())?;
+        }
+        done += rows;
     }
 
     let (logits, device) = (&at_once[TOKENS - 1], &mut fixture.backend);
@@ -53,16 +77,4 @@ fn check(gpu: &Gpu, case: &Case) -> Result<()> {
     let candidates = device.best_candidates(0, KEPT)?.unwrap_or_default();
     let ranked = candidates.iter().map(|candidate| &candidate.id).eq(&ids[..KEPT]);
     require(ranked && device.best_token(0)? == Some(ids[0]), || "it picks the wrong best tokens".into())
-}
-
-fn forward<B: Backend>(
-    fixture: &mut Fixture<B>,
-    tokens: &[u32],
-    position: usize,
-    blocks: &[u32],
-    wanted: usize,
-) -> Result<Vec<Vec<f32>>> {
-    let mut step = Step::default();
-    step.push(tokens, position, blocks, wanted);
-    fixture.forward(&step)
 }

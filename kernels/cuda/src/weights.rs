@@ -25,7 +25,7 @@ impl fmt::Debug for WeightMemory {
     }
 }
 
-/// A norm's weights or a bias. Clones share the memory, which is freed with the last of them.
+/// A norm's weights, a bias or a convolution's taps. Clones share the memory, which is freed with the last of them.
 #[derive(Clone, Debug)]
 pub struct Vector(WeightMemory);
 

@@ -13,7 +13,8 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use serde::Serialize;
 use serde_json::Value;
-use skipfill_backend::{Device as _, conformance};
+use skipfill_backend::Device as _;
+use skipfill_backend::conformance::{self, hybrid};
 use skipfill_cuda::Gpu;
 use skipfill_engine::{Device, Engine, EngineBuilder};
 use skipfill_models::{Checkpoint, store};
@@ -146,11 +147,16 @@ impl Session<'_> {
     fn check_conformance(&mut self) -> Result<()> {
         let gpu = self.gpu.clone();
         let make = |shape| gpu.backend(shape);
-        let checks: [(&str, &dyn Fn() -> skipfill_backend::Result<()>); 4] = [
+        let checks: [(&str, &dyn Fn() -> skipfill_backend::Result<()>); 9] = [
             ("logits are close to the reference's", &|| conformance::matches_the_reference(make)),
             ("the same bits in any step", &|| conformance::is_exact(make)),
             ("copied and exported blocks", &|| conformance::moves_blocks(make)),
             ("best tokens, and values that are not finite", &|| conformance::reports_results(make)),
+            ("hybrid: logits are close to the reference's", &|| hybrid::matches_the_reference(make)),
+            ("hybrid: the same bits in any step", &|| hybrid::is_exact(make)),
+            ("hybrid: exported and imported states", &|| hybrid::moves_states(make)),
+            ("hybrid: replayed states", &|| hybrid::replays_states(make)),
+            ("hybrid: states that are not finite", &|| hybrid::reports_results(make)),
         ];
         for (name, check) in checks {
             (self.progress)(name)?;

@@ -21,10 +21,11 @@ macro_rules! sources {
 }
 
 /// The translation unit, then all that it includes.
-const SOURCES: [(&str, &str); 11] = sources![
+const SOURCES: [(&str, &str); 12] = sources![
     "kernels.cu",
     "attention.cu",
     "common.cuh",
+    "delta.cu",
     "head.cuh",
     "norm.cuh",
     "project.cu",

@@ -1,13 +1,9 @@
 //! The checks that all backends share.
 
-use skipfill_backend::{Device, Result, Shape, WeightFormat, conformance};
-use skipfill_cuda::Cuda;
+use skipfill_backend::{Device, WeightFormat, conformance};
 use skipfill_cuda_emulator::{HOPPER, TURING};
 
-fn on(ordinal: usize) -> impl Fn(Shape) -> Result<Cuda> {
-    let gpu = crate::gpu(ordinal);
-    move |shape| gpu.backend(shape)
-}
+use crate::on;
 
 #[test]
 fn matches_the_reference() {

@@ -3,12 +3,14 @@
 mod blocks;
 mod conformance;
 mod emulator;
+mod extremes;
+mod hybrid;
 mod loading;
 mod steps;
 mod weights;
 
 use skipfill_backend::{
-    Capacity, Step,
+    Capacity, Result, Shape, Step,
     conformance::{Case, Fixture, Noise},
 };
 use skipfill_cuda::{Cuda, Gpu};
@@ -17,6 +19,12 @@ use skipfill_cuda::{Cuda, Gpu};
 fn gpu(ordinal: usize) -> Gpu {
     skipfill_cuda_emulator::install();
     Gpu::open(Some(ordinal), Some(&skipfill_cuda_emulator::folder().join("kernels"))).unwrap()
+}
+
+/// Makes backends for the conformance checks.
+fn on(ordinal: usize) -> impl Fn(Shape) -> Result<Cuda> {
+    let gpu = gpu(ordinal);
+    move |shape| gpu.backend(shape)
 }
 
 fn fixture(gpu: &Gpu, case: &Case, blocks: usize) -> Fixture<Cuda> {

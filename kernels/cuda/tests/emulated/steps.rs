@@ -1,7 +1,7 @@
 //! What the shared checks are too small to reach, and what is the GPU's own: graphs, candidates and failures.
 
 use skipfill_backend::{
-    Backend, Capacity, Device, Error, Reference, Step,
+    Backend, Capacity, DeltaSpec, Device, Error, HeadOrder, Reference, Step,
     WeightFormat::{self, F16, F32, Q4_0, Q4_K, Q6_K, Q8_0},
     WeightsInMemory,
     conformance::{Case, Fixture, bits, relative_error},
@@ -174,6 +174,15 @@ fn memory_is_accounted_for_and_a_failure_is_an_error_that_publishes_nothing() {
     assert_eq!(free - gpu.free_memory().unwrap(), Cuda::reserved_bytes(&case.shape, &capacity) as u64 + 1);
     let problem = gpu.require_memory(free).unwrap_err();
     assert!(problem.reason.starts_with("the model needs 268.4 MB, and Emulated fragile has"), "{problem}");
+    drop(backend);
+    let delta = DeltaSpec { key_heads: 1, value_heads: 3, head_width: 32, value_order: HeadOrder::Tiled };
+    let hybrid = Case::hybrid(&[F16], delta).shape;
+    let mut backend = gpu.backend(hybrid.clone()).unwrap();
+    let refusal = backend.reserve(Capacity { states: 1 << 20, ..capacity });
+    assert!(matches!(refusal, Err(Error::OutOfMemory { purpose: "recurrent states on the GPU", .. })));
+    let capacity = Capacity { states: 3, ..capacity };
+    backend.reserve(capacity).unwrap();
+    assert_eq!(free - gpu.free_memory().unwrap(), Cuda::reserved_bytes(&hybrid, &capacity) as u64 + 1);
     drop(backend);
     gpu.require_memory(free).unwrap();
 

@@ -2,11 +2,15 @@
 //!
 //! Operations only add to a list, so all that can fail happens when the backend runs it.
 
-use skipfill_backend::{Capacity, Projection, Result, Shape, Step};
+mod attention;
+mod delta;
+
+pub use delta::DeltaLayers;
+use skipfill_backend::{Capacity, Result, Shape, Step};
 
 use crate::{
-    Cuda, Matrix, Vector, arguments,
-    blocks::{Blocks, slot_padding, slot_values},
+    Matrix, Vector, arguments,
+    blocks::Blocks,
     driver::{Address, Context, Memory, Stream},
     kernel::{Kernel, Launch},
     plan::{self, Plan, Section, Work},
@@ -36,15 +40,17 @@ impl Buffer {
     /// In the order of the variants.
     pub fn sizes(shape: &Shape, capacity: &Capacity) -> [usize; 11] {
         let (floats, halves, wanted_floats) = (4 * capacity.rows, 2 * capacity.rows, 4 * capacity.wanted_rows);
+        let attention = shape.attention();
+        let delta_projections = shape.delta().map_or(0, |spec| delta::projection_widths(spec).iter().sum());
         [
             floats * shape.width,
             wanted_floats * shape.width,
             halves * padded(shape.width),
-            floats * (shape.attention().query_width() + 2 * shape.attention().kv_width()),
-            halves * shape.attention().query_width(),
-            halves * shape.attention().heads,
+            floats * delta_projections.max(attention.projection_widths().iter().sum()),
+            halves * attention.query_width(),
+            halves * attention.heads,
             plan::partials(shape, capacity) * plan::partial_bytes(shape),
-            halves * padded(shape.attention().query_width()),
+            halves * padded(attention.query_width()),
             halves * padded(shape.feed_forward_width()),
             wanted_floats * shape.vocabulary,
             capacity.wanted_rows * best_bytes(shape.vocabulary) + floats,
@@ -56,6 +62,7 @@ pub struct Pass {
     shape: Shape,
     pub capacity: Capacity,
     pub blocks: Blocks,
+    pub delta: Option<DeltaLayers>,
     buffers: Vec<Memory>,
     pub plan: Plan,
     pub plan_on_gpu: Memory,
@@ -75,6 +82,7 @@ impl Pass {
             capacity,
             buffers: Buffer::sizes(shape, &capacity).into_iter().map(allocate).collect::<Result<_>>()?,
             blocks: Blocks::new(context, shape, &capacity)?,
+            delta: DeltaLayers::new(context, stream, shape, &capacity)?,
             plan: Plan::default(),
             plan_on_gpu: allocate(0)?,
             launches: Vec::new(),
@@ -114,6 +122,9 @@ impl Pass {
         step.assert_fits(&self.capacity, &self.shape);
         self.launches.clear();
         self.weights.release();
+        if let Some(delta) = &mut self.delta {
+            delta.begin(step);
+        }
         self.plan = Plan::new(step, &self.shape, &self.capacity);
         // Sequences that share blocks make the tables as long as they like, so no capacity bounds this.
         if self.plan.bytes.len() > self.plan_on_gpu.bytes {
@@ -132,12 +143,12 @@ impl Pass {
             width: width as u32,
             epsilon: self.shape.norm_epsilon,
         };
-        Input { norm: Some(norm), ..self.input(Buffer::Normalized, width, readers) }
+        Input { norm: Some(norm), ..self.input(self.address(Buffer::Normalized), width, readers) }
     }
 
-    fn input(&self, buffer: Buffer, columns: usize, readers: &[&Matrix]) -> Input {
+    fn input(&self, address: Address, columns: usize, readers: &[&Matrix]) -> Input {
         assert!(readers.iter().all(|matrix| matrix.columns == columns), "a matrix has the wrong width");
-        Input { address: self.address(buffer), rows: self.rows, columns, norm: None }
+        Input { address, rows: self.rows, columns, norm: None }
     }
 
     pub fn embed(&mut self, table: &Matrix) {
@@ -153,51 +164,25 @@ impl Pass {
         self.launches.push(Launch::new(Kernel::Embed, [self.rows, 1], argument));
     }
 
-    pub fn project_qkv(&mut self, norm: &Vector, qkv: &[Projection<Cuda>; 3]) {
-        let matrices = qkv.each_ref().map(|projection| &projection.matrix);
-        let widths = [
-            self.shape.attention().query_width(),
-            self.shape.attention().kv_width(),
-            self.shape.attention().kv_width(),
-        ];
+    /// Projects the normalized residual by matrices and their biases, to the rows of [`Buffer::Projections`].
+    fn project_side_by_side<const COUNT: usize>(
+        &mut self,
+        norm: &Vector,
+        projections: [(&Matrix, Option<&Vector>); COUNT],
+        widths: [usize; COUNT],
+    ) {
+        let matrices = projections.map(|(matrix, _)| matrix);
         assert_eq!(matrices.map(|matrix| matrix.outputs), widths);
-        let parts = [0, 1, 2].map(|index| {
-            let output = self.address(Buffer::Projections) + 4 * widths[..index].iter().sum::<usize>() as Address;
-            self.weights.part(matrices[index], Action::Store, qkv[index].bias.as_ref(), output, widths.iter().sum())
+        let mut output = self.address(Buffer::Projections);
+        let parts = projections.map(|(matrix, bias)| {
+            let part = self.weights.part(matrix, Action::Store, bias, output, widths.iter().sum());
+            output += 4 * matrix.outputs as Address;
+            part
         });
         self.normalized(norm, &matrices).project(&parts, &mut self.launches);
     }
 
-    pub fn rope_and_store(&mut self, layer: usize, head_norms: Option<&[Vector; 2]>) {
-        let shape = &self.shape;
-        let hold = |norm| self.weights.hold_vector(norm, shape.attention().head_width);
-        let [query_norm, key_norm] = head_norms.map_or([0; 2], |norms| norms.each_ref().map(hold));
-        let [keys, key_scales] = self.blocks.layer(shape, layer);
-        let argument = arguments::Rotation {
-            projections: self.address(Buffer::Projections),
-            turns: self.planned(self.plan.turns),
-            slots: self.planned(self.plan.slots),
-            query_norm,
-            key_norm,
-            queries: self.address(Buffer::Queries),
-            query_scales: self.address(Buffer::QueryScales),
-            layer: keys,
-            key_scales,
-            not_finite: self.flags(),
-            slot_values: slot_values(shape) as u32,
-            heads: shape.attention().heads as u32,
-            kv_heads: shape.attention().kv_heads as u32,
-            head_width: shape.attention().head_width as u32,
-            rope_width: shape.attention().head_width as u32,
-            slot_padding: slot_padding(shape, layer) as u32,
-            epsilon: shape.norm_epsilon,
-            padding: 0,
-        };
-        let grid = [self.rows, (shape.attention().heads + shape.attention().kv_heads).div_ceil(4)];
-        self.launches.push(Launch::new(Kernel::RopeAndStore, grid, argument));
-    }
-
-    /// Queries stay where they are: attention's tasks say where to find them.
+    /// Queries and gates stay where they are: attention's tasks say where to find them.
     pub fn keep_wanted_rows(&mut self) {
         let wanted = self.plan.wanted;
         if wanted.count < self.rows {
@@ -209,44 +194,13 @@ impl Pass {
         }
     }
 
-    pub fn attend(&mut self, layer: usize, output: &Projection<Cuda>) {
-        let (shape, work) = (&self.shape, self.work);
-        let [keys, key_scales] = self.blocks.layer(shape, layer);
-        let argument = arguments::Attention {
-            tasks: self.planned(work.tasks),
-            split_rows: self.planned(work.split_rows),
-            tables: self.planned(self.plan.tables),
-            queries: self.address(Buffer::Queries),
-            query_scales: self.address(Buffer::QueryScales),
-            layer: keys,
-            key_scales,
-            partials: self.address(Buffer::Partials),
-            output: self.address(Buffer::Attended),
-            output_stride: padded(shape.attention().query_width()) as u32,
-            slot_values: slot_values(shape) as u32,
-            block_size: self.capacity.block_size as u32,
-            heads: shape.attention().heads as u32,
-            kv_heads: shape.attention().kv_heads as u32,
-            head_width: shape.attention().head_width as u32,
-        };
-        let kernel = match shape.attention().head_width {
-            0..=64 => Kernel::Attend64,
-            65..=128 => Kernel::Attend128,
-            _ => Kernel::Attend256,
-        };
-        self.launches.push(Launch::new(kernel, [work.tasks.count, shape.attention().kv_heads], argument));
-        self.launches.push(Launch::new(Kernel::FoldSpans, [work.split_rows.count, shape.attention().heads], argument));
-        let input = self.input(Buffer::Attended, shape.attention().query_width(), &[&output.matrix]);
-        self.add_to_residual(input, &output.matrix, Action::Add, output.bias.as_ref());
-    }
-
     pub fn feed_forward(&mut self, norm: &Vector, [gate, up, down]: [&Matrix; 3]) {
         let (width, hidden) = (self.shape.feed_forward_width(), self.address(Buffer::Hidden));
         assert_eq!([gate.outputs, up.outputs], [width; 2]);
         let parts = [(gate, Action::Activate), (up, Action::Gate)];
         let parts = parts.map(|(matrix, action)| self.weights.part(matrix, action, None, hidden, padded(width)));
         self.normalized(norm, &[gate, up]).project(&parts, &mut self.launches);
-        self.add_to_residual(self.input(Buffer::Hidden, width, &[down]), down, Action::AddGated, None);
+        self.add_to_residual(self.input(hidden, width, &[down]), down, Action::AddGated, None);
     }
 
     fn add_to_residual(&mut self, input: Input, matrix: &Matrix, action: Action, bias: Option<&Vector>) {
