@@ -103,7 +103,7 @@ impl<'a> Parser<'a> {
             return Ok(targets + &self.filters()?);
         }
         let (equals, value) = (self.take(), self.separated("", Self::expression)?);
-        // In brackets, several values are the same tuple.
+        // Several values make a tuple, with or without brackets.
         let value = format!("({value})");
         Ok(format!(
             "{targets}{equals}{}",
@@ -151,21 +151,27 @@ impl<'a> Parser<'a> {
         }
     }
 
+    /// minijinja binds `~` tighter than `+`, but its result is text, which fuel has paid for.
     fn sum(&mut self) -> Code {
-        self.operation(&["+", "-"], |parser| parser.operation(&["~"], Self::product))
-    }
-
-    fn product(&mut self) -> Code {
-        self.operation(&["*", "/", "//", "%", "**"], Self::filtered)
-    }
-
-    fn operation(&mut self, operators: &[&str], operand: fn(&mut Self) -> Code) -> Code {
-        let mut code = operand(self)?;
+        let (operators, mut code) = (["+", "-", "~"], self.product()?);
         if !operators.contains(&self.peek()) {
             return Ok(code);
         }
         while operators.contains(&self.peek()) {
-            code += &(self.take() + &operand(self)?);
+            code += &(self.take() + &self.product()?);
+        }
+        Ok(metered(&code))
+    }
+
+    fn product(&mut self) -> Code {
+        let (operators, mut code) = (["*", "/", "//", "%", "**"], self.filtered()?);
+        if !operators.contains(&self.peek()) {
+            return Ok(code);
+        }
+        // If both sides were constants, the compiler would work out `'x' * 99999999` with no bound.
+        code = metered(&code);
+        while operators.contains(&self.peek()) {
+            code += &(self.take() + &self.filtered()?);
         }
         Ok(metered(&code))
     }
@@ -208,9 +214,12 @@ impl<'a> Parser<'a> {
         })
     }
 
-    /// Constants are metered too, or the compiler would work out `'x' * 99999999` with no bound.
     fn operand(&mut self) -> Code {
-        Ok(self.take_while(|token| token == "-") + &metered(&self.postfix_chain()?))
+        let signs = self.take_while(|token| token == "-");
+        let (first, before) = (self.peek(), self.tokens.len());
+        let code = self.postfix_chain()?;
+        let is_literal = self.tokens.len() + 1 == before && (is_string(first) || is_number(first));
+        Ok(signs + &if is_literal { code } else { metered(&code) })
     }
 
     fn postfix_chain(&mut self) -> Code {

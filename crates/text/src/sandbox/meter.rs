@@ -3,14 +3,14 @@
 //! A list or a map is *frozen* when it first passes: copied into one that knows its size. So checking it again costs
 //! nothing, and a lazy view, such as a slice, cannot hide a chain of other values behind it.
 
-use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use minijinja::value::{DynObject, Enumerator, Kwargs, Object, ObjectRepr, Rest, ValueOrKwargs, merge_maps};
+use minijinja::value::{DynObject, Kwargs, Object, ObjectRepr, Rest, ValueOrKwargs, merge_maps};
 use minijinja::{Error, ErrorKind, State, Value};
 
+use super::frozen::{BYTES_PER_PART, Frozen, Items, Size};
 use super::refusal;
 
 /// The variable that holds the [`Meter`].
@@ -19,7 +19,9 @@ pub(super) const METER: &str = "_sandbox_meter";
 pub(super) const APPLY_FILTER: &str = "_sandbox_filter";
 /// minijinja's rate.
 pub(crate) const BYTES_PER_FUEL: usize = 64;
-const BYTES_PER_PART: usize = 32;
+/// Reading the clock costs more than an operation on a small value, so only one in so many of those reads it.
+const SMALL_VALUES_PER_READING: usize = 32;
+const SMALL_VALUE_BYTES: usize = 4096;
 /// Deeper than any JSON that serde_json reads.
 const MAX_DEPTH: usize = 150;
 /// These use each argument once, or pay fuel for each use in advance.
@@ -33,21 +35,6 @@ static MAP_TYPES: LazyLock<Vec<&str>> = LazyLock::new(|| {
     maps.iter().filter_map(Value::as_object).map(DynObject::type_name).collect()
 });
 
-/// A value as it would be written out.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Size {
-    /// Items, keys and values, at any depth.
-    parts: usize,
-    text_bytes: usize,
-    depth: usize,
-}
-
-impl Size {
-    pub fn bytes(self) -> usize {
-        self.text_bytes + self.parts * BYTES_PER_PART
-    }
-}
-
 /// The limits of one rendering. A template passes it a value as a subscript, and gets the value back or an error.
 #[derive(Debug)]
 pub(super) struct Meter {
@@ -55,6 +42,7 @@ pub(super) struct Meter {
     /// The most that one call may process, and also the most that all frozen copies may take.
     max_work_bytes: usize,
     frozen_bytes: AtomicUsize,
+    values_seen: AtomicUsize,
     started: Instant,
     time_limit: Duration,
 }
@@ -67,15 +55,18 @@ impl Object for Meter {
 
 impl Meter {
     pub fn new(max_value_bytes: usize, max_work_bytes: usize, time_limit: Duration) -> Self {
-        Self { max_value_bytes, max_work_bytes, frozen_bytes: AtomicUsize::new(0), started: Instant::now(), time_limit }
+        let (frozen_bytes, values_seen) = Default::default();
+        Self { max_value_bytes, max_work_bytes, frozen_bytes, values_seen, started: Instant::now(), time_limit }
     }
 
     /// An equal value that is quick to measure again, and its size.
     pub fn measure(&self, value: &Value) -> Result<(Value, Size), Error> {
-        if self.started.elapsed() >= self.time_limit {
+        let (frozen, size) = self.freeze(value.clone(), 0)?;
+        let is_due = self.values_seen.fetch_add(1, Ordering::Relaxed).is_multiple_of(SMALL_VALUES_PER_READING);
+        if (is_due || size.bytes() > SMALL_VALUE_BYTES) && self.started.elapsed() >= self.time_limit {
             return Err(refusal(format!("it takes over {:.0?}", self.time_limit)));
         }
-        self.freeze(value.clone(), 0)
+        Ok((frozen, size))
     }
 
     fn freeze(&self, value: Value, level: usize) -> Result<(Value, Size), Error> {
@@ -102,24 +93,21 @@ impl Meter {
             size.depth = size.depth.max(1 + inner.depth);
             self.check(size, level).map(|()| part)
         };
-        let copy = if is_map {
+        let (parts, items) = if is_map {
             let pairs = object.try_iter_pairs().into_iter().flatten().map(|(key, item)| Ok((add(key)?, add(item)?)));
-            Value::from_pairs(pairs.collect::<Result<Vec<_>, Error>>()?)
+            let pairs: Vec<_> = pairs.collect::<Result<_, Error>>()?;
+            (2 * pairs.len(), Items::map(pairs))
         } else {
-            object.try_iter().into_iter().flatten().map(add).collect::<Result<Vec<_>, _>>()?.into()
+            let items: Vec<_> = object.try_iter().into_iter().flatten().map(add).collect::<Result<_, _>>()?;
+            (items.len(), Items::List(items))
         };
-        let bytes = BYTES_PER_PART * (1 + copy.len().unwrap_or(0)) * if is_map { 2 } else { 1 };
+        let bytes = BYTES_PER_PART * (2 + parts);
         if self.frozen_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes > self.max_work_bytes {
             return Err(ErrorKind::OutOfFuel.into());
         }
         // A copy would not print as a tuple, or have the attributes of one of `groupby`'s. Neither hides anything.
         let is_tuple = value.is_tuple() || (!is_map && object.get_value_by_str("grouper").is_some());
-        match copy.as_object() {
-            Some(items) if is_data && !is_tuple => {
-                Ok((Value::from_object(Frozen { items: items.clone(), size }), size))
-            }
-            _ => Ok((value, size)),
-        }
+        Ok((if is_data && !is_tuple { Value::from_object(Frozen { items, size }) } else { value }, size))
     }
 
     fn check(&self, size: Size, level: usize) -> Result<(), Error> {
@@ -179,41 +167,4 @@ pub(super) fn apply_filter(state: &mut State, all: Rest<ValueOrKwargs>) -> Resul
         _ => error,
     })?;
     Ok(meter.measure(&result)?.0)
-}
-
-/// A list or a map that cannot change, with its size.
-struct Frozen {
-    items: DynObject,
-    size: Size,
-}
-
-impl fmt::Debug for Frozen {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.items.fmt(formatter)
-    }
-}
-
-impl Object for Frozen {
-    fn repr(self: &Arc<Self>) -> ObjectRepr {
-        self.items.repr()
-    }
-
-    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        self.items.get_value(key)
-    }
-
-    fn get_value_by_str(self: &Arc<Self>, key: &str) -> Option<Value> {
-        self.items.get_value_by_str(key)
-    }
-
-    fn enumerate(self: &Arc<Self>) -> Enumerator {
-        match self.items.repr() {
-            ObjectRepr::Seq => Enumerator::Seq(self.items.enumerator_len().unwrap_or(0)),
-            _ => self.items.enumerate(),
-        }
-    }
-
-    fn enumerator_len(self: &Arc<Self>) -> Option<usize> {
-        self.items.enumerator_len()
-    }
 }

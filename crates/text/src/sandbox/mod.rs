@@ -10,6 +10,7 @@
 //!   abandoned: when the refusal is returned, its work has ended.
 //! - **Stack.** Data has a limited depth and no cycles, and the work runs on a thread whose stack suits the source.
 
+mod frozen;
 mod instrument;
 mod lexer;
 mod meter;
@@ -20,6 +21,7 @@ use std::time::Duration;
 
 use minijinja::{Environment, Error, ErrorKind, Value};
 
+use self::frozen::{Frozen, Items, Size};
 use self::instrument::instrument;
 use self::meter::{APPLY_FILTER, METER, Meter, apply_filter};
 pub(crate) use self::meter::{BYTES_PER_FUEL, check_call};
@@ -89,11 +91,18 @@ impl SandboxedTemplate {
         let allowance = bytes + ITEM_OVERHEAD * items;
         let fuel = (BASE_FUEL + allowance).min(MAX_FUEL);
         let meter = Meter::new(BASE_VALUE_BYTES + VALUE_GROWTH * bytes, fuel * BYTES_PER_FUEL, time_limit);
-        variables.push((METER, Value::from_object(meter)));
+        // The meter is looked up most often, so it comes first. Of two variables with one name, the later counts.
+        let mut context = vec![(Value::from(METER), Value::from_object(meter))];
+        for (name, value) in variables.into_iter().rev() {
+            if context.iter().all(|(known, _)| known.as_str() != Some(name)) {
+                context.push((name.into(), value));
+            }
+        }
+        let context = Value::from_object(Frozen { items: Items::map(context), size: Size::default() });
 
         let mut environment = self.environment.clone();
         environment.set_fuel(Some(fuel as u64));
-        let text = environment.get_template(NAME)?.render(Value::from_pairs(variables))?;
+        let text = environment.get_template(NAME)?.render(context)?;
         let limit = BASE_OUTPUT_BYTES + OUTPUT_GROWTH * allowance;
         if text.len() > limit {
             return Err(refusal(format!("it writes {} bytes, and the limit is {limit}", text.len())));
