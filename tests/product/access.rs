@@ -134,16 +134,23 @@ fn a_reply_names_a_secrets_rule_and_place_but_not_its_text() {
 #[test]
 fn a_full_queue_refuses_until_a_reader_that_has_stopped_is_dropped() {
     let home = Home::with(&Spec { context_length: 1 << 17, ..Spec::tiny() });
-    let server = home.serve("--queue 1 --client-timeout 3");
     let short = json!({ "prompt": "a", "max_tokens": 1, "stream": true });
-    // Large events fill the socket's buffers long before the context.
-    let mut stalled =
-        server.client.open(&with(&short, json!({ "n_predict": 60_000, "n_probs": 272, "ignore_eos": true })));
-    stalled.read_exact(&mut [0]).unwrap();
+    let stall = |client_timeout: u32| {
+        let server = home.serve(&format!("--queue 1 --client-timeout {client_timeout}"));
+        // Large events fill the socket's buffers long before the context.
+        let endless = with(&short, json!({ "n_predict": 60_000, "n_probs": 272, "ignore_eos": true }));
+        let mut stalled = server.client.open(&endless);
+        stalled.read_exact(&mut [0]).unwrap();
+        (server, stalled)
+    };
+    // The refusal must not race the timeout, so each has a server of its own.
+    let (server, stalled) = stall(86_400);
     let refusal = server.client.post_to("/v1/completions", &short);
     assert_eq!(refusal.refuses(429, &["1"])["code"], "rate_limit_exceeded");
     assert_eq!(refusal.header("retry-after"), "1");
+    drop((server, stalled));
 
+    let (server, mut stalled) = stall(3);
     wait_until(|| server.client.post(&short).status == 200);
     let mut rest = Vec::new();
     _ = stalled.read_to_end(&mut rest);
@@ -193,6 +200,7 @@ fn a_request_that_stalls_or_declares_too_much_is_ended() {
         socket.read_to_string(&mut reply).unwrap();
         assert_eq!(reply.split(' ').nth(1).unwrap_or(""), status, "{reply}");
     }
+    let server = home.serve("");
     server.client.send("POST", "/completion", &[], &" ".repeat(30 << 20)).refuses(413, &["8388608"]);
 
     let nested =

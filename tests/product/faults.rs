@@ -6,7 +6,6 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, Command};
 use std::thread;
-use std::time::Duration;
 
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use serde_json::json;
@@ -168,7 +167,6 @@ fn four_processes_share_a_folder_while_another_cleans_it() {
             if workers.iter().all(|worker| worker.is_finished()) {
                 break;
             }
-            thread::sleep(Duration::from_millis(10));
         }
     });
 }

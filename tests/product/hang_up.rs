@@ -2,29 +2,25 @@
 
 use std::io::{BufRead, BufReader};
 use std::thread;
-use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use skipfill::server::{Access, Served, Server};
 use skipfill::{Completer, Engine, Stats};
 use skipfill_models::synthetic::Spec;
 
-use crate::harness::Home;
+use crate::harness::{self, Home};
 use crate::http::{Client, with};
 
 /// Far more than can be computed between a request and its hang-up.
 const CONTEXT: usize = 1 << 17;
 
 fn wait_until(engine: &Engine, condition: impl Fn(Stats) -> bool) -> Stats {
-    let start = Instant::now();
-    loop {
-        let stats = engine.stats();
-        if condition(stats) {
-            return stats;
-        }
-        assert!(start.elapsed() < Duration::from_secs(120), "stuck at {stats:?}");
-        thread::sleep(Duration::from_millis(1));
-    }
+    let mut stats = Stats::default();
+    harness::wait_until(|| {
+        stats = engine.stats();
+        condition(stats)
+    });
+    stats
 }
 
 fn serve() -> (Engine, Client) {

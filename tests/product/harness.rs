@@ -37,6 +37,12 @@ impl Home {
         fs::write(self.path(name), content).unwrap();
     }
 
+    /// Puts a checkpoint where `pull` would put the catalog's model of this name.
+    pub fn download(&self, name: &str, spec: &Spec) {
+        let repository = skipfill::catalog::find(name).unwrap().repository.replace('/', "--");
+        spec.write(&self.path(&format!("hf/hub/models--{repository}/snapshots/{}", "a".repeat(40)))).unwrap();
+    }
+
     /// The files in the cache folder, which a running process may be changing.
     pub fn files(&self) -> Vec<PathBuf> {
         let entries = WalkDir::new(self.path("cache")).sort_by_file_name().into_iter().flatten();

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use ureq::http::{HeaderMap, Request};
 
 /// A request that takes longer is stuck.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy)]
 pub struct Client {
@@ -40,7 +40,7 @@ impl Client {
         let agent = ureq::config::Config::builder()
             .http_status_as_error(false)
             .proxy(None)
-            .timeout_global(Some(PATIENCE))
+            .timeout_global(Some(TIMEOUT))
             .build()
             .new_agent();
         let mut response = agent.run(request.body(body).unwrap()).unwrap();
@@ -92,7 +92,7 @@ impl Client {
     pub fn open_at(self, path: &str, body: &Value) -> TcpStream {
         let (mut socket, body) = (TcpStream::connect(self.address).unwrap(), body.to_string());
         let head = format!("POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}\r\n\r\n", body.len());
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         socket.write_all((head + &body).as_bytes()).unwrap();
         socket
     }

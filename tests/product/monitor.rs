@@ -12,10 +12,11 @@ fn data(client: Client) -> Value {
     client.send("GET", DATA, &[], "").json()
 }
 
-/// The sum of the samples whose line starts so.
-fn metric(client: Client, start: &str) -> f64 {
+/// The sum of the samples whose name and labels start so.
+pub fn metric(client: Client, start: &str) -> f64 {
     let text = client.send("GET", "/metrics", &[], "").body;
-    let samples = text.lines().filter(|line| line.starts_with(&format!("skipfill_{start}")));
+    let start = format!("skipfill_{}", start.trim_end_matches('}'));
+    let samples = text.lines().filter(|line| line.starts_with(&start));
     samples.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
 }
 

@@ -179,16 +179,12 @@ fn reasoning_is_kept_apart_unless_it_is_turned_off() {
 #[test]
 fn a_base_model_leaves_chat_to_its_sibling_once_that_is_on_disk() {
     let home = Home::new();
-    let download = |repository: &str, spec: Spec| {
-        let snapshot = format!("hf/hub/models--HuggingFaceTB--{repository}/snapshots/{}", "a".repeat(40));
-        spec.write(&home.path(&snapshot)).unwrap();
-    };
-    download("SmolLM2-135M", Spec { seed: 1, ..Spec::tiny() });
+    home.download("smollm2-135m-base", &Spec { seed: 1, ..Spec::tiny() });
     let server = home.serve_model("smollm2-135m-base", 1, "");
     let body = with(&question(), json!({ "max_completion_tokens": 16 }));
     server.client.post_to(CHAT, &body).refuses(400, &["base model", "`skipfill pull smollm2-135m`"]);
 
-    download("SmolLM2-135M-Instruct", Spec::tiny());
+    home.download("smollm2-135m", &Spec::tiny());
     let reply = server.client.call(CHAT, &body);
     assert_eq!(reply["model"], "smollm2-135m");
     assert_eq!(reply["choices"][0]["message"]["content"], home.greedy(Request::chat([Message::user("Why?")])).text);

@@ -21,7 +21,8 @@ export async function* stream(path, request, signal) {
   for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
     const events = (unfinished + chunk.value).split("\n\n");
     unfinished = events.pop();
-    for (const text of events) {
+    // A ping is a comment, with no data.
+    for (const text of events.filter((text) => text.startsWith("data: "))) {
       const event = JSON.parse(text.slice("data: ".length));
       if (event.error) throw new Error(event.error.message);
       yield event;

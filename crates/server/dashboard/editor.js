@@ -4,6 +4,7 @@
 import { stream } from "./api.js";
 import { element, find } from "./dom.js";
 import { count, duration } from "./format.js";
+import { chosenModel } from "./models.js";
 
 const LIMITS = { n_predict: 64, t_max_predict_ms: 500, stop: ["\n\n"], temperature: 0 };
 const KEYWORDS = "class|const|def|else|fn|for|from|function|if|import|in|let|not|pub|return|while";
@@ -68,6 +69,7 @@ async function suggest() {
   const [before, after] = aroundCursor();
   const request = {
     ...LIMITS,
+    model: chosenModel() || null,
     input_prefix: before,
     input_suffix: after,
     path: find("#path").value || null,

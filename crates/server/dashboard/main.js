@@ -2,8 +2,9 @@
 
 import { call, hasKey, setKey } from "./api.js";
 import { drawPeriod, drawTiers } from "./charts.js";
-import { coloured, element, find } from "./dom.js";
+import { coloured, find } from "./dom.js";
 import { startEditor } from "./editor.js";
+import { chosenModel, drawModels } from "./models.js";
 import { drawRequests } from "./requests.js";
 
 const POLL_MILLISECONDS = 1000;
@@ -21,7 +22,9 @@ async function poll() {
   const { signal } = pending;
   try {
     const seconds = find("#periods :checked").value;
-    const response = await call(`dashboard/data/${seconds}`, { headers: tag && { "If-None-Match": tag }, signal });
+    const query = chosenModel() && `?model=${encodeURIComponent(chosenModel())}`;
+    const headers = tag && { "If-None-Match": tag };
+    const response = await call(`dashboard/data/${seconds}${query}`, { headers, signal });
     if (response.status === 401) return askForKey();
     if (response.status !== 304) {
       draw(await response.json());
@@ -40,12 +43,14 @@ function reload() {
   poll();
 }
 
-function draw({ model, device, tiers, period, recent }) {
+function draw({ models, tiers, period, recent }) {
   drawPeriod(period);
   drawTiers(tiers);
   drawRequests(recent);
-  find("#server").replaceChildren(element("b", "", model), ` on ${device}`);
-  setStatus("live", "Live");
+  drawModels(models);
+  const failed = models.filter((model) => model.status === "failed").map((model) => model.name);
+  if (failed.length > 0) setStatus("failed", `Failed: ${failed.join(", ")}`);
+  else setStatus("live", "Live");
   setLocked(false);
 }
 
@@ -75,6 +80,7 @@ find("#sign-in").addEventListener("submit", (event) => {
   reload();
 });
 find("#periods").addEventListener("change", reload);
+find("#models").addEventListener("change", reload);
 document.addEventListener("visibilitychange", poll);
 startEditor(poll);
 poll();

@@ -11,22 +11,23 @@ export function drawRequests(requests) {
   if (fingerprint === drawn) return;
   drawn = fingerprint;
 
+  const models = new Set(requests.map((request) => request.model));
   const tiers = new Set(requests.flatMap((request) => request.sources.map(([source]) => source)));
   tiers.delete("computed");
   const legend = [...tiers].sort().map((tier) => swatch(tier, `from ${name(tier)}`));
   find("#sources").replaceChildren(...legend, swatch("computed", "computed"));
-  find("#requests").replaceChildren(...requests.map(row));
+  find("#requests").replaceChildren(...requests.map((request) => row(request, models.size > 1)));
   find("#no-requests").hidden = requests.length > 0;
 }
 
-function row(request) {
+function row(request, namesModel) {
   const { ended_milliseconds: ended, route, reason, place, prompt, reused } = request;
   const wait = titled("Time to the first token", element("b", "wait", duration(request.first_token_seconds)));
   const caption = element(
     "div",
     "caption",
     element("time", "", clock(ended)),
-    element("code", "", route),
+    element("code", "", namesModel ? `${route} ${request.model}` : route),
     coloured(reason, element("span", "reason", name(reason))),
     titled(place ?? "", element("span", "place", place ? `at ${place}` : "")),
     element("span", "reuse", element("b", "", count(reused)), ` of ${count(prompt)} reused `, wait),

@@ -5,13 +5,16 @@ use std::sync::Arc;
 use axum::body::{Bytes, HttpBody};
 use axum::extract::{FromRequest, Request};
 use axum::http::Uri;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use skipfill_tasks::Caller;
 use skipfill_text::replace_lone_surrogates;
 
 use crate::failure::Failure;
-use crate::fields::Fields;
+use crate::fields::{Fields, without_byte_order_mark};
 use crate::monitor::{Monitor, Recorder};
 use crate::runtime::{blocking, long_read};
+use crate::served::{Lease, Task, Wanted};
 use crate::{Access, MAX_BODY_BYTES, Served};
 
 /// The completer keeps each caller's history under its salt.
@@ -20,12 +23,35 @@ const MAX_SALT_BYTES: usize = 1024;
 const MAX_SHORT_BODY_BYTES: usize = 256 << 10;
 
 pub(crate) struct Call {
-    pub served: Served,
+    pub served: Lease,
     /// Its salt is known once the body is [read](Self::read).
     pub caller: Caller,
     monitor: Arc<Monitor>,
     uri: Uri,
     body: Bytes,
+}
+
+/// The fields that choose a model. They are read first, since the model's tokenizer is needed to read the others.
+#[derive(Default, Deserialize)]
+struct Routing {
+    model: Option<String>,
+    suffix: Option<IgnoredAny>,
+}
+
+impl Routing {
+    /// This only skims the body, which takes microseconds for a keystroke. Its faults are reported when it is read.
+    fn read(body: &[u8]) -> Self {
+        serde_json::from_slice(without_byte_order_mark(body)).unwrap_or_default()
+    }
+
+    fn task(&self, uri: &Uri) -> Task {
+        match uri.path() {
+            "/v1/chat/completions" | "/chat/completions" | "/apply-template" => Task::Chat,
+            "/infill" | "/warm" => Task::Infill,
+            _ if self.suffix.is_some() => Task::Infill,
+            _ => Task::Continue,
+        }
+    }
 }
 
 impl FromRequest<Served> for Call {
@@ -35,14 +61,17 @@ impl FromRequest<Served> for Call {
         const ADDED: &str = "the router adds it";
         let caller = request.extensions_mut().remove::<Caller>().ok_or(Failure::Unauthorized)?;
         let monitor = request.extensions_mut().remove::<Arc<Monitor>>().expect(ADDED);
-        let (client_timeout, uri) =
-            (request.extensions().get::<Arc<Access>>().expect(ADDED).client_timeout, request.uri().clone());
+        let access = request.extensions_mut().remove::<Arc<Access>>().expect(ADDED);
+        let (client_timeout, uri) = (access.client_timeout, request.uri().clone());
         if request.body().size_hint().lower() > MAX_BODY_BYTES as u64 {
             return Err(Failure::TooLarge);
         }
         let body = tokio::time::timeout(client_timeout, Bytes::from_request(request, served)).await;
         let body = body.map_err(|_| Failure::TooSlow(client_timeout))??;
-        Ok(Self { served: served.clone(), caller, monitor, uri, body })
+        let routing = Routing::read(&body);
+        let wanted =
+            Wanted { name: routing.model.as_deref(), task: routing.task(&uri), may_load: access.keys.is_empty() };
+        Ok(Self { served: served.lease(wanted).await?, caller, monitor, uri, body })
     }
 }
 
@@ -72,6 +101,11 @@ impl Call {
     }
 
     pub fn recorder(&self) -> Recorder {
-        Recorder { monitor: self.monitor.clone(), caller: self.caller.clone(), route: self.uri.path().to_owned() }
+        Recorder {
+            monitor: self.monitor.clone(),
+            model: self.served.clone(),
+            caller: self.caller.clone(),
+            route: self.uri.path().to_owned(),
+        }
     }
 }

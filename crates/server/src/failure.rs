@@ -26,6 +26,12 @@ pub(crate) enum Failure {
     Forbidden(String),
     #[error("there is no such route")]
     NoRoute,
+    /// A model that was asked for by name cannot be served.
+    #[error("{0}")]
+    NoModel(String),
+    /// The same request may succeed later.
+    #[error("{0}")]
+    Unavailable(String),
     #[error("this route does not take that method")]
     WrongMethod,
     #[error("the body did not arrive within {0:?}")]
@@ -62,6 +68,7 @@ impl Failure {
             Self::Unauthorized => (StatusCode::UNAUTHORIZED, "authentication_error", Some("invalid_api_key")),
             Self::Forbidden(_) => (StatusCode::FORBIDDEN, "permission_error", None),
             Self::NoRoute => (StatusCode::NOT_FOUND, "not_found_error", None),
+            Self::NoModel(_) => (StatusCode::NOT_FOUND, "not_found_error", Some("model_not_found")),
             Self::WrongMethod => (StatusCode::METHOD_NOT_ALLOWED, INVALID, None),
             Self::TooSlow(_) => (StatusCode::REQUEST_TIMEOUT, INVALID, None),
             Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, INVALID, None),
@@ -71,7 +78,7 @@ impl Failure {
             Self::Crowded(_) | Self::Engine(Error::Busy { .. }) => {
                 (StatusCode::TOO_MANY_REQUESTS, "rate_limit_error", Some("rate_limit_exceeded"))
             }
-            Self::Engine(Error::Stopped | Error::Closed) => {
+            Self::Unavailable(_) | Self::Engine(Error::Stopped | Error::Closed) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "unavailable_error", None)
             }
             Self::Engine(error) if error.is_bad_request() => (StatusCode::BAD_REQUEST, INVALID, None),

@@ -4,7 +4,7 @@
 //!
 //! 1. `listener` takes its connection.
 //! 2. `router` admits it, by `guard`, `cors` and `access`.
-//! 3. `call` receives its body.
+//! 3. `call` receives its body, and `served` gives it the model that it asks for.
 //! 4. `llama` or `openai` reads its `fields` into a prompt and `options`.
 //! 5. `start` hands those to the engine, and gets a `choice` for each reply.
 //! 6. `respond` runs the choices to their ends, where `monitor` counts them.
@@ -33,7 +33,7 @@ mod start;
 pub use crate::access::{Access, ApiKey};
 pub use crate::cors::{AllowedOrigin, InvalidOrigin};
 pub use crate::listener::{Error, Server, termination};
-pub use crate::served::Served;
+pub use crate::served::{Loader, PinnedModel, Served};
 
 /// Room for a million tokens, as text or as ids.
 const MAX_BODY_BYTES: usize = 8 << 20;

@@ -10,13 +10,15 @@ use crate::{output, progress, shutdown};
 
 /// Loads the flags' model, or else `default`, downloading it first if it is not on disk.
 pub fn load(flags: &ModelFlags, default: &str) -> Result<Engine> {
-    load_with(flags, default, |builder| builder)
+    let runtime = flags.runtime()?;
+    let engine = build(|| flags.builder(flags.name(default), &runtime))?;
+    shutdown::register(&engine);
+    Ok(engine)
 }
 
-/// [`load`], with settings of the command's own.
-pub fn load_with(flags: &ModelFlags, default: &str, adjust: impl Fn(EngineBuilder) -> EngineBuilder) -> Result<Engine> {
-    let name = flags.name(default);
-    let builder = || Ok::<_, anyhow::Error>(adjust(flags.builder(name)?).on_progress(progress::bytes("loading")));
+/// Builds an engine with progress, and says what it runs on.
+pub fn build(builder: impl Fn() -> Result<EngineBuilder>) -> Result<Engine> {
+    let builder = || builder().map(|builder| builder.on_progress(progress::bytes("loading")));
     // Trying first means that a wrong setting is reported before a long download, not after it.
     let engine = match builder()?.build() {
         Err(skipfill::Error::Model(ModelError::NotDownloaded { name })) => {
@@ -25,6 +27,11 @@ pub fn load_with(flags: &ModelFlags, default: &str, adjust: impl Fn(EngineBuilde
         }
         built => built,
     }?;
+    announce(&engine);
+    Ok(engine)
+}
+
+pub fn announce(engine: &Engine) {
     let why = engine.why_no_gpu().map(|problem| format!(" ({})", problem.reason)).unwrap_or_default();
     output::note(format_args!(
         "{} on {}, context {}{why}",
@@ -32,8 +39,6 @@ pub fn load_with(flags: &ModelFlags, default: &str, adjust: impl Fn(EngineBuilde
         engine.description(),
         engine.context_length()
     ));
-    shutdown::register(&engine);
-    Ok(engine)
 }
 
 pub fn pull(name: &str, to: Option<&Path>) -> Result<PathBuf> {

@@ -20,11 +20,15 @@ const MAX_PROBLEM_BYTES: usize = 300;
 
 pub(crate) struct Fields<'body>(HashMap<String, &'body RawValue>);
 
+/// A body that was saved as a file on Windows starts with one.
+pub(crate) fn without_byte_order_mark(body: &[u8]) -> &[u8] {
+    body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)
+}
+
 impl<'body> Fields<'body> {
     /// Takes no notice of `Content-Type`, which `curl -d` and several editors leave wrong.
     pub fn parse(body: &'body [u8]) -> Result<Self, Failure> {
-        // The byte order mark of a body that was saved as a file on Windows.
-        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+        let body = without_byte_order_mark(body);
         let fields: HashMap<String, &RawValue> = serde_json::from_slice(body).map_err(|error| {
             Failure::Invalid(if error.is_data() {
                 "the body must be a JSON object".to_owned()

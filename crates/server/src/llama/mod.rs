@@ -4,12 +4,12 @@ mod infill;
 mod reply;
 mod tokens;
 
-use axum::extract::State;
+use axum::extract::{Query, State};
 use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde_json::{Value, json};
-use skipfill_engine::{Error, Sampling};
+use skipfill_engine::Sampling;
 use skipfill_text::Capabilities;
 
 use crate::call::Call;
@@ -18,13 +18,12 @@ use crate::fields::{Fields, Whole};
 use crate::options::{COMPLETION_TOKENS, Options, Route};
 use crate::respond::respond;
 use crate::runtime::long_read;
+use crate::served::{Model, ModelQuery, Task};
 use crate::{Served, prompt, start};
 use reply::{Replies, sampling_settings};
 
 pub(crate) fn routes() -> Router<Served> {
     Router::new()
-        .route("/health", get(health))
-        .route("/v1/health", get(health))
         .route("/props", get(props))
         .route("/completion", post(completion))
         .route("/completions", post(completion))
@@ -34,25 +33,25 @@ pub(crate) fn routes() -> Router<Served> {
         .route("/detokenize", post(tokens::detokenize))
 }
 
-async fn health(State(served): State<Served>) -> Result<Json<Value>, Failure> {
-    if served.engine.has_stopped() { Err(Error::Stopped.into()) } else { Ok(Json(json!({ "status": "ok" }))) }
-}
-
-async fn props(State(Served { engine, model, .. }): State<Served>) -> Json<Value> {
-    let capabilities = long_read(|| engine.chat_template().map(|template| template.capabilities())).await;
+/// Without a name, it describes the default model for completions, with the template of the one for chats.
+async fn props(State(served): State<Served>, Query(query): Query<ModelQuery>) -> Result<Json<Value>, Failure> {
+    let [model, chat_model] = [Task::Continue, Task::Chat].map(|task| served.find(query.model.as_deref(), task));
+    let (Model { engine, name, .. }, chat_model) = (&*model?, chat_model?);
+    let template = chat_model.engine.chat_template();
+    let capabilities = long_read(|| template.map(|template| template.capabilities())).await;
     let mut params = sampling_settings(&Sampling::default());
     params["n_predict"] = COMPLETION_TOKENS.into();
-    Json(json!({
+    Ok(Json(json!({
         "default_generation_settings": { "params": params, "n_ctx": engine.context_length() },
         // There are no slots, and every request may have the whole context.
         "total_slots": 1,
-        "model_alias": *model,
+        "model_alias": **name,
         "model_path": engine.model_name(),
         "modalities": { "vision": false, "audio": false },
-        "chat_template": engine.chat_template().map_or("", |template| template.source()),
+        "chat_template": template.map_or("", |template| template.source()),
         "chat_template_caps": template_caps(capabilities),
         "build_info": concat!("skipfill ", env!("CARGO_PKG_VERSION")),
-    }))
+    })))
 }
 
 /// What a chat may hold, under llama.cpp's keys. skipfill adapts tools and content to any template, so those keys say

@@ -8,7 +8,6 @@ use serde_json::{Map, Value, json};
 use skipfill_engine::{Finish, Logprobs, Piece, Reply, Sampling};
 use skipfill_text::{Prompt, Tokenizer};
 
-use crate::Served;
 use crate::call::Call;
 use crate::choice::Update;
 use crate::failure::{Dialect, Failure};
@@ -16,13 +15,14 @@ use crate::fields::Fields;
 use crate::options::Options;
 use crate::report;
 use crate::respond::{Events, Wording};
+use crate::served::Lease;
 
 /// Each is looked for in every reply, which has far fewer fields.
 const MAX_RESPONSE_FIELDS: usize = 256;
 
 /// Words the replies to one request.
 pub(super) struct Replies {
-    served: Served,
+    served: Lease,
     options: Options,
     prompts: Vec<Prompt>,
     return_tokens: bool,
@@ -114,7 +114,7 @@ impl Replies {
             "tokens": if return_tokens && !stream { &reply.tokens[..] } else { &[] },
             "id_slot": -1,
             "stop": true,
-            "model": *self.served.model,
+            "model": *self.served.name,
             "tokens_predicted": reply.tokens.len(),
             "tokens_evaluated": reply.cache.prompt,
             "generation_settings": self.settings(reply.seed),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::extract::{Path, State};
+use axum::extract::{Path, Query, State};
 use axum::http::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, ETAG, IF_NONE_MATCH, X_CONTENT_TYPE_OPTIONS,
 };
@@ -13,16 +13,17 @@ use axum::{Extension, Json, Router};
 use serde_json::json;
 use skipfill_tasks::Caller;
 
-use super::Monitor;
+use super::{History, Monitor, health, tiers};
 use crate::Served;
 use crate::failure::Failure;
 use crate::runtime::blocking;
+use crate::served::{Model, ModelQuery};
 
 /// The page may run its own files and call this server. With trusted types, no string can become markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; \
     trusted-types 'none'";
-/// With no new request the data counts as unchanged for this long. Time moves on, and the disk fills behind.
+/// With no new request the data counts as unchanged for this long. Time moves on, and write-back fills the disk.
 const STALE_SECONDS: u64 = 10;
 
 /// A path, its media type and its content.
@@ -33,7 +34,7 @@ macro_rules! embedded {
 }
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 10] = [
+const FILES: [(&str, &str, &str); 11] = [
     ("/", "text/html; charset=utf-8", include_str!("../../dashboard/index.html")),
     embedded!("icon.svg", "image/svg+xml"),
     embedded!("style.css", "text/css; charset=utf-8"),
@@ -43,6 +44,7 @@ const FILES: [(&str, &str, &str); 10] = [
     embedded!("editor.js", SCRIPT),
     embedded!("format.js", SCRIPT),
     embedded!("main.js", SCRIPT),
+    embedded!("models.js", SCRIPT),
     embedded!("requests.js", SCRIPT),
 ];
 
@@ -64,26 +66,35 @@ pub(crate) fn is_file(path: &str) -> bool {
     FILES.iter().any(|(known, ..)| *known == path)
 }
 
+/// The figures of the query's model, or of all.
 async fn data(
-    State(Served { engine, model, .. }): State<Served>,
+    State(served): State<Served>,
     Extension(monitor): Extension<Arc<Monitor>>,
     Extension(caller): Extension<Caller>,
     Path(seconds): Path<u64>,
+    Query(ModelQuery { model: chosen }): Query<ModelQuery>,
     headers: HeaderMap,
 ) -> Result<Response, Failure> {
+    let (models, no_history) = (served.models(), History::default());
+    let working = models.iter().filter(|model| !model.engine.has_stopped()).count();
     let (tag, news) = monitor.with_ledger(&caller, |ledger, uptime| {
-        let tag = format!("\"{}-{}\"", ledger.requests, uptime.as_secs() / STALE_SECONDS);
+        let tag = format!("\"{}-{working}-{}\"", ledger.requests, uptime.as_secs() / STALE_SECONDS);
         let is_news = headers.get(IF_NONE_MATCH).is_none_or(|known| *known != tag);
-        (tag, is_news.then(|| (ledger.timelines.covering(seconds), ledger.recent.clone(), uptime)))
+        let history = match chosen.as_deref() {
+            Some(name) => ledger.by_model.get(name).unwrap_or(&no_history),
+            None => &ledger.all_models,
+        };
+        (tag, is_news.then(|| (history.timelines.covering(seconds), history.recent.clone(), uptime)))
     });
     let headers = [(ETAG, tag), (CACHE_CONTROL, "no-store".to_owned())];
     let Some((timeline, recent, uptime)) = news else { return Ok((StatusCode::NOT_MODIFIED, headers).into_response()) };
     let timeline = timeline.ok_or(Failure::NoRoute)?;
+    let describe = |model: &Arc<Model>| json!({ "name": *model.name, "device": model.engine.description(), "status": health::status(model) });
+    let shown = models.iter().filter(|model| chosen.as_deref().is_none_or(|name| name == &*model.name));
     Ok(blocking(|| {
         let body = json!({
-            "model": *model,
-            "device": engine.description(),
-            "tiers": engine.tiers(),
+            "models": models.iter().map(describe).collect::<Vec<_>>(),
+            "tiers": tiers::total(shown.flat_map(|model| model.engine.tiers())),
             "period": timeline.until(uptime),
             "recent": recent.rows(),
         });

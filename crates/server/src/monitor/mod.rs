@@ -1,10 +1,13 @@
-//! What the cache has done since the server started: `/metrics` for Prometheus, and the dashboard.
+//! The state of the models, and what the cache has done since the server started: `/health`, `/metrics` for Prometheus,
+//! and the dashboard.
 //!
 //! Everything about requests is kept for each namespace apart, so that a key sees only its own.
 
 mod dashboard;
+mod health;
 mod metrics;
 mod recent;
+mod tiers;
 mod timeline;
 
 use std::collections::HashMap;
@@ -17,6 +20,7 @@ use skipfill_engine::{Miss, Reply};
 use skipfill_tasks::Caller;
 
 use crate::Served;
+use crate::served::Lease;
 pub(crate) use dashboard::is_file as is_public;
 use metrics::Counters;
 use recent::{Recent, Row};
@@ -35,22 +39,35 @@ pub(crate) struct Monitor {
 #[derive(Default)]
 struct Ledger {
     counters: Counters,
+    all_models: History,
+    /// A name is one of the server's own or the catalog's, so there are few.
+    by_model: HashMap<Arc<str>, History>,
+    requests: u64,
+}
+
+/// What the dashboard draws.
+#[derive(Default)]
+struct History {
     timelines: Timelines,
     recent: Recent,
-    requests: u64,
 }
 
 /// Counts the choices of one request.
 #[derive(Clone)]
 pub(crate) struct Recorder {
     pub monitor: Arc<Monitor>,
+    /// The model stays loaded until its last choice has been counted.
+    pub model: Lease,
     pub caller: Caller,
     /// It becomes a label, so it must be one of the server's own.
     pub route: String,
 }
 
 pub(crate) fn routes() -> Router<Served> {
-    dashboard::routes().route("/metrics", get(metrics::scrape))
+    dashboard::routes()
+        .route("/metrics", get(metrics::scrape))
+        .route("/health", get(health::check))
+        .route("/v1/health", get(health::check))
 }
 
 impl Monitor {
@@ -68,9 +85,10 @@ impl Monitor {
 impl Recorder {
     /// No text of the request may be logged.
     pub fn record(&self, reply: &Reply) {
-        let (Self { monitor, caller, route }, cache) = (self, &reply.cache);
+        let (Self { monitor, model, caller, route }, cache) = (self, &reply.cache);
         tracing::debug!(
             route,
+            model = &*model.name,
             namespace = caller.namespace,
             prompt = cache.prompt,
             reused = cache.reused,
@@ -82,11 +100,13 @@ impl Recorder {
         if cache.reused + cache.computed == 0 {
             return;
         }
-        let row = Row::new(route, reply, !caller.salt.is_empty());
+        let row = Arc::new(Row::new(route, &model.name, reply, !caller.salt.is_empty()));
         monitor.with_ledger(caller, |ledger, uptime| {
-            ledger.counters.add(route, reply);
-            ledger.timelines.add(uptime, &reply.into());
-            ledger.recent.push(row);
+            ledger.counters.add(route, &model.name, reply);
+            for history in [&mut ledger.all_models, ledger.by_model.entry(model.name.clone()).or_default()] {
+                history.timelines.add(uptime, &reply.into());
+                history.recent.push(row.clone());
+            }
             ledger.requests += 1;
         });
     }

@@ -23,6 +23,7 @@ pub(super) struct Row {
     /// Since 1970.
     ended_milliseconds: u128,
     route: String,
+    model: String,
     reason: &'static str,
     /// Where the prompt changed.
     place: Option<String>,
@@ -36,9 +37,9 @@ pub(super) struct Row {
 }
 
 impl Recent {
-    pub fn push(&mut self, row: Row) {
+    pub fn push(&mut self, row: Arc<Row>) {
         self.0.truncate(MAX_ROWS - 1);
-        self.0.push_front(Arc::new(row));
+        self.0.push_front(row);
     }
 
     pub fn rows(&self) -> Vec<&Row> {
@@ -48,7 +49,7 @@ impl Recent {
 
 impl Row {
     /// A salt hides a prompt from others in its namespace, and so its names and places too.
-    pub fn new(route: &str, reply: &Reply, is_salted: bool) -> Self {
+    pub fn new(route: &str, model: &str, reply: &Reply, is_salted: bool) -> Self {
         let Reply { cache, spans, timings, .. } = reply;
         let place = match &cache.miss {
             Some(Miss::Changed(place)) if !is_salted => Some(describe(place)),
@@ -57,6 +58,7 @@ impl Row {
         Self {
             ended_milliseconds: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis(),
             route: route.to_owned(),
+            model: model.to_owned(),
             reason: reason(reply),
             place,
             prompt: cache.prompt,

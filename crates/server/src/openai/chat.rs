@@ -31,8 +31,7 @@ struct Prediction {
     content: Value,
 }
 
-pub(super) async fn chat(mut call: Call) -> Result<Response, Failure> {
-    call.served = call.served.for_chat().await?;
+pub(super) async fn chat(call: Call) -> Result<Response, Failure> {
     let read = call.read_chat(|call, fields| {
         let engine = &call.served.engine;
         let mut options = Options { logprobs: logprobs(fields)?, ..Options::read(fields, engine, Route::Chat)? };
@@ -49,8 +48,7 @@ pub(super) async fn chat(mut call: Call) -> Result<Response, Failure> {
 }
 
 /// llama.cpp's route for a chat's prompt as text, by which llama.vscode counts its tokens.
-pub(super) async fn apply_template(mut call: Call) -> Result<Json<Value>, Failure> {
-    call.served = call.served.for_chat().await?;
+pub(super) async fn apply_template(call: Call) -> Result<Json<Value>, Failure> {
     call.read_chat(|call, fields| {
         let engine = &call.served.engine;
         // What a chat would refuse is refused here too.

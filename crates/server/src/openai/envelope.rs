@@ -46,7 +46,7 @@ impl Envelope {
         Ok(Self {
             id: new_id(if object.starts_with("chat") { "chatcmpl-" } else { "cmpl-" }),
             created: SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs()),
-            model: call.served.model.clone(),
+            model: call.served.name.clone(),
             object,
             choices_per_prompt: choices,
             includes_usage: options.include_usage == Some(true),

@@ -7,7 +7,7 @@ mod envelope;
 mod messages;
 mod tools;
 
-use axum::extract::State;
+use axum::extract::{Path, State};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde_json::{Value, json};
@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use crate::Served;
 use crate::failure::Failure;
 use crate::fields::{Fields, Whole};
+use crate::served::{Model, Task};
 
 /// OpenAI's own limit for a chat.
 const MAX_TOP_LOGPROBS: usize = 20;
@@ -25,7 +26,7 @@ pub(crate) fn routes() -> Router<Served> {
     Router::new()
         .route("/v1/models", get(models))
         .route("/models", get(models))
-        .route("/v1/models/{*name}", get(async |State(served)| Json(model(&served))))
+        .route("/v1/models/{*name}", get(model))
         .route("/v1/completions", post(completions::complete))
         .route("/v1/chat/completions", post(chat::chat))
         .route("/chat/completions", post(chat::chat))
@@ -33,14 +34,18 @@ pub(crate) fn routes() -> Router<Served> {
 }
 
 async fn models(State(served): State<Served>) -> Json<Value> {
-    Json(json!({ "object": "list", "data": [model(&served)] }))
+    Json(json!({ "object": "list", "data": served.models().iter().map(|model| describe(model)).collect::<Value>() }))
 }
 
-/// A request's `model` chooses nothing, so any name means this one. Clients look for the context under either key.
-fn model(served: &Served) -> Value {
-    let context = served.engine.context_length();
+async fn model(State(served): State<Served>, Path(name): Path<String>) -> Result<Json<Value>, Failure> {
+    Ok(Json(describe(&*served.find(Some(&name), Task::Chat)?)))
+}
+
+/// Clients look for the context under either key.
+fn describe(model: &Model) -> Value {
+    let context = model.engine.context_length();
     json!({
-        "id": *served.model,
+        "id": *model.name,
         "object": "model",
         "created": 0,
         "owned_by": "skipfill",

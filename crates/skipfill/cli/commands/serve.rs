@@ -1,26 +1,28 @@
 //! `skipfill serve`
 
+use std::ffi::OsStr;
 use std::net::{AddrParseError, IpAddr, Ipv4Addr};
 use std::num::NonZeroUsize;
-use std::path::Path;
+use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use clap::Args;
-use skipfill::catalog::{self, Kind};
-use skipfill::server::{Served, Server, termination};
-use skipfill::{Engine, ModelError, Repo};
+use skipfill::server::{Loader, PinnedModel, Served, Server, termination};
+use skipfill::{Caller, Completer, EngineBuilder, Error, Repo, Runtime, catalog};
+use skipfill_models::available_memory;
 
-use crate::flags::{AccessFlags, ModelFlags, RepoFlags};
+use crate::flags::{AccessFlags, ModelFlags, RepoFlags, several_models, warn_unless_it_fills_middle};
 use crate::{model, output};
 
 const EXAMPLES: &str = "\
 Examples:
   skipfill serve --model smollm2-135m --port 8012 --threads 2
+  skipfill serve --model qwen2.5-coder-1.5b-base --model ./chat.gguf --cache-ram 4GB
   curl localhost:8012/completion -d '{\"prompt\": \"def fibonacci(n):\", \"n_predict\": 32}'";
 
 /// Serve llama.cpp's and OpenAI's HTTP protocols to editors and other programs
 #[derive(Args)]
-#[command(after_help = EXAMPLES, next_help_heading = "Server")]
+#[command(after_help = EXAMPLES, next_help_heading = "Server", mut_args(several_models))]
 pub struct Serve {
     /// The address to listen on; any but a loopback address needs --api-key
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1", value_parser = parse_host)]
@@ -28,10 +30,10 @@ pub struct Serve {
     /// The port to listen on; 0 picks a free one
     #[arg(long, default_value_t = 8012)]
     port: u16,
-    /// What replies call the model [default: its name]
+    /// What requests and replies call the model; repeat it for each --model [default: its name]
     #[arg(short, long, value_name = "NAME")]
-    alias: Option<String>,
-    /// The most replies that may be running or waiting; further requests are refused
+    alias: Vec<String>,
+    /// The most replies that may be running or waiting for one model; further requests are refused
     #[arg(long, value_name = "N", default_value = "256")]
     queue: NonZeroUsize,
     #[command(flatten)]
@@ -42,24 +44,47 @@ pub struct Serve {
     model: ModelFlags,
 }
 
+/// Loads every model of the server with the same flags.
+struct Models {
+    flags: ModelFlags,
+    runtime: Runtime,
+    queue: usize,
+    repo_flags: RepoFlags,
+    repo: Option<Arc<Repo>>,
+}
+
 impl Serve {
     pub fn run(self) -> Result<()> {
-        let (access, queue) = (self.access.access(self.model.namespace())?, self.queue.get());
+        let (access, sources) = (self.access.access(self.model.namespace())?, self.model.names(catalog::DEFAULT_BASE));
+        ensure!(
+            self.alias.len() <= sources.len(),
+            "there are more of --alias than of --model: give one for each at most"
+        );
         let server = Server::bind((self.host, self.port).into(), access.clone())?;
-        let repo = self.repo.index(Repo::watch)?;
-        let engine = model::load_with(&self.model, catalog::DEFAULT_BASE, |builder| builder.queue_limit(queue))?;
-        let name = self.alias.as_deref().unwrap_or(engine.model_name());
-        let completer = self.repo.completer(engine.clone(), repo);
-        if let Some(repo) = completer.repo() {
-            output::note(format_args!("{} files indexed in {}", repo.file_count(), repo.root().display()));
-            repo.watch_error().inspect(|error| output::note(format_args!("warning: some edits go unnoticed: {error}")));
-            completer.keep_warm(access.repo_readers())?;
+        let repo = self.repo.index(Repo::watch)?.map(Arc::new);
+        let models = Models {
+            runtime: self.model.runtime()?,
+            flags: self.model,
+            queue: self.queue.get(),
+            repo_flags: self.repo,
+            repo,
+        };
+
+        let (mut pinned, mut aliases) = (Vec::<PinnedModel>::new(), self.alias.into_iter());
+        for source in sources {
+            let engine = model::build(|| models.builder(&source))?;
+            let name = aliases.next().unwrap_or_else(|| engine.model_name().to_owned());
+            let is_new = pinned.iter().all(|other| other.name != name);
+            ensure!(is_new, "two models are called {name}: give each --model an --alias of its own");
+            pinned.push(PinnedModel {
+                name,
+                source,
+                completer: models.repo_flags.sharing(engine, models.repo.clone()),
+            });
         }
-        let mut served = Served::new(completer, name);
-        if let Some(sibling) = instruct_sibling(&self.model) {
-            served =
-                served.chat_with(move || load_sibling(&self.model, sibling, queue).map_err(|error| error.to_string()));
-        }
+        let served = Served::several(pinned, Some(Box::new(models)));
+
+        start_completing(&served.default_completer(), access.repo_readers())?;
         for (key, number) in access.keys.iter().zip(1..) {
             output::note(format_args!("key {number} has the namespace {}", key.namespace()));
         }
@@ -68,19 +93,42 @@ impl Serve {
     }
 }
 
-/// The model that chats in the place of one of the catalog's base models.
-fn instruct_sibling(flags: &ModelFlags) -> Option<&'static str> {
-    let name = flags.name(catalog::DEFAULT_BASE).to_str().filter(|name| !Path::new(name).exists())?;
-    catalog::find(name).filter(|entry| entry.kind() == Kind::Base).map(|entry| entry.sibling(Kind::Instruct).name)
+/// Says what suggestions will see, and keeps the repository's context cached for those who may read it.
+fn start_completing(completer: &Completer, readers: Vec<Caller>) -> Result<()> {
+    warn_unless_it_fills_middle(completer);
+    if let Some(repo) = completer.repo() {
+        output::note(format_args!("{} files indexed in {}", repo.file_count(), repo.root().display()));
+        repo.watch_error().inspect(|error| output::note(format_args!("warning: some edits go unnoticed: {error}")));
+        completer.keep_warm(readers)?;
+    }
+    Ok(())
 }
 
-/// A client's request never starts a download. The server closes the engine when it drops it.
-fn load_sibling(flags: &ModelFlags, name: &str, queue: usize) -> Result<Engine> {
-    match flags.builder(name.as_ref())?.queue_limit(queue).build() {
-        Err(skipfill::Error::Model(ModelError::NotDownloaded { .. })) => {
-            bail!("this is a base model, which cannot chat: run `skipfill pull {name}`, then ask again")
-        }
-        built => Ok(built?),
+impl Models {
+    fn builder(&self, source: &OsStr) -> Result<EngineBuilder> {
+        Ok(self.flags.builder(source, &self.runtime)?.queue_limit(self.queue))
+    }
+
+    /// The flags were good at the start, but a file that one of them names may have changed since.
+    fn builder_while_serving(&self, source: &OsStr) -> Result<EngineBuilder, Error> {
+        self.builder(source).map_err(|error| Error::InvalidSetting(error.to_string()))
+    }
+}
+
+impl Loader for Models {
+    fn weight_bytes(&self, source: &OsStr) -> Result<u64, Error> {
+        self.builder_while_serving(source)?.weight_bytes()
+    }
+
+    fn spare_bytes(&self) -> u64 {
+        let ram = self.runtime.ram();
+        available_memory().saturating_sub(ram.capacity_bytes.saturating_sub(ram.used_bytes))
+    }
+
+    fn load(&self, source: &OsStr) -> Result<Completer, Error> {
+        let engine = self.builder_while_serving(source)?.build()?;
+        model::announce(&engine);
+        Ok(self.repo_flags.sharing(engine, self.repo.clone()))
     }
 }
 

@@ -22,9 +22,9 @@ pub struct CacheFlags {
     /// Memory on the GPU for the cache, such as 20GB [default: half of what the model leaves free]
     #[arg(long, value_name = "SIZE")]
     cache_gpu: Option<ByteSize>,
-    /// RAM for the cache, such as 4GB [default: a quarter of what is available, 4GB at most]
+    /// RAM for the cache of all models together, such as 4GB [default: a quarter of what is available, 4GB at most]
     #[arg(long, value_name = "SIZE")]
-    cache_ram: Option<ByteSize>,
+    pub cache_ram: Option<ByteSize>,
     /// The cache's folder, which is as sensitive as the prompts [default: skipfill in the user's cache folder]
     #[arg(long, value_name = "DIR")]
     cache_dir: Option<PathBuf>,
@@ -56,7 +56,6 @@ impl CacheFlags {
         Ok(builder
             .set(self.block_size, EngineBuilder::block_size)
             .set(self.cache_gpu.map(|size| size.as_u64()), EngineBuilder::cache_gpu)
-            .set(self.cache_ram.map(|size| size.as_u64()), EngineBuilder::cache_ram)
             .set(folder, EngineBuilder::cache_dir)
             .set(self.cache_disk.map(|size| size.as_u64()), EngineBuilder::cache_disk)
             .set(self.namespace.clone(), EngineBuilder::namespace)

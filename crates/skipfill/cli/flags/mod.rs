@@ -14,14 +14,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use jiff::{Span, SpanRelativeTo};
-use skipfill::{EngineBuilder, Request};
+use skipfill::{EngineBuilder, Request, RuntimeBuilder};
 
 pub use self::access::AccessFlags;
 pub use self::answer::{AnswerFlags, InstructionFlags};
 pub use self::folder::{FolderFlags, Scope};
-pub use self::model::{ComputeFlags, ModelFlags};
+pub use self::model::{ComputeFlags, ModelFlags, several_models};
 pub use self::place::PlaceFlags;
-pub use self::repo::{EditorFlags, RepoFlags, in_current_folder};
+pub use self::repo::{EditorFlags, RepoFlags, in_current_folder, warn_unless_it_fills_middle};
 
 pub fn parse_seconds(text: &str) -> Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.parse()?)?)
@@ -42,3 +42,4 @@ trait Set: Sized {
 
 impl Set for EngineBuilder {}
 impl Set for Request {}
+impl Set for RuntimeBuilder {}

@@ -4,8 +4,8 @@ use std::ffi::{OsStr, OsString};
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::{Args, ValueHint};
-use skipfill::{Device, Engine, EngineBuilder, KernelSet, WeightFormat};
+use clap::{Arg, ArgAction, Args, ValueHint};
+use skipfill::{Device, Engine, EngineBuilder, KernelSet, Runtime, RuntimeBuilder, WeightFormat};
 
 use super::cache::CacheFlags;
 use super::{Set, parse_seconds};
@@ -15,8 +15,8 @@ use super::{Set, parse_seconds};
 #[command(next_help_heading = "Model")]
 pub struct ComputeFlags {
     /// A name from `skipfill models`, a hub id, a GGUF file or a checkpoint folder [default: Qwen2.5-Coder-1.5B]
-    #[arg(short, long, value_hint = ValueHint::AnyPath)]
-    model: Option<OsString>,
+    #[arg(short, long, value_hint = ValueHint::AnyPath, action = ArgAction::Set)]
+    model: Vec<OsString>,
     /// Convert the weights on load, such as to q4_0 or f16 [default: q8_0, or a GGUF file's own]
     #[arg(long, value_name = "FORMAT")]
     pub weights: Option<WeightFormat>,
@@ -34,7 +34,7 @@ pub struct ComputeFlags {
 impl ComputeFlags {
     /// The model's name or path. Each command has its own default.
     pub fn name<'a>(&'a self, default: &'a str) -> &'a OsStr {
-        self.model.as_deref().unwrap_or(default.as_ref())
+        self.model.first().map_or(default.as_ref(), OsString::as_os_str)
     }
 }
 
@@ -63,15 +63,28 @@ impl ModelFlags {
         self.compute.name(default)
     }
 
+    /// Every model of a command that takes [`several_models`].
+    pub fn names(&self, default: &str) -> Vec<OsString> {
+        if self.compute.model.is_empty() { vec![default.into()] } else { self.compute.model.clone() }
+    }
+
     pub fn namespace(&self) -> &str {
         self.cache.namespace.as_deref().unwrap_or_default()
     }
 
-    pub fn builder(&self, model: &OsStr) -> Result<EngineBuilder> {
+    /// The threads and the RAM budget, which all of a command's models share.
+    pub fn runtime(&self) -> Result<Runtime> {
+        let builder = Runtime::builder()
+            .set(self.compute.threads, RuntimeBuilder::threads)
+            .set(self.cache.cache_ram.map(|size| size.as_u64()), RuntimeBuilder::cache_ram);
+        Ok(builder.build()?)
+    }
+
+    pub fn builder(&self, model: &OsStr, runtime: &Runtime) -> Result<EngineBuilder> {
         let builder = Engine::builder(model)
+            .runtime(runtime)
             .device(self.compute.device)
             .set(self.compute.weights, EngineBuilder::weights)
-            .set(self.compute.threads, EngineBuilder::threads)
             // llama.cpp's way to ask for the model's own.
             .set(self.context.filter(|&tokens| tokens > 0), EngineBuilder::context)
             .set(self.compute.kernels, EngineBuilder::kernels)
@@ -79,4 +92,11 @@ impl ModelFlags {
             .speculation(!self.no_speculation);
         self.cache.apply(builder)
     }
+}
+
+/// For a command whose `--model` may be repeated.
+pub fn several_models(flag: Arg) -> Arg {
+    let help = "A name from `skipfill models`, a hub id, a GGUF file or a checkpoint folder; repeat it to serve several \
+                [default: Qwen2.5-Coder-1.5B]";
+    if flag.get_id() == "model" { flag.action(ArgAction::Append).help(help) } else { flag }
 }

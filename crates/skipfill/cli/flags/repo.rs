@@ -1,6 +1,7 @@
 //! The flags that say what a completion sees besides its own file.
 
 use std::path::{self, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 use clap::builder::Resettable::Reset;
@@ -29,17 +30,25 @@ impl RepoFlags {
         Ok(Some(open(folder.clone())?))
     }
 
+    /// For a command with one model.
     pub fn completer(&self, engine: Engine, repo: Option<Repo>) -> Completer {
-        let completer = match repo {
+        let completer = self.sharing(engine, repo.map(Arc::new));
+        warn_unless_it_fills_middle(&completer);
+        completer
+    }
+
+    /// A completer whose index other models may use too.
+    pub fn sharing(&self, engine: Engine, repo: Option<Arc<Repo>>) -> Completer {
+        match repo {
             Some(repo) => Completer::with_repo(engine, repo, self.repo_tokens),
             None => Completer::new(engine),
-        };
-        if !completer.fills_middle() {
-            output::note(
-                "the model has no fill-in-the-middle markers, so suggestions ignore the text after the cursor",
-            );
         }
-        completer
+    }
+}
+
+pub fn warn_unless_it_fills_middle(completer: &Completer) {
+    if !completer.fills_middle() {
+        output::note("the model has no fill-in-the-middle markers, so suggestions ignore the text after the cursor");
     }
 }
 

@@ -53,8 +53,8 @@ impl Completer {
             return self.assemble(fill, &request);
         }
         let current = Current { path: fill.path, before, after, is_whole: fill.is_whole_file };
-        let selection =
-            self.within_budget(repository, |budget| repo.choose(request.namespace, &current, &fill.editor, budget));
+        let client = self.repository_client(&fill.caller);
+        let selection = self.within_budget(repository, |budget| repo.choose(&client, &current, &fill.editor, budget));
         let request = InfillRequest {
             path: selection.path.as_deref().or(request.path),
             repository: selection.path.is_some().then(|| repo.name()),
@@ -64,6 +64,11 @@ impl Completer {
         let prepared = self.assemble(fill, &request)?;
         prepared.memory.follow(repo, &selection, self.engine().tokenizer());
         Ok(prepared)
+    }
+
+    /// Each model has its own choices in a shared index, since they are fitted to its tokenizer and context.
+    pub(super) fn repository_client(&self, caller: &Caller) -> String {
+        format!("{}\0{}", self.engine().model_name(), caller.name())
     }
 
     pub(super) fn within_budget<T>(&self, repository: &Repository, choose: impl FnOnce(&Budget) -> T) -> T {

@@ -19,7 +19,8 @@ impl Completer {
     pub fn warm(&self, path: &Path, editor: Option<&Editor>, caller: &Caller) -> Result<Generation, Error> {
         let repository = self.repository_for(caller).ok_or(Error::NoRepository)?;
         let (name, repo) = (caller.name(), &repository.repo);
-        let selection = self.within_budget(repository, |budget| repo.preview(&name, path, editor, budget));
+        let selection = self
+            .within_budget(repository, |budget| repo.preview(&self.repository_client(caller), path, editor, budget));
         let selection = selection.ok_or_else(|| Error::NotIndexed(path.to_owned()))?;
         let prompt = self.0.assembler.opening(&InfillRequest {
             path: selection.path.as_deref(),

@@ -1,0 +1,24 @@
+//! How full the cache's tiers are for all models together.
+
+use skipfill_engine::Tier;
+
+/// The disk holds the blocks of models that are not loaded too, so every engine reports all of it.
+pub(super) fn is_counted_by_model(tier: &Tier) -> bool {
+    tier.name != "disk"
+}
+
+/// Adds up the tiers of several models. They share the capacity of RAM and of the disk.
+pub(super) fn total(tiers: impl IntoIterator<Item = Tier>) -> Vec<Tier> {
+    let mut totals: Vec<Tier> = Vec::new();
+    for tier in tiers {
+        match totals.iter_mut().find(|total| total.name == tier.name) {
+            Some(total) if is_counted_by_model(&tier) => {
+                total.used_bytes += tier.used_bytes;
+                total.capacity_bytes += if tier.name == "ram" { 0 } else { tier.capacity_bytes };
+            }
+            Some(_) => {}
+            None => totals.push(tier),
+        }
+    }
+    totals
+}
