@@ -46,7 +46,7 @@ static OPERATORS: LazyLock<Vec<Operator>> = LazyLock::new(|| {
         // Kubernetes' `name:` and `value:`, and the same pair in JSON, XML and Terraform.
         (
             Syntax::Setting,
-            r#"["']?[ ,{]*(?:\r?\n[^\n]*?)??["']?\b(?:[Vv]alue|ParameterValue|default)["']? *[:=] *"#,
+            r#"["']?[ ,{]*(?:#[^\n]*)?(?:\r?\n(?:[^\n#]*#[^\n]*\n){0,3}[^\n#]*?)??["']?\b(?:[Vv]alue|ParameterValue|default)["']? *[:=] *"#,
             r#"(?i:name|key|variable)["']? *[:= ] *["']?[\w.:-]+"#,
         ),
         (Syntax::Setting, r#"" *\{[^}]*?\bdefault *= *"#, r#"variable +"[\w-]+"#),
@@ -57,7 +57,7 @@ static OPERATORS: LazyLock<Vec<Operator>> = LazyLock::new(|| {
         (Syntax::Setting, ":-?", r"\$\{[\w.-]+"),
         (Syntax::Setting, " +", r"\b(?:ENV +\w+|requirepass|masterauth)"),
         (Syntax::Setting, "=", r"(?:[^\w.]|^)(?:[A-Z0-9_]+|--?[\w.-]+)|[;?&:][\w.-]+"),
-        (Syntax::Code, r#"(?: ?: ?[\w&'. |<>?\[\]]{1,24}|\[\d*\]| string) *= *"#, ""),
+        (Syntax::Code, r#"(?: ?: ?[\w&\[][\w&'. |<>?\[\]]{0,24} |: ?(?i:str|string)|\[\d*\] *| string +)= *"#, ""),
         (Syntax::Code, r#" *= *\(?\r?\n(?:[^\n"'`(\[=]{0,120}[^\w\n"'`(\[=])?"#, ""),
         (Syntax::Code, r#"["']?\]? *(?:[=!]==?|=>) *"#, ""),
         (Syntax::Equals, r#"["']?\]?[ \t]*[:?]?=[ \t]*"#, ""),
@@ -140,11 +140,17 @@ impl<'a> Assignment<'a> {
         let is_code = syntax == Syntax::Code || syntax == Syntax::Equals && DECLARATION.is_match(before);
         // In `user:<password>@host` the tag is a placeholder, and in `key: Type = …` the value is a type.
         let is_other = closers == b"<" && !after.is_empty() && !after.starts_with(b"<") && !after.starts_with(b" ")
+            || closers == b"<" && value.starts_with(b"@")
             || after.starts_with(b" = ");
         (!is_code && !is_other).then_some(Self { name, syntax, is_quoted: false, value, after })
     }
 
     fn is_secret(&self) -> bool {
+        // By chance it may begin as a path, a variable or a call does.
+        let is_certainly_literal = self.is_quoted || self.syntax == Syntax::Setting;
+        if is_certainly_literal && value::is_generated(self.value) && !value::is_from_manual(self.value) {
+            return self.suits_name();
+        }
         let is_literal = if self.is_quoted { self.is_string() } else { self.is_bare_literal() };
         is_literal
             && self.suits_name()
@@ -161,7 +167,7 @@ impl<'a> Assignment<'a> {
     fn is_string(&self) -> bool {
         let has_space = self.value.contains(&b' ');
         let is_between_strings = self.value.first().is_none_or(|first| b" ,;:)]}+.".contains(first))
-            && (has_space || self.value.len() < 8 || !has_digit(self.value));
+            && (has_space || self.value.len() < 8 || self.value.last().is_some_and(|last| b"+.,:([{".contains(last)));
         let is_message = has_space && value::mentions_secret(self.value);
         !is_between_strings && !is_message
     }
@@ -180,7 +186,9 @@ impl<'a> Assignment<'a> {
         let ends_line = LINE_END.is_match(self.after) && core.len() == value.len();
         let is_word = core.iter().all(|byte| byte.is_ascii_alphabetic() || b"_-".contains(byte) || !byte.is_ascii());
         if !core.first().is_some_and(u8::is_ascii_alphanumeric) {
-            core.len() >= 7 && has_digit(core) && has_letter(core) && !core.iter().any(|byte| b"([{<".contains(byte))
+            core.len() >= 7
+                && (has_digit(core) && has_letter(core) || is_random(core))
+                && !core.iter().any(|byte| b"([{<".contains(byte))
         } else if core.iter().all(u8::is_ascii_digit) || core.starts_with(b"0x") && core.len() < 20 {
             ends_line && !(self.syntax == Syntax::Equals && self.name.is_upper_case())
         } else if is_word && !is_random(core) {
@@ -191,7 +199,9 @@ impl<'a> Assignment<'a> {
         } else {
             // A name that ends in a digit or two may be a variable, where it is not alone on its line.
             let is_numbered = core.iter().filter(|byte| !byte.is_ascii_alphabetic() && **byte != b'_').count() <= 2;
-            let is_variable = is_numbered && (value::mentions_secret(core) || core.contains(&b'_') || core.len() < 6);
+            let is_variable = is_numbered
+                && !value::is_generated(core)
+                && (value::mentions_secret(core) || core.contains(&b'_') || core.len() < 6);
             !value::is_type(core) && (!is_variable || self.is_unfinished() || ends_line && self.syntax == Syntax::Colon)
         }
     }
@@ -253,7 +263,7 @@ impl<'a> Assignment<'a> {
                 let is_token_setting = is_setting && name.text.ends_with(b"TOKEN") && is_mixed && value.len() >= 6;
                 is_token && (is_long || self.is_unfinished() && is_mixed && is_one_run)
                     || is_token_setting
-                    || value::is_scrambled(value)
+                    || value::is_generated(value) && value::has_symbols(value)
             }
         }
     }

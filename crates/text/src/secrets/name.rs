@@ -17,7 +17,7 @@ const MAX_BYTES: usize = 128;
 /// These may follow the telling word, as in `SECRET_KEY_BASE` and `KEY_B64`.
 const SUFFIXES: &str = "base b data value str string plain plaintext prod production dev staging live";
 /// Before the telling word, these make the name a limit, a switch, a message or a thing that is public.
-const DISCLAIMERS: &str = "max min num total invalid bad forgot show hide has is use no allow enable need needs \
+const DISCLAIMERS: &str = "max min num total invalid bad wrong incorrect forgot show hide has is use no allow enable need needs \
     existing pull tls public pub publishable site host cache foreign sort partition object idempotency routing row \
     lookup page next continuation cursor sync eos bos pad unk sep cls mask start end stop";
 /// Before `key` or `token`, these leave no doubt.

@@ -22,12 +22,11 @@ static TYPE: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^(?i:[uif]|u?int|float|bytes|base|sha|utf)-?\d+(?:_t|array)?$"));
 
 /// One of these words makes a placeholder of the whole value.
-const PLACEHOLDERS: &str =
-    "here placeholder changeme redacted example dummy fake todo replace insert paste change generate required";
+const PLACEHOLDERS: &str = "here placeholder changeme redacted example dummy fake todo replace insert paste change generate required enter random tbd";
 /// A value made of these words alone names a secret, a type or a variable.
 const GENERIC: &str = "password passwd pass pwd pw secret token key apikey api access auth authentication bearer \
     credentials my the a some new old current db user username client name value me this test sample id x \
-    mypassword mypass mysecret none null nil nullptr undefined true false yes no on off empty default optional \
+    dbpassword dbpass mypassword mypass mysecret none null nil nullptr undefined true false yes no on off empty default optional \
     hidden masked string str bytes text bool boolean int number any unknown object char varchar option input data \
     email self return raise continue break await async not if lambda function ok passed failed skipped";
 const KEYWORDS: [&str; 5] = ["pass", "pwd", "secret", "token", "key"];
@@ -46,9 +45,7 @@ pub(super) fn is_placeholder(value: &[u8]) -> bool {
     };
     let is_elided = value.ends_with(b"...") || value.ends_with("…".as_bytes());
     let is_worded = || is_elided || VARIABLE.is_match(value) || words(value).any(is_telling) || is_generic(value);
-    // The keys in AWS's manuals look random, and end like this.
-    let is_from_manual = value.ends_with(b"EXAMPLE") || value.ends_with(b"EXAMPLEKEY");
-    is_reference(value) || is_from_manual || (!is_random(value) && is_worded())
+    is_reference(value) || is_from_manual(value) || (!is_random(value) && is_worded())
 }
 
 /// Whether all its words name a secret, a type or a variable.
@@ -68,22 +65,42 @@ pub(super) fn is_random(value: &[u8]) -> bool {
         .split(|byte| !byte.is_ascii_alphanumeric())
         .any(|run| run.len() >= 16 && has_digit(run) && !is_camel_case(run));
     has_long_run
-        || is_scrambled(value)
+        || is_generated(value)
         || (changes >= 4 && changes * if has_digit(value) { 5 } else { 4 } >= value.len())
 }
 
 /// As `X509RequestOptions` is: mostly words with a capital.
 fn is_camel_case(run: &[u8]) -> bool {
-    let in_words: usize =
-        run.split(|byte| !byte.is_ascii_lowercase()).map(<[u8]>::len).filter(|&length| length >= 3).sum();
-    in_words * 3 >= run.len() * 2 && words(run).nth(1).is_some() && run.first().is_some_and(u8::is_ascii_uppercase)
+    letters_in_words(run, 3) * 3 >= run.len() * 2
+        && words(run).nth(1).is_some()
+        && run.first().is_some_and(u8::is_ascii_uppercase)
 }
 
-/// A password generator mixes in symbols too.
-pub(super) fn is_scrambled(value: &[u8]) -> bool {
-    let symbols = b"!#$%&*+;<=>?@[]^{|}~".iter().filter(|symbol| value.contains(symbol)).count();
-    let longest_word = value.split(|byte| !byte.is_ascii_alphabetic()).map(<[u8]>::len).max().unwrap_or(0);
-    value.len() >= 16 && symbols >= 4 && has_digit(value) && longest_word * 6 <= value.len()
+/// Whether it is so long, and mixes both cases with so few words, that only a generator writes it.
+pub(super) fn is_generated(value: &[u8]) -> bool {
+    let class = |byte: u8| (byte.is_ascii_lowercase(), byte.is_ascii_uppercase(), byte.is_ascii_digit());
+    let changes = value.windows(2).filter(|pair| class(pair[0]) != class(pair[1])).count();
+    let spaces = value.iter().filter(|&&byte| byte == b' ').count();
+    let has_both_cases = value.iter().any(u8::is_ascii_uppercase) && value.iter().any(u8::is_ascii_lowercase);
+    let is_mixed = has_both_cases && changes * 5 >= value.len() * 2 && letters_in_words(value, 4) * 5 < value.len() * 2;
+    let is_interpolated = [b"${", b"$(", b"{{", b"<%"].iter().any(|start| value.starts_with(*start))
+        && value.last().is_some_and(|last| b"})>".contains(last));
+    value.len() >= 16 && value.is_ascii() && spaces * 10 <= value.len() && is_mixed && !is_interpolated
+}
+
+/// The letters in lower-case runs of at least `shortest`.
+fn letters_in_words(value: &[u8], shortest: usize) -> usize {
+    value.split(|byte| !byte.is_ascii_lowercase()).map(<[u8]>::len).filter(|&length| length >= shortest).sum()
+}
+
+/// Whether it has more kinds of symbol than a name, a path or a template would.
+pub(super) fn has_symbols(value: &[u8]) -> bool {
+    b"!#$%&*+;<=>?@[]^{|}~".iter().filter(|symbol| value.contains(symbol)).count() >= 4
+}
+
+/// The keys in AWS's manuals look random, and end like this.
+pub(super) fn is_from_manual(value: &[u8]) -> bool {
+    value.ends_with(b"EXAMPLE") || value.ends_with(b"EXAMPLEKEY")
 }
 
 pub(super) fn has_digit(value: &[u8]) -> bool {

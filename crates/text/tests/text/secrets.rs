@@ -1,6 +1,8 @@
 //! Keys are put together at run time, so that no scanner finds one in this file.
 
 use proptest::prelude::*;
+use rand::seq::IndexedRandom;
+use rand::{SeedableRng, rngs::StdRng};
 use serde_json::json;
 use skipfill_text::{Label, Prompt, SecretRules};
 
@@ -133,6 +135,9 @@ fn a_secret_is_found_however_a_tool_wraps_its_file() {
         ("mysql -u ann -p", "swordfish", " shop"),
         ("tool --password ", "hunter22", " --verbose"),
         ("client-key-data: ", &key, ""),
+        ("- name: DB_PASS # the shop's\n  # set by ops\n  value: ", "swordfish", ""),
+        ("new PDO($dsn, 'shop', '", "swordfish", "');"),
+        ("ConvertTo-SecureString \"", "swordfish", "\" -AsPlainText"),
         ("JWT_SECRET=", "super-secret-key", ""),
         ("password: ", "top-secret", ""),
         ("password = '", "blue_pass", "'"),
@@ -156,6 +161,29 @@ fn a_secret_is_found_however_a_tool_wraps_its_file() {
         missed.extend(wrapped(&format!("one line\n{before}{value}{after}\n")).into_iter().find(|text| !is_found(text)));
     }
     assert!(missed.is_empty(), "{missed:#?}");
+}
+
+/// Now and then chance spells a word or a path, so not all can be found.
+#[test]
+fn all_but_one_in_a_thousand_generated_passwords_are_found() {
+    let alphanumeric: String = ('0'..='z').filter(char::is_ascii_alphanumeric).collect();
+    let literal = [("DB_PASSWORD=", ""), ("password: '", "'"), ("{\"pass\": \"", "\"}")];
+    let bare = [("  password: ", ""), ("password = ", ""), ("api_key: ", ""), ("OPENAI_KEY=", "")];
+    let (mut random, mut total, mut missed) = (StdRng::seed_from_u64(1), 0, Vec::new());
+    for _ in 0..500 {
+        for (symbols, length, padding) in
+            [("+/", 22, "=="), ("+/", 43, "="), ("_-", 24, ""), ("!#$%&()*+,./:;<=>?@^_{|}~-", 20, "")]
+        {
+            let alphabet: Vec<char> = alphanumeric.chars().chain(symbols.chars()).collect();
+            let value: String = (0..length).map(|_| alphabet.choose(&mut random).unwrap()).collect();
+            for (before, after) in literal.iter().chain(bare.iter().filter(|_| symbols.len() == 2)) {
+                let text = format!("{before}{value}{padding}{after}\nmore\n");
+                total += 1;
+                missed.extend(found(&text).is_none().then_some(text));
+            }
+        }
+    }
+    assert!(missed.len() * 1000 <= total, "of {total}: {missed:#?}");
 }
 
 #[test]
