@@ -177,7 +177,7 @@ impl Generation {
     /// Works out why reuse ended, and what stayed off the disk.
     fn explained(&self, cache: &CacheUse, lookup: &Lookup, reply: &[u32]) -> CacheUse {
         let request = &self.subscription.request;
-        CacheUse { miss: lookup.explain(request, cache), secret: request.secret(reply), ..cache.clone() }
+        CacheUse { miss: lookup.explain(request, cache), secret: request.secret(cache.reused, reply), ..cache.clone() }
     }
 
     fn reply(&mut self) -> Result<Reply, Error> {

@@ -111,7 +111,7 @@ pub struct CacheUse {
     pub answer_is_shared: bool,
     /// Why no more were reused, or `None` if no more could be.
     pub miss: Option<Miss>,
-    /// The secret from which on the request was kept off the disk and out of the shared store.
+    /// The first secret in the prompt or the reply. Only the text before it reaches the disk and the shared store.
     pub secret: Option<SecretMatch>,
 }
 

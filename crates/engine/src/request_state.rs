@@ -88,9 +88,11 @@ impl RequestState {
     }
 
     /// The secret that keeps the rest of the prompt or of `reply` from the lower tiers. It scans them.
-    pub fn secret(&self, reply: &[u32]) -> Option<SecretMatch> {
+    pub fn secret(&self, reused: usize, reply: &[u32]) -> Option<SecretMatch> {
         match self.volatile_start {
             _ if self.caching.bypass => None,
+            // A keystroke is spared the scan. The request that computed its context has reported any secret in it.
+            Some(volatile) if reused >= volatile => None,
             Some(volatile) => self.scan(&[]).filter(|secret| secret.position < volatile),
             None => self.scan(&[]).or_else(|| self.scan(reply)),
         }

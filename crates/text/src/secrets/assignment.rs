@@ -54,7 +54,7 @@ static OPERATORS: LazyLock<Vec<Operator>> = LazyLock::new(|| {
         // A YAML block, on the next line.
         (Syntax::Setting, r":[ \t]+[|>][+-]?[ \t]*\r?\n[^\n]*[ \t]", ""),
         (Syntax::Setting, ">", r"<[\w:.-]+"),
-        (Syntax::Setting, ":-?", r"\$\{[\w.-]+"),
+        (Syntax::Setting, r":(?:[-=]|\b)", r"\$\{[\w.-]+"),
         (Syntax::Setting, " +", r"\b(?:ENV +\w+|requirepass|masterauth)"),
         (Syntax::Setting, "=", r"(?:[^\w.]|^)(?:[A-Z0-9_]+|--?[\w.-]+)|[;?&:][\w.-]+"),
         (Syntax::Code, r#"(?: ?: ?[\w&\[][\w&'. |<>?\[\]]{0,24} |: ?(?i:str|string)|\[\d*\] *| string +)= *"#, ""),

@@ -16,10 +16,16 @@ static GREP_PREFIX: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:.*-)?\d+-")
 const MAX_BYTES: usize = 128;
 /// These may follow the telling word, as in `SECRET_KEY_BASE` and `KEY_B64`.
 const SUFFIXES: &str = "base b data value str string plain plaintext prod production dev staging live";
-/// Before the telling word, these make the name a limit, a switch, a message or a thing that is public.
-const DISCLAIMERS: &str = "max min num total invalid bad wrong incorrect forgot show hide has is use no allow enable need needs \
-    existing pull tls public pub publishable site host cache foreign sort partition object idempotency routing row \
-    lookup page next continuation cursor sync eos bos pad unk sep cls mask start end stop";
+/// Before any telling word, these make the name a limit, a switch or a message.
+const DISCLAIMERS: &str =
+    "max min num total invalid bad wrong incorrect missing forgot show hide has is use no allow enable need needs";
+/// Before `key`, these name a thing that is public.
+const PUBLIC_KEYS: &str =
+    "public pub publishable site host cache foreign sort partition object idempotency routing row lookup start end";
+/// Before `token`, these name a page of results or a model's marker, unless it is a variable of the environment.
+const PUBLIC_TOKENS: &str = "page next continuation cursor sync eos bos pad unk sep cls mask start end stop";
+/// Before `secret`, these make it the name of a Kubernetes object.
+const SECRET_OBJECTS: &str = "existing pull tls";
 /// Before `key` or `token`, these leave no doubt.
 const QUALIFIERS: &str = "api access secret private encryption signing master license auth client account app \
     subscription hmac jwt aes admin refresh bearer bot oauth";
@@ -101,7 +107,13 @@ impl Kind {
         } else {
             is_among(&last, "credential credentials auth masterauth salt").then_some(Self::Key)?
         };
-        (!is_among(previous, DISCLAIMERS)).then_some(kind)
+        let harmless = match &last[..] {
+            b"key" => PUBLIC_KEYS,
+            b"token" if name.iter().any(u8::is_ascii_lowercase) => PUBLIC_TOKENS,
+            b"secret" => SECRET_OBJECTS,
+            _ => DISCLAIMERS,
+        };
+        (!is_among(previous, DISCLAIMERS) && !is_among(previous, harmless)).then_some(kind)
     }
 
     /// What a reply calls the rule.

@@ -123,8 +123,10 @@ pub(super) fn is_type(value: &[u8]) -> bool {
 
 /// Whether it speaks of a secret, as `hashedPassword`, `API_TOKEN` and `Wrong password` do.
 pub(super) fn mentions_secret(value: &[u8]) -> bool {
-    let value = value.to_ascii_lowercase();
-    KEYWORDS.iter().any(|keyword| memchr::memmem::find(&value, keyword.as_bytes()).is_some())
+    let starts_with = |word: &[u8], keyword: &str| {
+        word.get(..keyword.len()).is_some_and(|start| start.eq_ignore_ascii_case(keyword.as_bytes()))
+    };
+    words(value).any(|word| KEYWORDS.iter().any(|keyword| starts_with(word, keyword)))
 }
 
 /// Whether it only repeats its name, as in `RESET_PASSWORD = "reset-password"`.
