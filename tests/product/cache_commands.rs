@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 use skipfill::disk::{DEFAULT_CAP, Metric, Root, Store};
-use skipfill_cache::Key;
+use skipfill_cache::{Key, SnapshotKind};
 
 use crate::harness::Home;
 
@@ -110,4 +110,18 @@ fn no_command_touches_a_folder_that_is_not_a_cache() {
         home.run(words, &["--cache-dir", "tiny"]).fails(&["tiny", "did not write"]);
     }
     assert_eq!(fs::read_dir(home.path("tiny")).unwrap().count(), before);
+}
+
+#[test]
+fn snapshots_are_counted_listed_shown_and_cleaned() {
+    let (home, key) = (filled(), Key::from_bytes([1; 32]));
+    let root = Root { key, audience: key, namespace: String::new(), model: "a".into(), block_size: 4 };
+    let store = Store::open(&home.path("folder"), DEFAULT_CAP).unwrap();
+    assert!(store.write_snapshot(&root, &Vec::from_iter(0..9), SnapshotKind::Shared, b"state"));
+    assert_eq!(json(&home, "cache stats")["stored"]["snapshots"], 1);
+    let listed = text(&home, "cache list");
+    let id = &listed.lines().find(|line| line.contains(" snapshot ")).unwrap()[..16];
+    let shown = json(&home, &format!("cache show {id}"));
+    assert_eq!((&shown["kind"], &shown["tokens"], &shown["shared"]), (&json!("snapshot"), &json!(9), &json!(true)));
+    assert!(text(&home, "cache clean --model a").contains("3 blocks, 1 snapshot and 1 answer"));
 }
