@@ -94,7 +94,12 @@ fn typing_computes_a_few_tokens_and_gives_the_same_with_the_cache_on_or_off() {
         for field in ["prompt", "content", "stop_type", "tokens_predicted"] {
             assert_eq!(warm[field], cold[field], "{field} after {length} keystrokes");
         }
-        assert!(prompt(&warm).contains(SHAPES) && prompt(&warm).contains("value_0") && count(&cold, "cache_n") == 0);
+        assert!(prompt(&warm).contains(SHAPES) && count(&cold, "cache_n") == 0);
+        // Once the editor drops the first chunk, the model still reads it but the reply does not show it.
+        let shown =
+            cached.client.post_to("/tokenize", &json!({ "content": prompt(&warm), "parse_special": true })).json();
+        let is_all_shown = warm["tokens_evaluated"] == shown["tokens"].as_array().unwrap().len();
+        assert_eq!((prompt(&warm).contains("value_0"), is_all_shown), (length < 10, length < 10), "{length}");
         computed.push(count(&warm, "prompt_n"));
     }
     computed.sort_unstable();
