@@ -9,14 +9,16 @@ use std::path::Path;
 use std::time::Instant;
 use std::{env, fs};
 
-use skipfill_cache::Key;
 use skipfill_cache::disk::{Root, Store};
+use skipfill_cache::{Key, SnapshotKind};
 
 const CAP: u64 = 100_000_000_000;
 const BLOCK_SIZE: usize = 32;
 const PROMPT_BLOCKS: usize = 128;
 /// A block of the 0.5B model.
 const BLOCK_BYTES: usize = 400_000;
+/// A snapshot of Qwen3.5-0.8B.
+const SNAPSHOT_BYTES: usize = 20_000_000;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<_> = env::args().skip(1).filter(|argument| argument != "--bench").collect();
@@ -60,6 +62,15 @@ fn main() -> Result<(), Box<dyn Error>> {
         let blocks = store.find(&root, &prompt(round)).blocks;
         let bytes: usize = blocks.iter().map(|block| store.read(&root, block, BLOCK_BYTES).unwrap().len()).sum();
         assert_eq!(bytes, PROMPT_BLOCKS * BLOCK_BYTES);
+    });
+    let state = vec![1; SNAPSHOT_BYTES];
+    measure("write a snapshot of 20 MB", |round| {
+        assert!(store.write_snapshot(&root, &prompt(round), SnapshotKind::Shared, &state))
+    });
+    measure("find and read it", |round| {
+        let tokens = prompt(round);
+        let positions = store.find_snapshots(&root, &tokens, 0..=tokens.len());
+        assert!(store.read_snapshot(&root, &tokens, &positions, SNAPSHOT_BYTES).is_some());
     });
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! The names of blocks.
 
-/// Names a run of tokens, all the tokens before it, and the arithmetic that turns them into K and V.
+/// Names a run of tokens, all the tokens before it, and the arithmetic that turns them into a KV cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Key([u8; 32]);
 

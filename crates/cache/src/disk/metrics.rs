@@ -31,7 +31,7 @@ pub struct Metric {
     pub reason: String,
     /// Tokens in the prompt.
     pub prompt: u64,
-    /// Those that were on a card.
+    /// Those that were on a GPU.
     #[serde(default)]
     pub gpu: u64,
     /// Those that came from RAM.

@@ -43,7 +43,7 @@ pub struct Summary {
     pub prompt_tokens: u64,
     /// Those that were not computed, which the next five fields divide by their source.
     pub reused_tokens: u64,
-    /// Those that were on a card.
+    /// Those that were on a GPU.
     pub gpu_tokens: u64,
     /// Those that came from RAM.
     pub ram_tokens: u64,

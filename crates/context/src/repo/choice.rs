@@ -31,14 +31,14 @@ pub(super) struct Focus<'a> {
 }
 
 #[derive(Clone)]
-pub(super) struct Choice {
+pub(super) struct ChosenContext {
     pub budget: usize,
     /// The current file's words, which decide what a shortened outline keeps.
     used: Arc<HashSet<String>>,
     selection: Arc<Selection>,
 }
 
-impl Choice {
+impl ChosenContext {
     pub fn make(index: &Index, focus: &Focus, budget: &Budget) -> Self {
         let used: Arc<HashSet<String>> = Arc::new(features::words(focus.text).map(str::to_owned).collect());
         let mut packer = Packer {

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::choice::{Choice, Focus};
+use super::choice::{ChosenContext, Focus};
 use super::identify::Evidence;
 use super::imports::Imports;
 use super::index::Index;
@@ -23,7 +23,7 @@ pub(super) struct Session {
     /// As it was at the last choice.
     pub editor: Editor,
     imports: Imports,
-    choice: Option<Choice>,
+    choice: Option<ChosenContext>,
 }
 
 /// One request, as far as a session needs it.
@@ -73,7 +73,7 @@ impl Session {
         self.choice.insert(choice).selection(index, visit.budget)
     }
 
-    fn choose(&self, index: &Index, visit: &Visit, text: String) -> Choice {
+    fn choose(&self, index: &Index, visit: &Visit, text: String) -> ChosenContext {
         // The saved file, unlike a window, is the same wherever the cursor is and in whichever process: so a choice
         // made to warm the cache is the one that the editor gets.
         let saved = self.path.as_deref().filter(|_| !visit.current.is_whole).and_then(|path| index.text(path));
@@ -85,7 +85,7 @@ impl Session {
             open: located(index, &visit.editor.open).collect(),
             suspects: visit.evidence.as_ref().map(Evidence::suspects).unwrap_or_default(),
         };
-        Choice::make(index, &focus, visit.budget)
+        ChosenContext::make(index, &focus, visit.budget)
     }
 }
 
