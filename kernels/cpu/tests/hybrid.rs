@@ -3,8 +3,8 @@
 use std::num::NonZeroUsize;
 
 use skipfill_backend::{
-    DeltaSpec, Device, HeadOrder, Reference, Result, Shape, WeightFormat,
-    conformance::{self, Case, hybrid},
+    Capacity, DeltaSpec, Device, HeadOrder, Reference, Result, Shape, StateWrite, Step, WeightFormat,
+    conformance::{self, Case, Fixture, bits, hybrid},
 };
 use skipfill_cpu::{Cpu, CpuOptions, KernelSet};
 
@@ -34,6 +34,30 @@ fn moves_replays_and_reports_states() {
     for set in KernelSet::available() {
         let checks = [hybrid::moves_states, hybrid::replays_states, hybrid::reports_results];
         checks.into_iter().try_for_each(|check| check(cpu(set, 3))).unwrap_or_else(|error| panic!("{set}: {error}"));
+    }
+}
+
+/// The kernels take a run in chunks of 64 tokens, which start afresh after each state that is written.
+#[test]
+fn states_inside_a_long_run_have_the_bytes_of_runs_that_end_there() {
+    let (case, tokens) = (small(WeightFormat::Q8_0), Vec::from_iter((0..330).map(|position| position * 7 % 77)));
+    let capacity = Capacity { blocks: 1, block_size: 336, states: 7, rows: 330, wanted_rows: 1 };
+    let backend = cpu(KernelSet::available()[0], 2)(case.shape.clone()).unwrap();
+    let mut fixture = Fixture::new(backend, &case, capacity).unwrap();
+    let writes = Vec::from_iter(
+        [64, 65, 128, 193, 321, 322].into_iter().zip(1..).map(|(tokens, slot)| StateWrite { tokens, slot }),
+    );
+    let run = |count: usize, writes: &[StateWrite]| {
+        let mut step = Step::default();
+        step.push(&tokens[..count], 0, &[0], 1);
+        step.set_states(None, writes);
+        step
+    };
+    let plain = fixture.forward(&run(330, &[])).unwrap();
+    assert!(bits(&fixture.forward(&run(330, &writes)).unwrap()) == bits(&plain));
+    for StateWrite { tokens, slot } in writes {
+        fixture.forward(&run(tokens, &[StateWrite { tokens, slot: 0 }])).unwrap();
+        assert!(fixture.state(0).unwrap() == fixture.state(slot).unwrap(), "after {tokens} tokens");
     }
 }
 

@@ -81,6 +81,16 @@ fn a_head_that_differs_from_the_embedding_is_not_tied_to_it() {
     assert_unchanged_by(&fixture, || fixture.edit("config.json", json!({ "tie_word_embeddings": true })));
 }
 
+/// The fingerprint is in every cache key, so a change here would turn all that users have stored into misses.
+#[test]
+fn fingerprints_are_pinned() {
+    let found = Architecture::ALL.map(|architecture| {
+        let fixture = Fixture::new(&Spec { architecture, attention_bias: true, ..Spec::tiny() });
+        u64::from_be_bytes(*fingerprint(fixture.path(), Some(WeightFormat::F32)).first_chunk().unwrap())
+    });
+    assert_eq!(found, [0xe5c33cf8f937916d, 0xe1eb3ac7605069ad, 0xa31250dd0bffb7ab, 0x226b60220ddad1ca]);
+}
+
 #[test]
 fn a_gguf_is_the_same_model_as_its_folder() {
     for architecture in DENSE {

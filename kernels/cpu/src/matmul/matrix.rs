@@ -66,8 +66,10 @@ impl Matrix {
     /// A strip's weights for some `inputs`, which start on a wide group.
     #[inline(always)]
     pub(crate) fn strip(&self, strip: usize, inputs: &Range<usize>) -> &[u8] {
-        let [start, end, len] =
-            [inputs.start, inputs.end, self.inputs].map(|inputs| strip_bytes(self.layout, self.format, inputs));
+        // Not an array's `map`, which the compiler leaves as a call on every strip of a decode step.
+        let (layout, format) = (self.layout, self.format);
+        let (start, end) = (strip_bytes(layout, format, inputs.start), strip_bytes(layout, format, inputs.end));
+        let len = strip_bytes(layout, format, self.inputs);
         self.bytes.get(strip * len + start, end - start)
     }
 
