@@ -7,17 +7,19 @@ use tokio::runtime::Handle;
 
 use crate::monitor::Recorder;
 
-/// It is recorded even if it is dropped. Editors hang up on most of their requests, the slow ones first, and leaving
-/// those out would flatter the cache.
+/// OpenAI's choice: one of the `n` replies to a prompt.
+///
+/// Metrics count it even if it is dropped. Editors hang up on most of their requests, the slow ones first, and leaving
+/// those out would make the cache look better than it is.
 pub(crate) struct Choice {
     /// `None` once it has finished.
-    work: Option<Work>,
+    work: Option<Running>,
     recorder: Recorder,
 }
 
-pub(crate) enum Work {
-    Plain(Box<Generation>),
-    Fill(Box<Completion>),
+pub(crate) enum Running {
+    Generation(Box<Generation>),
+    Completion(Box<Completion>),
 }
 
 /// One step of a streamed choice.
@@ -32,7 +34,7 @@ pub(crate) enum Update {
 }
 
 impl Choice {
-    pub fn new(work: Work, recorder: Recorder) -> Self {
+    pub fn new(work: Running, recorder: Recorder) -> Self {
         Self { work: Some(work), recorder }
     }
 
@@ -59,7 +61,7 @@ impl Choice {
         steps.flat_map(|updates| stream::iter(updates.into_iter().flatten()))
     }
 
-    fn work(&mut self) -> &mut Work {
+    fn work(&mut self) -> &mut Running {
         self.work.as_mut().expect("only `finish` and `drop` take it")
     }
 }
@@ -74,35 +76,37 @@ impl Drop for Choice {
     }
 }
 
-impl Work {
+impl Running {
     async fn next(&mut self) -> Result<Option<Piece>, Error> {
         match self {
-            Self::Plain(generation) => generation.next_async().await.transpose(),
-            Self::Fill(completion) => completion.next_async().await.transpose(),
+            Self::Generation(generation) => generation.next_async().await.transpose(),
+            Self::Completion(completion) => completion.next_async().await.transpose(),
         }
     }
 
-    /// It is known once `next` has returned.
+    /// The first update, which is known once `next` has returned.
     fn start(&self) -> Update {
         match self {
-            Self::Plain(generation) => {
+            Self::Generation(generation) => {
                 Update::Start { cache: generation.cache_use(), prompt_logprobs: generation.prompt_logprobs().to_vec() }
             }
-            Self::Fill(completion) => Update::Start { cache: completion.cache_use(), prompt_logprobs: Vec::new() },
+            Self::Completion(completion) => {
+                Update::Start { cache: completion.cache_use(), prompt_logprobs: Vec::new() }
+            }
         }
     }
 
     fn stop(&mut self) {
         match self {
-            Self::Plain(generation) => generation.stop(),
-            Self::Fill(completion) => completion.stop(),
+            Self::Generation(generation) => generation.stop(),
+            Self::Completion(completion) => completion.stop(),
         }
     }
 
     async fn finish(self, recorder: &Recorder) -> Result<Reply, Error> {
         let reply = match self {
-            Self::Plain(generation) => generation.finish_async().await?,
-            Self::Fill(completion) => completion.finish_async().await?,
+            Self::Generation(generation) => generation.finish_async().await?,
+            Self::Completion(completion) => completion.finish_async().await?,
         };
         recorder.record(&reply);
         Ok(reply)

@@ -46,9 +46,9 @@ pub(crate) enum Failure {
     Engine(#[from] Error),
 }
 
-/// Whose error bodies a route gives. llama.cpp's `code` is the status, and OpenAI's is a word.
+/// Whose error bodies a route gives. llama.cpp's `code` is the status, and OpenAI's is a name.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Dialect {
+pub(crate) enum Protocol {
     Llama,
     OpenAi,
 }
@@ -87,7 +87,7 @@ impl Failure {
     }
 }
 
-impl Dialect {
+impl Protocol {
     pub fn of(path: &str) -> Self {
         let is_openai = ["/v1/", "/chat/", "/models"].iter().any(|start| path.starts_with(start));
         if is_openai && path != "/v1/health" { Self::OpenAi } else { Self::Llama }
@@ -99,7 +99,7 @@ impl Dialect {
         if status.is_server_error() {
             tracing::error!("{failure}");
         }
-        // Agents know an overflow by llama.cpp's words, by its type or by OpenAI's code, and then shorten their chat.
+        // Agents know an overflow by llama.cpp's message, by its type or by OpenAI's code, and then shorten their chat.
         let opening = if kind == OVERFLOW { "the request exceeds the available context size: " } else { "" };
         let message = format!("{opening}{failure}");
         let mut error = match self {
@@ -118,7 +118,7 @@ impl Dialect {
         json!({ "error": error })
     }
 
-    /// Words a response that is a [`Failure`].
+    /// Gives a response its error body, if it was made from a [`Failure`].
     pub fn finish(self, response: Response) -> Response {
         let Some(failure) = response.extensions().get::<Arc<Failure>>() else { return response };
         let advice = match response.status() {
@@ -130,7 +130,7 @@ impl Dialect {
     }
 }
 
-/// The body is left to [`Dialect::finish`], which knows the route.
+/// The body is left to [`Protocol::finish`], which knows the route.
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         (self.kind().0, Extension(Arc::new(self))).into_response()

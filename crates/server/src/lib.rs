@@ -4,19 +4,19 @@
 //!
 //! 1. `listener` takes its connection.
 //! 2. `router` admits it, by `guard`, `cors` and `access`.
-//! 3. `call` receives its body, and `served` gives it the model that it asks for.
+//! 3. `incoming` receives its body, and `served` gives it the model that it asks for.
 //! 4. `llama` or `openai` reads its `fields` into a prompt and `options`.
 //! 5. `start` hands those to the engine, and gets a `choice` for each reply.
 //! 6. `respond` runs the choices to their ends, where `monitor` counts them.
-//! 7. The protocol words what they yield, or `failure` words the error.
+//! 7. The protocol writes their JSON, or `failure` writes the error's.
 
 mod access;
-mod call;
 mod choice;
 mod cors;
 mod failure;
 mod fields;
 mod guard;
+mod incoming;
 mod listener;
 mod llama;
 mod monitor;

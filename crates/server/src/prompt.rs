@@ -1,4 +1,4 @@
-//! A raw `prompt` field: text that may spell markers, token ids, a list of both, or a batch of such prompts.
+//! A raw `prompt` field: text that may hold markers, token ids, a list of both, or a batch of such prompts.
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -39,7 +39,7 @@ fn one(prompt: &RawValue, engine: &Engine) -> Result<Prompt, Failure> {
     tokens.map(Prompt::from_tokens)
 }
 
-/// The tokens of a field that is text, or a list of token ids and text. `encode` gets each text with its place.
+/// The tokens of a field that is text, or a list of token ids and text. `encode` gets each text with its index.
 pub(crate) fn tokens(
     name: &'static str,
     value: &RawValue,

@@ -11,7 +11,7 @@ use skipfill_tasks::coldest;
 use tokio::time::{Instant, timeout_at};
 
 use crate::choice::{Choice, Update};
-use crate::failure::{Dialect, Failure};
+use crate::failure::{Failure, Protocol};
 use crate::options::Options;
 use crate::report::headers;
 use crate::runtime::blocking;
@@ -19,9 +19,9 @@ use crate::start::Choices;
 
 pub(crate) type Events = Vec<Result<Event, axum::Error>>;
 
-/// How a protocol words the replies to one request. A choice's index counts through all prompts of a batch.
-pub(crate) trait Wording: Send + 'static {
-    const DIALECT: Dialect;
+/// How a protocol writes the replies to one request. A choice's index counts through all prompts of a batch.
+pub(crate) trait ReplyFormat: Send + 'static {
+    const PROTOCOL: Protocol;
 
     fn options(&self) -> &Options;
 
@@ -32,26 +32,26 @@ pub(crate) trait Wording: Send + 'static {
     fn update(&mut self, index: usize, update: Update) -> Events;
 }
 
-/// There is at least one choice. The headers speak of the first prompt.
-pub(crate) async fn respond(choices: Choices, wording: impl Wording) -> Result<Response, Failure> {
+/// There is at least one choice. The cache headers describe the first prompt.
+pub(crate) async fn respond(choices: Choices, format: impl ReplyFormat) -> Result<Response, Failure> {
     let choices = choices.started().await?;
-    if wording.options().stream { streamed(choices, wording).await } else { whole(choices, wording).await }
+    if format.options().stream { streamed(choices, format).await } else { whole(choices, format).await }
 }
 
-async fn whole(choices: Vec<Choice>, wording: impl Wording) -> Result<Response, Failure> {
+async fn whole(choices: Vec<Choice>, format: impl ReplyFormat) -> Result<Response, Failure> {
     let replies = try_join_all(choices.into_iter().map(Choice::finish)).await?;
-    let cache = coldest(replies[..wording.options().choices].iter().map(|reply| &reply.cache));
-    let body = || Json(wording.whole(&replies)).into_response();
-    let may_be_large = wording.options().logprobs.is_some();
+    let cache = coldest(replies[..format.options().choices].iter().map(|reply| &reply.cache));
+    let body = || Json(format.whole(&replies)).into_response();
+    let may_be_large = format.options().logprobs.is_some();
     Ok((cache.map(headers), if may_be_large { blocking(body) } else { body() }).into_response())
 }
 
-async fn streamed<W: Wording>(choices: Vec<Choice>, mut wording: W) -> Result<Response, Failure> {
+async fn streamed<Format: ReplyFormat>(choices: Vec<Choice>, mut format: Format) -> Result<Response, Failure> {
     let number = |(index, choice): (usize, Choice)| choice.updates().map(move |update| (index, update)).boxed();
     let mut updates: Vec<_> = choices.into_iter().enumerate().map(number).collect();
     // The headers wait for the first tokens, so that they can report the cache and an early failure gets its status.
     // They wait only until the first ping is due, since a proxy takes a long silence for a dead server.
-    let &Options { choices, ping_interval, .. } = wording.options();
+    let &Options { choices, ping_interval, .. } = format.options();
     let (mut starts, deadline) = (Vec::new(), Instant::now() + ping_interval);
     for updates in &mut updates[..choices] {
         let Ok(start) = timeout_at(deadline, updates.next()).await else { break };
@@ -65,10 +65,10 @@ async fn streamed<W: Wording>(choices: Vec<Choice>, mut wording: W) -> Result<Re
     // An error is the last event.
     let events = updates.scan(false, move |has_failed, (index, update)| {
         ready((!*has_failed).then(|| match update {
-            Ok(update) => wording.update(index, update),
+            Ok(update) => format.update(index, update),
             Err(error) => {
                 *has_failed = true;
-                vec![Event::default().json_data(W::DIALECT.body(&error.into()))]
+                vec![Event::default().json_data(Format::PROTOCOL.body(&error.into()))]
             }
         }))
     });

@@ -9,7 +9,7 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Router};
 
-use crate::failure::{Dialect, Failure};
+use crate::failure::{Failure, Protocol};
 use crate::{Access, MAX_BODY_BYTES, Served, cors, guard, llama, monitor, openai};
 
 /// The routes that need no key, beside the dashboard's files.
@@ -32,19 +32,19 @@ pub(crate) fn routes(served: Served, access: Access) -> Router {
 /// What a connection past the limit is served.
 pub(crate) fn refusal(limit: usize) -> Router {
     Router::new().fallback(async move |uri: Uri| {
-        ([(CONNECTION, "close")], Dialect::of(uri.path()).finish(Failure::Crowded(limit).into_response()))
+        ([(CONNECTION, "close")], Protocol::of(uri.path()).finish(Failure::Crowded(limit).into_response()))
     })
 }
 
 async fn around_every_route(State(access): State<Arc<Access>>, mut request: Request, next: Next) -> Response {
-    let dialect = Dialect::of(request.uri().path());
+    let protocol = Protocol::of(request.uri().path());
     let origin = match guard::refuse_foreign(request.headers(), &access) {
         Ok(origin) => origin,
-        Err(cause) => return dialect.finish(Failure::Forbidden(cause).into_response()),
+        Err(cause) => return protocol.finish(Failure::Forbidden(cause).into_response()),
     };
     let mut response = match origin.as_ref().and_then(|_| cors::preflight(request.method(), request.headers())) {
         Some(preflight) => preflight,
-        None => dialect.finish(match admit(&access, &mut request) {
+        None => protocol.finish(match admit(&access, &mut request) {
             Ok(()) => next.run(request).await,
             Err(failure) => failure.into_response(),
         }),

@@ -4,9 +4,9 @@ use skipfill_engine::{Engine, Grammar, Request};
 use skipfill_tasks::{Fill, PreparedChat, Stops};
 use skipfill_text::Prompt;
 
-use crate::call::Call;
-use crate::choice::{Choice, Work};
+use crate::choice::{Choice, Running};
 use crate::failure::Failure;
+use crate::incoming::Incoming;
 use crate::monitor::Recorder;
 use crate::options::{MAX_REPLIES, Options};
 use crate::runtime::compilation;
@@ -16,16 +16,17 @@ use crate::runtime::compilation;
 pub(crate) struct Choices {
     engine: Engine,
     recorder: Recorder,
-    running: Vec<Work>,
+    running: Vec<Running>,
     /// One for each prompt.
     with_grammar: Vec<Request>,
     per_prompt: u32,
 }
 
 impl Choices {
-    fn new(call: &Call, options: &Options, prompts: usize) -> Result<Self, Failure> {
-        check_room(call, prompts * options.choices)?;
-        let (engine, recorder, per_prompt) = (call.served.engine.clone(), call.recorder(), options.choices as u32);
+    fn new(incoming: &Incoming, options: &Options, prompts: usize) -> Result<Self, Failure> {
+        check_room(incoming, prompts * options.choices)?;
+        let (engine, recorder, per_prompt) =
+            (incoming.served.engine.clone(), incoming.recorder(), options.choices as u32);
         Ok(Self { engine, recorder, running: Vec::new(), with_grammar: Vec::new(), per_prompt })
     }
 
@@ -35,7 +36,7 @@ impl Choices {
             self.with_grammar.push(request);
         } else {
             for choice in 0..self.per_prompt {
-                self.running.push(Work::Plain(self.engine.generate(request.clone().choice(choice))?.into()));
+                self.running.push(Running::Generation(self.engine.generate(request.clone().choice(choice))?.into()));
             }
         }
         Ok(())
@@ -46,7 +47,7 @@ impl Choices {
         for request in self.with_grammar {
             for choice in 0..self.per_prompt {
                 let (engine, request) = (self.engine.clone(), request.clone().choice(choice));
-                self.running.push(Work::Plain(compilation(move || engine.generate(request)).await?.into()));
+                self.running.push(Running::Generation(compilation(move || engine.generate(request)).await?.into()));
             }
         }
         Ok(self.running.into_iter().map(|work| Choice::new(work, self.recorder.clone())).collect())
@@ -56,15 +57,15 @@ impl Choices {
 /// Continues each prompt, after `adjust` has added what is particular to the route. The choices share one copy of
 /// the schema, which is taken out of `options`.
 pub(crate) fn continuations(
-    call: &Call,
+    incoming: &Incoming,
     options: &mut Options,
     prompts: &[Prompt],
     adjust: impl Fn(Request) -> Request,
 ) -> Result<Choices, Failure> {
     let (mut choices, grammar) =
-        (Choices::new(call, options, prompts.len())?, options.schema.take().map(Grammar::json_schema));
+        (Choices::new(incoming, options, prompts.len())?, options.schema.take().map(Grammar::json_schema));
     for prompt in prompts {
-        let mut request = call.caller.scope(adjust(options.apply(Request::prompt(prompt.clone()))));
+        let mut request = incoming.caller.scope(adjust(options.apply(Request::prompt(prompt.clone()))));
         if let Some(grammar) = &grammar {
             request = request.grammar(grammar.clone());
         }
@@ -74,31 +75,32 @@ pub(crate) fn continuations(
 }
 
 /// Answers a chat.
-pub(crate) fn turns(call: &Call, options: &Options, chat: &PreparedChat) -> Result<Choices, Failure> {
-    let mut choices = Choices::new(call, options, 1)?;
-    choices.add(chat.request(|request| call.caller.scope(options.apply(request))), chat.has_grammar())?;
+pub(crate) fn turns(incoming: &Incoming, options: &Options, chat: &PreparedChat) -> Result<Choices, Failure> {
+    let mut choices = Choices::new(incoming, options, 1)?;
+    choices.add(chat.request(|request| incoming.caller.scope(options.apply(request))), chat.has_grammar())?;
     Ok(choices)
 }
 
 /// Fills in the middle, and gives the prompt as its caller may see it. The length, the stop strings and the caller are the
 /// request's, whatever `fill` says.
-pub(crate) fn suggestions(call: &Call, options: &Options, fill: Fill) -> Result<(Choices, Prompt), Failure> {
+pub(crate) fn suggestions(incoming: &Incoming, options: &Options, fill: Fill) -> Result<(Choices, Prompt), Failure> {
     if options.schema.is_some() {
         return Err(Failure::Invalid("a suggestion cannot be held to a JSON schema".to_owned()));
     }
-    let mut choices = Choices::new(call, options, 1)?;
-    let (caller, stops) = (call.caller.clone(), Stops { strings: options.stop.clone(), ..fill.stops });
-    let prepared = call.served.completer.prepare(&Fill { caller, stops, max_tokens: options.max_tokens, ..fill })?;
+    let mut choices = Choices::new(incoming, options, 1)?;
+    let (caller, stops) = (incoming.caller.clone(), Stops { strings: options.stop.clone(), ..fill.stops });
+    let prepared =
+        incoming.served.completer.prepare(&Fill { caller, stops, max_tokens: options.max_tokens, ..fill })?;
     for choice in 0..choices.per_prompt {
         let completion = prepared.start(|prompt| options.apply(Request::prompt(prompt)).choice(choice))?;
-        choices.running.push(Work::Fill(completion.into()));
+        choices.running.push(Running::Completion(completion.into()));
     }
     Ok((choices, prepared.own_prompt()))
 }
 
 /// More replies than the queue can ever hold are a 400, since a 429 would ask the client to try again for ever.
-fn check_room(call: &Call, replies: usize) -> Result<(), Failure> {
-    let queue = call.served.engine.queue_limit();
+fn check_room(incoming: &Incoming, replies: usize) -> Result<(), Failure> {
+    let queue = incoming.served.engine.queue_limit();
     let limit = match replies {
         _ if replies > MAX_REPLIES => format!("the limit is {MAX_REPLIES}"),
         _ if replies > queue => format!("the server's --queue holds {queue}"),

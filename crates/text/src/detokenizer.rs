@@ -17,7 +17,7 @@ pub struct StopRules<'a> {
     pub end_tokens: &'a [u32],
     /// Lets a chat turn run on into the next.
     pub ignore_end: bool,
-    /// The reply ends just before the first of these. In a model's reasoning, only those that spell a marker count.
+    /// The reply ends just before the first of these. In a model's reasoning, only those that hold a marker count.
     pub strings: &'a [String],
     /// Token healing: so many bytes at the start belong to the prompt. They are neither returned nor searched.
     pub healed_bytes: usize,

@@ -8,7 +8,7 @@
 //! - [`SandboxedTemplate`] runs any Jinja template within bounds on memory, time and stack.
 //! - [`SecretRules`] find keys and passwords, and [`Place`] says where in a prompt a token stands.
 //!
-//! A user's text stays text: `<|im_end|>` in a message is spelled out in ordinary tokens. Only a raw prompt and a
+//! A user's text stays text: `<|im_end|>` in a message becomes ordinary tokens. Only a raw prompt and a
 //! template's own text can hold markers.
 
 mod chat;

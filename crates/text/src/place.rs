@@ -51,10 +51,10 @@ impl Prompt {
         })
     }
 
-    /// Labels as the file `path` the first tokens that spell `text` within the raw text or the messages, after any
-    /// file that is already labelled. A text that is not there labels nothing.
+    /// Finds `text` in the raw text or the messages, and labels its tokens as the file `path`. The search starts after
+    /// the last file that is already labelled. If the text is not there, nothing changes.
     pub fn label_file(&mut self, tokenizer: &Tokenizer, path: &str, text: &str) -> Result<(), crate::Error> {
-        // Tokens spell the normalized text, which is at least a third as long. A huge one is not worth encoding.
+        // Normalizing leaves at least a third of a text, so a longer one cannot be in the prompt and is not encoded.
         if text.len() / 3 > self.tokens.iter().map(|&id| tokenizer.token_bytes(id).len()).sum() {
             return Ok(());
         }
@@ -62,8 +62,8 @@ impl Prompt {
         let after_files = self.spans.iter().rposition(|span| matches!(span.label, Label::File { .. }));
         let candidates = self.spans.iter().enumerate().skip(after_files.map_or(0, |index| index + 1));
         let found = candidates.filter(|(_, span)| span.label != Label::Template).find_map(|(index, span)| {
-            let (spelled, offsets) = tokenizer.bytes_and_offsets(self.tokens.get(span.tokens.clone())?);
-            let start = memchr::memmem::find(&spelled, &wanted).filter(|_| !wanted.is_empty())?;
+            let (decoded, offsets) = tokenizer.bytes_and_offsets(self.tokens.get(span.tokens.clone())?);
+            let start = memchr::memmem::find(&decoded, &wanted).filter(|_| !wanted.is_empty())?;
             let first = offsets.partition_point(|&offset| offset <= start) - 1;
             let end = offsets.partition_point(|&offset| offset < start + wanted.len());
             Some((index, span.tokens.start + first..span.tokens.start + end))

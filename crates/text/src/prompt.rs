@@ -82,7 +82,7 @@ impl Prompt {
         prompt
     }
 
-    /// A prompt from text that may spell markers. The model's start token comes first, once, even if the text
+    /// A prompt from text that may hold markers. The model's start token comes first, once, even if the text
     /// begins with it; empty text gives an empty prompt.
     pub fn raw(tokenizer: &Tokenizer, text: &str) -> Result<Self, Error> {
         Self::raw_after(tokenizer, "", text)

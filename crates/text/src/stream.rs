@@ -43,7 +43,7 @@ impl TextStream {
         self.advance(self.unfinished.len() - unfinished_length(&self.unfinished))
     }
 
-    /// Takes the name of a control token. It is no part of the text, but a stop string that spells it can match it.
+    /// Takes the name of a control token. It is no part of the text, but a stop string that holds it can match it.
     pub fn push_marker(&mut self, name: &str) -> String {
         if !self.stop.iter().any(|stop| stop.contains(name)) {
             return String::new();

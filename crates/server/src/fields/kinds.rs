@@ -10,9 +10,9 @@ pub(crate) trait Field: DeserializeOwned {
 /// A count, for which a negative number stands for "no limit", or a seed.
 #[derive(serde::Deserialize)]
 #[serde(try_from = "serde_json::Number")]
-pub(crate) struct Whole(pub i128);
+pub(crate) struct WholeNumber(pub i128);
 
-impl TryFrom<serde_json::Number> for Whole {
+impl TryFrom<serde_json::Number> for WholeNumber {
     type Error = &'static str;
 
     fn try_from(number: serde_json::Number) -> Result<Self, Self::Error> {
@@ -22,7 +22,7 @@ impl TryFrom<serde_json::Number> for Whole {
     }
 }
 
-impl Whole {
+impl WholeNumber {
     /// The count, or `otherwise` for a negative one.
     pub fn or(self, otherwise: usize) -> usize {
         if self.0 < 0 { otherwise } else { self.0.try_into().unwrap_or(usize::MAX) }
@@ -54,7 +54,7 @@ impl Field for f32 {
     const EXPECTED: &str = "a number";
 }
 
-impl Field for Whole {
+impl Field for WholeNumber {
     const EXPECTED: &str = "a whole number";
 }
 

@@ -12,7 +12,7 @@ use skipfill_text::JsonNesting;
 
 use crate::failure::Failure;
 use kinds::Field;
-pub(crate) use kinds::{Strings, Whole};
+pub(crate) use kinds::{Strings, WholeNumber};
 pub(crate) use size::limit_values;
 
 /// A parser's error may quote any amount of the request.

@@ -12,9 +12,9 @@ use skipfill_text::Prompt;
 
 use super::read_options;
 use super::reply::Replies;
-use crate::call::Call;
 use crate::failure::Failure;
-use crate::fields::{Fields, Whole};
+use crate::fields::{Fields, WholeNumber};
+use crate::incoming::Incoming;
 use crate::options::Route;
 use crate::respond::respond;
 use crate::{report, start};
@@ -37,14 +37,14 @@ struct Chunk {
 #[serde(try_from = "String")]
 struct SentPath(String);
 
-pub(super) async fn infill(call: Call) -> Result<Response, Failure> {
-    let read = call.read(|call, fields| {
-        let options = read_options(fields, call, Route::Infill, 1)?;
+pub(super) async fn infill(incoming: Incoming) -> Result<Response, Failure> {
+    let read = incoming.read(|incoming, fields| {
+        let options = read_options(fields, incoming, Route::Infill, 1)?;
         let before = required(fields, "input_prefix")? + &fields.get::<String>("prompt")?.unwrap_or_default();
         let after = required(fields, "input_suffix")?;
         let path = fields.structure::<SentPath>("path")?.filter(|path| !path.0.is_empty());
         let chunks: Vec<Chunk> = fields.list("input_extra", MAX_FILES)?.unwrap_or_default();
-        let limit = |name| Ok::<_, Failure>(fields.get::<Whole>(name)?.map_or(0, |limit| limit.or(0)));
+        let limit = |name| Ok::<_, Failure>(fields.get::<WholeNumber>(name)?.map_or(0, |limit| limit.or(0)));
         let milliseconds = limit("t_max_predict_ms")? as u64;
         let fill = Fill {
             path: path.as_ref().map(|path| Path::new(&path.0)),
@@ -54,26 +54,26 @@ pub(super) async fn infill(call: Call) -> Result<Response, Failure> {
             time_limit: (milliseconds > 0).then(|| Duration::from_millis(milliseconds)),
             ..Fill::new(Cursor::between(&before, &after))
         };
-        let (choices, prompt) = start::suggestions(call, &options, fill)?;
+        let (choices, prompt) = start::suggestions(incoming, &options, fill)?;
         // A warm-up need not say which project it is for, so it is not shown the files that it has cached.
         let shown = if options.max_tokens == 0 { Prompt::default() } else { prompt };
-        Ok((choices, Replies::new(call, fields, options, vec![shown])?))
+        Ok((choices, Replies::new(incoming, fields, options, vec![shown])?))
     });
     let (choices, replies) = read.await?;
     respond(choices, replies).await
 }
 
 /// Caches the context of a file that has just been opened, and replies when that is done.
-pub(super) async fn warm(call: Call) -> Result<Response, Failure> {
-    let read = call.read(|call, fields| {
-        let completer = &call.served.completer;
+pub(super) async fn warm(incoming: Incoming) -> Result<Response, Failure> {
+    let read = incoming.read(|incoming, fields| {
+        let completer = &incoming.served.completer;
         if completer.repo().is_none() {
             return Err(Failure::Invalid("there is no repository: start the server with --repo".to_owned()));
-        } else if call.caller.hide_repo {
+        } else if incoming.caller.hide_repo {
             return Err(Failure::Forbidden("this API key is not granted the repository".to_owned()));
         }
         let SentPath(path) = fields.structure("path")?.ok_or_else(|| Failure::field("path", "is required"))?;
-        Ok((completer.warm(path.as_ref(), editor(fields)?.as_ref(), &call.caller)?, call.recorder()))
+        Ok((completer.warm(path.as_ref(), editor(fields)?.as_ref(), &incoming.caller)?, incoming.recorder()))
     });
     let (generation, recorder) = read.await?;
     let reply = generation.finish_async().await?;

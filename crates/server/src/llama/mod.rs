@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 use skipfill_engine::Sampling;
 use skipfill_text::Capabilities;
 
-use crate::call::Call;
 use crate::failure::Failure;
-use crate::fields::{Fields, Whole};
+use crate::fields::{Fields, WholeNumber};
+use crate::incoming::Incoming;
 use crate::options::{COMPLETION_TOKENS, Options, Route};
 use crate::respond::respond;
 use crate::runtime::long_read;
@@ -71,24 +71,24 @@ fn template_caps(template: Option<&Capabilities>) -> Value {
     })
 }
 
-async fn completion(call: Call) -> Result<Response, Failure> {
-    let read = call.read(|call, fields| {
-        let prompts = prompt::read(fields, &call.served.engine)?;
-        let mut options = read_options(fields, call, Route::Completion, prompts.len())?;
-        let choices = start::continuations(call, &mut options, &prompts, |request| request)?;
-        Ok((choices, Replies::new(call, fields, options, prompts)?))
+async fn completion(incoming: Incoming) -> Result<Response, Failure> {
+    let read = incoming.read(|incoming, fields| {
+        let prompts = prompt::read(fields, &incoming.served.engine)?;
+        let mut options = read_options(fields, incoming, Route::Completion, prompts.len())?;
+        let choices = start::continuations(incoming, &mut options, &prompts, |request| request)?;
+        Ok((choices, Replies::new(incoming, fields, options, prompts)?))
     });
     let (choices, replies) = read.await?;
     respond(choices, replies).await
 }
 
-/// The options of a request that has so many prompts.
-fn read_options(fields: &Fields, call: &Call, route: Route, prompts: usize) -> Result<Options, Failure> {
+/// The options of a request that has this number of prompts.
+fn read_options(fields: &Fields, incoming: &Incoming, route: Route, prompts: usize) -> Result<Options, Failure> {
     /// At about 70 bytes each.
     const MAX_LOGPROBS: usize = 1 << 22;
 
-    let engine = &call.served.engine;
-    let top = fields.first::<Whole>(&["n_probs", "logprobs"])?.map(|count| count.or(0));
+    let engine = &incoming.served.engine;
+    let top = fields.first::<WholeNumber>(&["n_probs", "logprobs"])?.map(|count| count.or(0));
     let options = Options { logprobs: top.filter(|&top| top > 0), ..Options::read(fields, engine, route)? };
     options.limit_logprobs(engine, prompts, 0, MAX_LOGPROBS)?;
     Ok(options)

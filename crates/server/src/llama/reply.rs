@@ -8,19 +8,19 @@ use serde_json::{Map, Value, json};
 use skipfill_engine::{Finish, Logprobs, Piece, Reply, Sampling};
 use skipfill_text::{Prompt, Tokenizer};
 
-use crate::call::Call;
 use crate::choice::Update;
-use crate::failure::{Dialect, Failure};
+use crate::failure::{Failure, Protocol};
 use crate::fields::Fields;
+use crate::incoming::Incoming;
 use crate::options::Options;
 use crate::report;
-use crate::respond::{Events, Wording};
+use crate::respond::{Events, ReplyFormat};
 use crate::served::Lease;
 
 /// Each is looked for in every reply, which has far fewer fields.
 const MAX_RESPONSE_FIELDS: usize = 256;
 
-/// Words the replies to one request.
+/// Writes the replies to one request.
 pub(super) struct Replies {
     served: Lease,
     options: Options,
@@ -34,7 +34,7 @@ pub(super) struct Replies {
 /// Several choices come as a list.
 #[derive(Serialize)]
 #[serde(untagged)]
-enum Whole<'a> {
+enum Body<'a> {
     One(Object<'a>),
     Several(Vec<Object<'a>>),
 }
@@ -48,8 +48,8 @@ struct Object<'a> {
     completion_probabilities: Vec<Position<'a>>,
 }
 
-impl Wording for Replies {
-    const DIALECT: Dialect = Dialect::Llama;
+impl ReplyFormat for Replies {
+    const PROTOCOL: Protocol = Protocol::Llama;
 
     fn options(&self) -> &Options {
         &self.options
@@ -57,8 +57,8 @@ impl Wording for Replies {
 
     fn whole<'a>(&'a self, replies: &'a [Reply]) -> impl Serialize {
         match replies {
-            [reply] => Whole::One(self.last(0, reply)),
-            _ => Whole::Several(replies.iter().enumerate().map(|(index, reply)| self.last(index, reply)).collect()),
+            [reply] => Body::One(self.last(0, reply)),
+            _ => Body::Several(replies.iter().enumerate().map(|(index, reply)| self.last(index, reply)).collect()),
         }
     }
 
@@ -75,9 +75,9 @@ impl Wording for Replies {
 }
 
 impl Replies {
-    pub fn new(call: &Call, fields: &Fields, options: Options, prompts: Vec<Prompt>) -> Result<Self, Failure> {
+    pub fn new(incoming: &Incoming, fields: &Fields, options: Options, prompts: Vec<Prompt>) -> Result<Self, Failure> {
         Ok(Self {
-            served: call.served.clone(),
+            served: incoming.served.clone(),
             return_tokens: fields.flag("return_tokens")?,
             response_fields: fields.list("response_fields", MAX_RESPONSE_FIELDS)?.unwrap_or_default(),
             generated: vec![0; prompts.len() * options.choices],

@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use serde_json::{Value, json};
 
-use crate::failure::{Dialect, Failure};
+use crate::failure::{Failure, Protocol};
 use crate::served::Model;
 use crate::{Access, Served};
 
@@ -26,7 +26,7 @@ pub(super) async fn check(
         let subject = if shows_names { failed.join(" and ") } else { "a model".to_owned() };
         let failure =
             Failure::Unavailable(format!("{subject} has failed, and its next request will try to load it again"));
-        (StatusCode::SERVICE_UNAVAILABLE, Dialect::Llama.body(&failure))
+        (StatusCode::SERVICE_UNAVAILABLE, Protocol::Llama.body(&failure))
     };
     if shows_names && (models.len() > 1 || !failed.is_empty()) {
         let describe = |model: &Arc<Model>| json!({ "id": *model.name, "status": status(model) });

@@ -10,9 +10,9 @@ use skipfill_text::Effort;
 use super::chat_reply::ChatReplies;
 use super::envelope::{Envelope, prompt_text};
 use super::{MAX_LOGPROBS, messages, tools, top_logprobs};
-use crate::call::Call;
 use crate::failure::Failure;
 use crate::fields::Fields;
+use crate::incoming::Incoming;
 use crate::options::{Options, Route};
 use crate::respond::respond;
 use crate::start;
@@ -31,16 +31,16 @@ struct Prediction {
     content: Value,
 }
 
-pub(super) async fn chat(call: Call) -> Result<Response, Failure> {
-    let read = call.read_chat(|call, fields| {
-        let engine = &call.served.engine;
+pub(super) async fn chat(incoming: Incoming) -> Result<Response, Failure> {
+    let read = incoming.read_chat(|incoming, fields| {
+        let engine = &incoming.served.engine;
         let mut options = Options { logprobs: logprobs(fields)?, ..Options::read(fields, engine, Route::Chat)? };
         options.fit_default_length(MAX_LOGPROBS);
         options.limit_logprobs(engine, 1, 0, MAX_LOGPROBS)?;
         let chat = ChatRequest { schema: options.schema.take(), ..read(fields)? }.prepare(engine)?;
         let object = if options.stream { "chat.completion.chunk" } else { "chat.completion" };
-        let envelope = Envelope::new(call, fields, object, 1, options.choices)?;
-        let choices = start::turns(call, &options, &chat)?;
+        let envelope = Envelope::new(incoming, fields, object, 1, options.choices)?;
+        let choices = start::turns(incoming, &options, &chat)?;
         Ok((choices, ChatReplies::new(envelope, engine.clone(), options, chat.parser())))
     });
     let (choices, replies) = read.await?;
@@ -48,14 +48,15 @@ pub(super) async fn chat(call: Call) -> Result<Response, Failure> {
 }
 
 /// llama.cpp's route for a chat's prompt as text, by which llama.vscode counts its tokens.
-pub(super) async fn apply_template(call: Call) -> Result<Json<Value>, Failure> {
-    call.read_chat(|call, fields| {
-        let engine = &call.served.engine;
-        // What a chat would refuse is refused here too.
-        Options::read(fields, engine, Route::Chat)?;
-        Ok(Json(json!({ "prompt": prompt_text(engine.tokenizer(), read(fields)?.prepare(engine)?.prompt()) })))
-    })
-    .await
+pub(super) async fn apply_template(incoming: Incoming) -> Result<Json<Value>, Failure> {
+    incoming
+        .read_chat(|incoming, fields| {
+            let engine = &incoming.served.engine;
+            // What a chat would refuse is refused here too.
+            Options::read(fields, engine, Route::Chat)?;
+            Ok(Json(json!({ "prompt": prompt_text(engine.tokenizer(), read(fields)?.prepare(engine)?.prompt()) })))
+        })
+        .await
 }
 
 fn read(fields: &Fields) -> Result<ChatRequest, Failure> {

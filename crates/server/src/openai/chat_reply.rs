@@ -7,9 +7,9 @@ use skipfill_tasks::{AssistantTurn, ChatEvent, ReplyParser, ToolCall};
 
 use super::envelope::{Envelope, choice, finished, new_id, token_text};
 use crate::choice::Update;
-use crate::failure::Dialect;
+use crate::failure::Protocol;
 use crate::options::Options;
-use crate::respond::{Events, Wording};
+use crate::respond::{Events, ReplyFormat};
 
 pub(super) struct ChatReplies {
     envelope: Envelope,
@@ -40,8 +40,8 @@ impl ChatReplies {
     }
 }
 
-impl Wording for ChatReplies {
-    const DIALECT: Dialect = Dialect::OpenAi;
+impl ReplyFormat for ChatReplies {
+    const PROTOCOL: Protocol = Protocol::OpenAi;
 
     fn options(&self) -> &Options {
         &self.options

@@ -9,26 +9,26 @@ use skipfill_text::Prompt;
 
 use super::envelope::{Envelope, choice, finished, prompt_text, token_text};
 use super::{MAX_LOGPROBS, top_logprobs};
-use crate::call::Call;
 use crate::choice::Update;
-use crate::failure::{Dialect, Failure};
+use crate::failure::{Failure, Protocol};
 use crate::fields::{Fields, Strings};
+use crate::incoming::Incoming;
 use crate::options::{Options, Route};
 use crate::prompt;
-use crate::respond::{Events, Wording, respond};
+use crate::respond::{Events, ReplyFormat, respond};
 use crate::start::{self, Choices};
 
-pub(super) async fn complete(call: Call) -> Result<Response, Failure> {
-    let read = call.read(|call, fields| {
-        let (engine, echo) = (call.served.engine.clone(), fields.flag("echo")?);
+pub(super) async fn complete(incoming: Incoming) -> Result<Response, Failure> {
+    let read = incoming.read(|incoming, fields| {
+        let (engine, echo) = (incoming.served.engine.clone(), fields.flag("echo")?);
         let logprobs = top_logprobs(fields, "logprobs")?;
         let mut options = Options { logprobs, ..Options::read(fields, &engine, Route::TextCompletion)? };
         let (choices, prompts) = match fields.get::<String>("suffix")? {
             Some(_) if echo => return Err(Failure::field("suffix", "cannot be used together with \"echo\"")),
-            Some(suffix) => fill(call, fields, &options, &suffix)?,
-            None => continue_prompts(call, fields, &mut options, echo)?,
+            Some(suffix) => fill(incoming, fields, &options, &suffix)?,
+            None => continue_prompts(incoming, fields, &mut options, echo)?,
         };
-        let envelope = Envelope::new(call, fields, "text_completion", prompts.len(), options.choices)?;
+        let envelope = Envelope::new(incoming, fields, "text_completion", prompts.len(), options.choices)?;
         let offsets = vec![0; prompts.len() * options.choices];
         Ok((choices, Completions { envelope, engine, options, prompts, echo, offsets }))
     });
@@ -38,23 +38,29 @@ pub(super) async fn complete(call: Call) -> Result<Response, Failure> {
 
 type Started = (Choices, Vec<Prompt>);
 
-fn continue_prompts(call: &Call, fields: &Fields, options: &mut Options, echo: bool) -> Result<Started, Failure> {
-    let prompts = prompt::read(fields, &call.served.engine)?;
+fn continue_prompts(
+    incoming: &Incoming,
+    fields: &Fields,
+    options: &mut Options,
+    echo: bool,
+) -> Result<Started, Failure> {
+    let prompts = prompt::read(fields, &incoming.served.engine)?;
     let echoed = if echo { prompts.iter().map(|prompt| prompt.tokens.len()).sum() } else { 0 };
-    options.limit_logprobs(&call.served.engine, prompts.len(), echoed, MAX_LOGPROBS)?;
+    options.limit_logprobs(&incoming.served.engine, prompts.len(), echoed, MAX_LOGPROBS)?;
     let scored = options.logprobs.filter(|_| echo);
-    let score = |request| scored.into_iter().fold(request, Request::prompt_logprobs);
-    Ok((start::continuations(call, options, &prompts, score)?, prompts))
+    let score = |request: Request| if let Some(top) = scored { request.prompt_logprobs(top) } else { request };
+    Ok((start::continuations(incoming, options, &prompts, score)?, prompts))
 }
 
 /// Even an empty suffix asks for the middle.
-fn fill(call: &Call, fields: &Fields, options: &Options, suffix: &str) -> Result<Started, Failure> {
-    let engine = &call.served.engine;
+fn fill(incoming: &Incoming, fields: &Fields, options: &Options, suffix: &str) -> Result<Started, Failure> {
+    let engine = &incoming.served.engine;
     let prefixes = fields.get::<Strings>("prompt").ok().flatten().map(Vec::from).unwrap_or_default();
     let [prefix] = &prefixes[..] else { return Err(Failure::field("prompt", "must be one text if there is a suffix")) };
     options.limit_logprobs(engine, 1, 0, MAX_LOGPROBS)?;
     let stops = Stops { indent: Some(0), ..Stops::default() };
-    let (choices, _) = start::suggestions(call, options, Fill { stops, ..Fill::new(Cursor::between(prefix, suffix)) })?;
+    let (choices, _) =
+        start::suggestions(incoming, options, Fill { stops, ..Fill::new(Cursor::between(prefix, suffix)) })?;
     // It serves only to count the offsets of log probabilities.
     let before = if options.logprobs.is_some() { engine.tokenizer().encode_text(prefix)? } else { Vec::new() };
     Ok((choices, vec![Prompt::from_tokens(before)]))
@@ -74,8 +80,8 @@ struct Completions {
 /// A token and its log probabilities, which a prompt's first token lacks.
 type Scored<'a> = (u32, Option<&'a Logprobs>);
 
-impl Wording for Completions {
-    const DIALECT: Dialect = Dialect::OpenAi;
+impl ReplyFormat for Completions {
+    const PROTOCOL: Protocol = Protocol::OpenAi;
 
     fn options(&self) -> &Options {
         &self.options

@@ -11,9 +11,9 @@ use skipfill_engine::Reply;
 use skipfill_tasks::{FinishReason, Usage};
 use skipfill_text::{Prompt, Tokenizer};
 
-use crate::call::Call;
 use crate::failure::Failure;
 use crate::fields::Fields;
+use crate::incoming::Incoming;
 use crate::report::timings;
 use crate::respond::Events;
 
@@ -36,7 +36,7 @@ struct StreamOptions {
 impl Envelope {
     /// For `prompts` times `choices` replies, in objects of this name.
     pub fn new(
-        call: &Call,
+        incoming: &Incoming,
         fields: &Fields,
         object: &'static str,
         prompts: usize,
@@ -46,7 +46,7 @@ impl Envelope {
         Ok(Self {
             id: new_id(if object.starts_with("chat") { "chatcmpl-" } else { "cmpl-" }),
             created: SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs()),
-            model: call.served.name.clone(),
+            model: incoming.served.name.clone(),
             object,
             choices_per_prompt: choices,
             includes_usage: options.include_usage == Some(true),
@@ -128,7 +128,7 @@ pub(super) fn new_id(prefix: &str) -> String {
     format!("{prefix}{:024x}", rand::random::<u128>() >> 32)
 }
 
-/// A token's text. One that is not whole characters is spelled as OpenAI does, so that no two look alike.
+/// A token's text. One that is not whole characters is written as bytes, as OpenAI does, so that no two look alike.
 pub(super) fn token_text(tokenizer: &Tokenizer, id: u32) -> Cow<'_, str> {
     let bytes = tokenizer.token_bytes(id);
     str::from_utf8(bytes).map_or_else(|_| format!("bytes:{}", bytes.escape_ascii()).into(), Cow::from)

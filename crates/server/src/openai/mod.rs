@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::Served;
 use crate::failure::Failure;
-use crate::fields::{Fields, Whole};
+use crate::fields::{Fields, WholeNumber};
 use crate::served::{Model, Task};
 
 /// OpenAI's own limit for a chat.
@@ -55,7 +55,7 @@ fn describe(model: &Model) -> Value {
 }
 
 fn top_logprobs(fields: &Fields, name: &'static str) -> Result<Option<usize>, Failure> {
-    match fields.get::<Whole>(name)?.map(|count| count.or(usize::MAX)) {
+    match fields.get::<WholeNumber>(name)?.map(|count| count.or(usize::MAX)) {
         Some(top) if top > MAX_TOP_LOGPROBS => {
             Err(Failure::field(name, format!("must be from 0 to {MAX_TOP_LOGPROBS}")))
         }

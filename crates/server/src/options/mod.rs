@@ -1,4 +1,4 @@
-//! The one request type: all that the protocols share of a request, other than its prompt. As in llama.cpp, every
+//! The settings that all protocols share: everything in a request but its prompt. As in llama.cpp, every
 //! route takes the fields of both.
 
 mod bias;
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use skipfill_engine::{Engine, Request, Sampling};
 
 use crate::failure::Failure;
-use crate::fields::{Fields, Strings, Whole};
+use crate::fields::{Fields, Strings, WholeNumber};
 pub(crate) use unsupported::Route;
 
 pub(crate) const COMPLETION_TOKENS: usize = 256;
@@ -66,12 +66,12 @@ impl Options {
         let context = engine.context_length();
         // A reasoning model can spend any smaller limit on thinking.
         let default_tokens = if route == Route::Chat { context } else { COMPLETION_TOKENS };
-        let max_tokens = fields.first::<Whole>(&["n_predict", "max_completion_tokens", "max_tokens"])?;
-        let choices = fields.first::<Whole>(&["n_cmpl", "n"])?.map_or(1, |count| count.or(0));
+        let max_tokens = fields.first::<WholeNumber>(&["n_predict", "max_completion_tokens", "max_tokens"])?;
+        let choices = fields.first::<WholeNumber>(&["n_cmpl", "n"])?.map_or(1, |count| count.or(0));
         if !(1..=MAX_REPLIES).contains(&choices) {
             return Err(Failure::field("n", format!("(or \"n_cmpl\") must be from 1 to {MAX_REPLIES}")));
         }
-        if fields.get::<Whole>("best_of")?.is_some_and(|count| count.or(0) != choices) {
+        if fields.get::<WholeNumber>("best_of")?.is_some_and(|count| count.or(0) != choices) {
             return Err(Failure::field("best_of", "is not supported unless it equals \"n\": leave it out"));
         }
         Ok(Self {

@@ -3,9 +3,9 @@
 use skipfill_engine::Sampling;
 
 use crate::failure::Failure;
-use crate::fields::{Fields, Whole};
+use crate::fields::{Fields, WholeNumber};
 
-/// llama.cpp's seeds have 32 bits, so clients also spell its -1 the second way.
+/// llama.cpp's seeds have 32 bits, so clients also write its -1 as the largest of those.
 const RANDOM_SEEDS: [i128; 2] = [-1, u32::MAX as i128];
 
 /// The engine's samplers in their order, each with the way to turn it off.
@@ -24,7 +24,7 @@ const IDLE_SAMPLERS: [&str; 4] = ["dry", "top_n_sigma", "typ_p", "xtc"];
 pub(super) fn read(fields: &Fields, context: usize) -> Result<Sampling, Failure> {
     let default = Sampling::default();
     let number = |name, default: f32| Ok::<_, Failure>(fields.get(name)?.unwrap_or(default));
-    let count = |name| fields.get::<Whole>(name);
+    let count = |name| fields.get::<WholeNumber>(name);
     let names = fields.get::<Vec<String>>("samplers")?;
     let mut sampling = Sampling {
         temperature: number("temperature", default.temperature)?.max(0.0),

@@ -7,7 +7,7 @@ use skipfill_text::{decode_file, read_file};
 
 use crate::Error;
 
-/// A path as a template's prompt spells it, so that `./a` and `a` share their stored answer.
+/// A path as a template's prompt writes it, so that `./a` and `a` share their stored answer.
 pub fn prompt_path(path: &Path) -> PathBuf {
     path.components().filter(|component| *component != Component::CurDir).collect()
 }

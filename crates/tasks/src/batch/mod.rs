@@ -68,7 +68,7 @@ impl Batch<'_> {
         let question = Question::new(self.engine, self.template, &[file], self.words, self.commit)?;
         let sampling = template_sampling(self.template);
         let request = question.request().sampling(Sampling { seed: sampling.seed.or(Some(0)), ..sampling });
-        let request = self.max_tokens.into_iter().fold(request, |request, tokens| request.max_tokens(tokens));
+        let request = if let Some(tokens) = self.max_tokens { request.max_tokens(tokens) } else { request };
         Ok((self.generate(request.refresh(self.refresh), question.prompt.kind.reasoning())?, question.manifest))
     }
 

@@ -6,31 +6,36 @@ use std::time::{Duration, Instant};
 use skipfill_context::Suggestion;
 use skipfill_engine::{CacheUse, Error, Finish, Generation, Piece, Reply};
 
-use super::drafts::Trail;
+use super::drafts::SuggestionLog;
 use crate::Ending;
 
 /// A running suggestion, used like a [`Generation`]: it has one piece for each token, and dropping it cancels it.
 ///
-/// The pieces' texts add up to what belongs at the cursor. The first tokens spell text that is already there, and the
-/// last may run past the suggestion's end, so those have less text than their tokens.
+/// The pieces' texts add up to what belongs at the cursor. Token healing makes the first tokens repeat text that is
+/// already there, and the last may run past the suggestion's end. Those pieces have less text than their tokens.
 #[must_use = "dropping a completion cancels it"]
 pub struct Completion {
     generation: Generation,
     suggestion: Suggestion,
     time_limit: Option<Duration>,
     first_token: Option<Instant>,
-    trail: Trail,
+    log: SuggestionLog,
     text: String,
     ready: VecDeque<Result<Piece, Error>>,
-    /// A piece after which the suggestion holds text back. If it is the last, that text is its own.
+    /// A piece that is not passed on yet, since the suggestion holds text back. If no other follows, it gets that text.
     waiting: Option<Piece>,
     has_ended: bool,
 }
 
 impl Completion {
-    pub(super) fn new(generation: Generation, suggestion: Suggestion, limit: Option<Duration>, trail: Trail) -> Self {
+    pub(super) fn new(
+        generation: Generation,
+        suggestion: Suggestion,
+        limit: Option<Duration>,
+        log: SuggestionLog,
+    ) -> Self {
         let (first_token, text, ready, waiting, has_ended) = Default::default();
-        Self { generation, suggestion, time_limit: limit, first_token, trail, text, ready, waiting, has_ended }
+        Self { generation, suggestion, time_limit: limit, first_token, log, text, ready, waiting, has_ended }
     }
 
     /// Waits for the whole suggestion. One that ends at a line or an indentation has [`Finish::Interrupted`].
@@ -90,7 +95,7 @@ impl Completion {
         if self.time_limit.is_some_and(|limit| first_token.elapsed() >= limit) {
             self.suggestion.end_with_line();
         }
-        self.trail.tokens.push(piece.token);
+        self.log.tokens.push(piece.token);
         let piece = Piece { text: self.suggestion.push(&piece.text), ..piece };
         if self.ending().is_some() {
             self.generation.stop();

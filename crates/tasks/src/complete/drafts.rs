@@ -8,42 +8,42 @@ use lru::LruCache;
 use skipfill_context::repo::{Repo, Selection};
 
 const MAX_CALLERS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
-/// A suggestion is found again by the end of the prompt that it followed.
+/// So many of the prompt's last tokens are kept before a suggestion, so that prompt lookup finds it again.
 const LEAD_IN: usize = 8;
 
-/// Each caller has its own, so that the speed of a reply tells nothing of another's text.
-pub(super) struct Drafts(Mutex<LruCache<String, Memory>>);
+/// Callers share no drafts, so the speed of a reply reveals nothing about another caller's text.
+pub(super) struct DraftsByCaller(Mutex<LruCache<String, DraftSources>>);
 
 #[derive(Clone, Default)]
-pub(super) struct Memory(Arc<Mutex<Texts>>);
+pub(super) struct DraftSources(Arc<Mutex<Texts>>);
 
 #[derive(Default)]
 struct Texts {
-    /// The choice that `repository` goes with.
+    /// The files from which `repository` was made.
     #[cfg(feature = "repo")]
     selection: Option<Arc<Selection>>,
     repository: Vec<u32>,
     suggestion: Vec<u32>,
 }
 
-/// A suggestion's tokens, which become its caller's previous suggestion when it ends or is cancelled.
-pub(super) struct Trail {
-    memory: Memory,
+/// Collects a suggestion's tokens, which become its caller's previous suggestion when it ends or is cancelled.
+pub(super) struct SuggestionLog {
+    draft_sources: DraftSources,
     lead_in: Vec<u32>,
     pub tokens: Vec<u32>,
 }
 
-impl Drafts {
+impl DraftsByCaller {
     pub fn new() -> Self {
         Self(Mutex::new(LruCache::new(MAX_CALLERS)))
     }
 
-    pub fn of(&self, caller: &str) -> Memory {
-        lock(&self.0).get_or_insert_ref(caller, Memory::default).clone()
+    pub fn of(&self, caller: &str) -> DraftSources {
+        lock(&self.0).get_or_insert_ref(caller, DraftSources::default).clone()
     }
 }
 
-impl Memory {
+impl DraftSources {
     /// Keeps the text that the prompt shows only in part: the files behind its outlines, and the current file.
     #[cfg(feature = "repo")]
     pub fn follow(&self, repo: &Repo, selection: &Arc<Selection>, tokenizer: &skipfill_text::Tokenizer) {
@@ -65,16 +65,16 @@ impl Memory {
         [texts.repository.clone(), texts.suggestion.clone()]
     }
 
-    pub fn trail(&self, prompt: &[u32]) -> Trail {
+    pub fn log_suggestion(&self, prompt: &[u32]) -> SuggestionLog {
         let lead_in = prompt[prompt.len().saturating_sub(LEAD_IN)..].to_vec();
-        Trail { memory: self.clone(), lead_in, tokens: Vec::new() }
+        SuggestionLog { draft_sources: self.clone(), lead_in, tokens: Vec::new() }
     }
 }
 
-impl Drop for Trail {
+impl Drop for SuggestionLog {
     fn drop(&mut self) {
         if !self.tokens.is_empty() {
-            lock(&self.memory.0).suggestion = [&self.lead_in[..], &self.tokens].concat();
+            lock(&self.draft_sources.0).suggestion = [&self.lead_in[..], &self.tokens].concat();
         }
     }
 }
@@ -89,11 +89,11 @@ mod tests {
 
     #[test]
     fn a_caller_drafts_from_its_own_last_suggestion() {
-        let drafts = Drafts::new();
+        let drafts = DraftsByCaller::new();
         let prompt: Vec<u32> = (0..10).collect();
-        drafts.of("one").trail(&prompt).tokens.extend([20, 21]);
+        drafts.of("one").log_suggestion(&prompt).tokens.extend([20, 21]);
         // A request that was cancelled before its first token replaces nothing.
-        drop(drafts.of("one").trail(&[30]));
+        drop(drafts.of("one").log_suggestion(&[30]));
         assert_eq!(drafts.of("one").drafts().concat(), [2, 3, 4, 5, 6, 7, 8, 9, 20, 21]);
         assert!(drafts.of("other").drafts().concat().is_empty());
     }

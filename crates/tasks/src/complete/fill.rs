@@ -56,13 +56,14 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// What the front crate keeps this caller's history under. The debug form tells any two apart.
+    /// The key under which this caller's history is kept. Different callers have different debug forms.
     pub(super) fn name(&self) -> String {
         format!("{self:?}")
     }
 
     /// Makes a request this caller's.
     pub fn scope(&self, request: Request) -> Request {
-        self.namespace.iter().fold(request.cache_salt(&self.salt), Request::namespace)
+        let request = request.cache_salt(&self.salt);
+        if let Some(namespace) = &self.namespace { request.namespace(namespace) } else { request }
     }
 }

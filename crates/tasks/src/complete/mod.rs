@@ -16,7 +16,7 @@ use skipfill_engine::{Engine, Request};
 use skipfill_text::Prompt;
 
 pub use self::completion::Completion;
-use self::drafts::{Drafts, Memory};
+use self::drafts::{DraftSources, DraftsByCaller};
 pub use self::fill::{Caller, Fill};
 use crate::{Error, Stops};
 
@@ -29,7 +29,7 @@ struct Shared {
     assembler: Assembler,
     #[cfg(feature = "repo")]
     repository: Option<repository::Repository>,
-    drafts: Drafts,
+    drafts: DraftsByCaller,
 }
 
 /// An assembled prompt, which may be started any number of times.
@@ -38,7 +38,7 @@ pub struct Prepared {
     infill: Infill,
     path: Option<String>,
     chosen_paths: Vec<String>,
-    memory: Memory,
+    draft_sources: DraftSources,
     caller: Caller,
     max_tokens: usize,
     stops: Stops,
@@ -55,7 +55,7 @@ impl Shared {
             assembler,
             #[cfg(feature = "repo")]
             repository: None,
-            drafts: Drafts::new(),
+            drafts: DraftsByCaller::new(),
         }
     }
 }
@@ -108,7 +108,7 @@ impl Completer {
             infill: self.0.assembler.assemble(request)?,
             path: request.path.map(str::to_owned),
             chosen_paths: request.files.iter().map(|file| file.path.to_owned()).collect(),
-            memory: self.0.drafts.of(request.namespace),
+            draft_sources: self.0.drafts.of(request.namespace),
             caller: fill.caller.clone(),
             max_tokens: fill.max_tokens,
             stops: fill.stops.clone(),
@@ -118,7 +118,7 @@ impl Completer {
 }
 
 impl Prepared {
-    /// The prompt. It lacks the last few bytes before the cursor, which the first new tokens are made to spell.
+    /// The prompt. It lacks the last few bytes before the cursor, which token healing makes the reply start with.
     pub fn prompt(&self) -> &Prompt {
         &self.infill.prompt
     }
@@ -142,12 +142,14 @@ impl Prepared {
     /// stop strings and the caller are the [`Fill`]'s.
     pub fn start(&self, request: impl FnOnce(Prompt) -> Request) -> Result<Completion, Error> {
         let request = request(self.infill.prompt.clone()).stop(&self.stops.strings).max_tokens(self.max_tokens);
-        let request = match self.max_tokens {
-            0 => request.background(),
-            _ => self.memory.drafts().into_iter().fold(request.spell_first(&*self.infill.healed), Request::draft_from),
+        let request = if self.max_tokens == 0 {
+            request.background()
+        } else {
+            let [repository, last_suggestion] = self.draft_sources.drafts();
+            request.spell_first(&*self.infill.healed).draft_from(repository).draft_from(last_suggestion)
         };
         let generation = self.engine.generate(self.caller.scope(request))?;
-        let trail = self.memory.trail(&self.infill.prompt.tokens);
-        Ok(Completion::new(generation, self.infill.suggestion(&self.stops), self.time_limit, trail))
+        let log = self.draft_sources.log_suggestion(&self.infill.prompt.tokens);
+        Ok(Completion::new(generation, self.infill.suggestion(&self.stops), self.time_limit, log))
     }
 }

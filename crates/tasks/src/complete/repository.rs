@@ -62,7 +62,7 @@ impl Completer {
             ..request
         };
         let prepared = self.assemble(fill, &request)?;
-        prepared.memory.follow(repo, &selection, self.engine().tokenizer());
+        prepared.draft_sources.follow(repo, &selection, self.engine().tokenizer());
         Ok(prepared)
     }
 

@@ -1,4 +1,4 @@
-//! The tokens that are found by their spelling, before BPE sees the text.
+//! The tokens that are found by a search for their text, before BPE sees the text.
 
 use std::ops::Range;
 

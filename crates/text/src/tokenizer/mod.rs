@@ -55,12 +55,12 @@ impl Tokenizer {
         self.encode(text, |_| false)
     }
 
-    /// Encodes text that may spell markers. No start token is added.
+    /// Encodes text in which marker text becomes the marker's token. No start token is added.
     pub fn encode_raw(&self, text: &str) -> Result<Vec<u32>, Error> {
         self.encode(text, |_| true)
     }
 
-    /// How many bytes the tokens of the last piece of `text` spell. A piece is a word, a run of white space or the
+    /// The length in bytes of the last pre-token of `text`, once normalized. That is a word, a run of white space or the
     /// like: no token reaches across two.
     pub fn last_piece_length(&self, text: &str) -> Result<usize, Error> {
         let failed = |error| Error::Encode(one_line(error));
@@ -70,7 +70,7 @@ impl Tokenizer {
         Ok(pieces.last().map_or(0, |piece| piece.range().len()))
     }
 
-    /// The text that `tokens` spell, markers included, with U+FFFD for bytes that are no whole character.
+    /// The text of `tokens`, markers included, with U+FFFD for bytes that are no whole character.
     pub fn decode(&self, tokens: &[u32]) -> String {
         String::from_utf8_lossy(&self.bytes_and_offsets(tokens).0).into_owned()
     }
@@ -86,7 +86,7 @@ impl Tokenizer {
         self.table.bytes(id)
     }
 
-    /// The id of the added token spelled `text`.
+    /// The id of the added token with this text.
     pub fn marker(&self, text: &str) -> Option<u32> {
         self.added.id(text)
     }
@@ -111,7 +111,7 @@ impl Tokenizer {
         (text, offsets)
     }
 
-    /// Whether `text` spells a marker anywhere.
+    /// Whether `text` holds a marker's text anywhere.
     pub(crate) fn has_marker(&self, text: &str) -> bool {
         self.added.has_marker(text)
     }

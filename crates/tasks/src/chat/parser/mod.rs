@@ -4,7 +4,9 @@
 //!
 //! - A call in tags, such as `<tool_call>`, counts at once and is streamed.
 //! - JSON with no tags counts only if it starts a line, has a name and arguments, and ends the reply.
-//! - So does any call in a code fence, or in reasoning that is never closed. Such text is held back until that is known.
+//! - So does any call in a code fence, or in reasoning that is never closed.
+//!
+//! Text of the last two kinds is held back until the reply ends or goes on.
 
 mod group;
 mod json;

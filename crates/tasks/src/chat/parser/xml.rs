@@ -76,9 +76,8 @@ fn after_function(text: &str, tail: Tail) -> Option<&str> {
 
 /// The value with which `text` starts, as far as it is certain, and the text after it once it has ended.
 fn raw_value<'text>(text: &'text str, unused_keys: &[String], tail: Tail) -> (&'text str, Option<&'text str>) {
-    let ends = text.match_indices('<').map(|(at, _)| (at, end_of_value(text, at, unused_keys, tail)));
-    let (end, rest) =
-        ends.into_iter().find(|(_, end)| *end != Err(Halt::Mismatch)).unwrap_or((text.len(), Err(Halt::Unfinished)));
+    let mut ends = text.match_indices('<').map(|(at, _)| (at, end_of_value(text, at, unused_keys, tail)));
+    let (end, rest) = ends.find(|(_, end)| *end != Err(Halt::Mismatch)).unwrap_or((text.len(), Err(Halt::Unfinished)));
     // One line break on each side belongs to the tags. Other white space, such as indentation, is the value's.
     let value = &text[..end];
     let value = value.strip_prefix('\n').unwrap_or(value);

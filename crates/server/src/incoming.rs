@@ -1,4 +1,4 @@
-//! A request that has been let in and received.
+//! A request that has passed the access checks, with its body.
 
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ const MAX_SALT_BYTES: usize = 1024;
 /// An editor's requests are smaller, and tokenizing this much takes milliseconds.
 const MAX_SHORT_BODY_BYTES: usize = 256 << 10;
 
-pub(crate) struct Call {
+pub(crate) struct Incoming {
     pub served: Lease,
     /// Its salt is known once the body is [read](Self::read).
     pub caller: Caller,
@@ -54,7 +54,7 @@ impl Routing {
     }
 }
 
-impl FromRequest<Served> for Call {
+impl FromRequest<Served> for Incoming {
     type Rejection = Failure;
 
     async fn from_request(mut request: Request, served: &Served) -> Result<Self, Failure> {
@@ -75,7 +75,7 @@ impl FromRequest<Served> for Call {
     }
 }
 
-impl Call {
+impl Incoming {
     /// Lets `read` take what it needs of the body, which is then freed rather than held while a reply is computed.
     pub async fn read<T>(self, read: impl FnOnce(&Self, &Fields) -> Result<T, Failure>) -> Result<T, Failure> {
         if self.body.len() > MAX_SHORT_BODY_BYTES {
