@@ -13,6 +13,7 @@ use skipfill_models::synthetic::Spec;
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
+use crate::checkpoint::write_checkpoint;
 use crate::http::Client;
 
 /// The home and working folder of one test. It holds a checkpoint named `tiny`.
@@ -25,7 +26,7 @@ impl Home {
 
     pub fn with(spec: &Spec) -> Self {
         let home = Self(tempfile::tempdir().unwrap());
-        spec.write(&home.path("tiny")).unwrap();
+        write_checkpoint(spec, &home.path("tiny"));
         home
     }
 
@@ -40,7 +41,7 @@ impl Home {
     /// Puts a checkpoint where `pull` would put the catalog's model of this name.
     pub fn download(&self, name: &str, spec: &Spec) {
         let repository = skipfill::catalog::find(name).unwrap().repository.replace('/', "--");
-        spec.write(&self.path(&format!("hf/hub/models--{repository}/snapshots/{}", "a".repeat(40)))).unwrap();
+        write_checkpoint(spec, &self.path(&format!("hf/hub/models--{repository}/snapshots/{}", "a".repeat(40))));
     }
 
     /// The files in the cache folder, which a running process may be changing.
@@ -112,7 +113,10 @@ impl Home {
 
     /// The library's greedy text for a request, within the limit of [`GREEDY`].
     pub fn greedy(&self, request: Request) -> skipfill::Reply {
-        self.engine().generate(request.sampling(Sampling::greedy()).max_tokens(16)).unwrap().finish().unwrap()
+        let reply =
+            self.engine().generate(request.sampling(Sampling::greedy()).max_tokens(16)).unwrap().finish().unwrap();
+        assert!(!reply.text.is_empty(), "an empty answer would equal that to any other prompt");
+        reply
     }
 }
 

@@ -5,6 +5,7 @@ mod bad_input;
 mod bench;
 mod cache_commands;
 mod chat;
+mod checkpoint;
 mod clients;
 mod complete;
 mod completion;

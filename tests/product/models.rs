@@ -4,6 +4,7 @@ use std::fs;
 
 use skipfill_models::synthetic::Spec;
 
+use crate::checkpoint::write_checkpoint;
 use crate::harness::Home;
 
 const REPOSITORY: &str = "hf/hub/models--HuggingFaceTB--SmolLM2-135M-Instruct";
@@ -22,7 +23,7 @@ fn a_downloaded_model_is_listed_run_copied_and_removed_with_no_network() {
     assert_eq!(row(&home), absent);
 
     let snapshot = home.path(REPOSITORY).join("snapshots").join("a".repeat(40));
-    Spec::tiny().write(&snapshot).unwrap();
+    write_checkpoint(&Spec::tiny(), &snapshot);
     assert!(row(&home).ends_with(&format!(" kB {}", snapshot.display())), "{}", row(&home));
     let listing: serde_json::Value = serde_json::from_str(home.run("models --json", &[]).succeeds()).unwrap();
     assert_eq!(listing["downloaded"][0]["path"], snapshot.to_str().unwrap());

@@ -6,6 +6,7 @@ use std::path::Path;
 use serde_json::Value;
 use skipfill_models::synthetic::{MARKERS, Spec};
 
+use crate::checkpoint::edit_tensors;
 use crate::harness::Home;
 
 /// One channel for each token of the text, and channel 0 for all other tokens.
@@ -20,7 +21,7 @@ impl Home {
         let home = Self::with(&Spec { layers: 1, width: WIDTH, vocabulary: 272 + WIDTH, ..Spec::tiny() });
         let tokens = add_tokens(&home.path("tiny/tokenizer.json"), &format!("{text}<|im_end|>"));
         assert!(tokens.len() < WIDTH, "the text is too long");
-        set_weights(&home.path("tiny/model.safetensors"), &tokens);
+        set_weights(&home.path("tiny"), &tokens);
         home
     }
 }
@@ -53,23 +54,17 @@ fn add_tokens(path: &Path, text: &str) -> Vec<usize> {
     tokens
 }
 
-fn set_weights(path: &Path, tokens: &[usize]) {
-    let mut file = fs::read(path).unwrap();
-    let data_start = 8 + u64::from_le_bytes(file[..8].try_into().unwrap()) as usize;
-    let header: Value = serde_json::from_slice(&file[8..data_start]).unwrap();
-    for (name, tensor) in header.as_object().unwrap() {
-        let [start, end] = [0, 1].map(|side| data_start + tensor["data_offsets"][side].as_u64().unwrap() as usize);
-        for (index, bytes) in file[start..end].chunks_mut(2).enumerate() {
+fn set_weights(folder: &Path, tokens: &[usize]) {
+    edit_tensors(folder, |name, values| {
+        for (index, value) in values.iter_mut().enumerate() {
             let (row, channel) = (index / WIDTH, index % WIDTH);
             let own_channel = || tokens.iter().position(|&token| token == row).map_or(0, |position| position + 1);
-            let value = match name.as_str() {
+            *value = u16::to_le_bytes(match name {
                 "model.embed_tokens.weight" if channel == own_channel() => BF16_ONE,
                 "lm_head.weight" if tokens.get(channel) == Some(&row) => BF16_FOUR,
                 "model.norm.weight" => BF16_ONE,
                 _ => 0,
-            };
-            bytes.copy_from_slice(&value.to_le_bytes());
+            });
         }
-    }
-    fs::write(path, file).unwrap();
+    });
 }

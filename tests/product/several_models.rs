@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use skipfill_models::synthetic::Spec;
 
+use crate::checkpoint::write_checkpoint;
 use crate::harness::{Home, wait_until};
 use crate::http::{Client, with};
 use crate::monitor::metric;
@@ -37,7 +38,7 @@ fn other(seed: u64) -> Spec {
 #[test]
 fn a_requests_model_chooses_and_each_answers_as_it_does_alone() {
     let home = Home::new();
-    other(1).write(&home.path("second")).unwrap();
+    write_checkpoint(&other(1), &home.path("second"));
     let both = home.serve("--model ./second --no-disk-cache");
     assert_eq!(listed(both.client), ["tiny", "second"]);
 
@@ -68,7 +69,7 @@ fn another_name_gets_the_routes_default_in_either_order_and_opens_no_path() {
     let home = Home::new();
     home.download("smollm2-135m-base", &other(1));
     for name in ["coder-base.d", "Coder-Instruct"] {
-        other(2).write(&home.path(name)).unwrap();
+        write_checkpoint(&other(2), &home.path(name));
     }
     let unserved = home.path("Coder-Instruct").display().to_string();
     for (completes, chats) in [("smollm2-135m-base", "tiny"), ("coder-base.d", "tiny"), ("tiny", "Coder-Instruct")] {
@@ -94,7 +95,7 @@ fn a_catalog_model_loads_on_demand_once_it_is_on_disk() {
 
     home.download("smollm2-360m", &other(1));
     // A folder of that name is not the catalog's model.
-    Spec::tiny().write(&home.path("smollm2-360m")).unwrap();
+    write_checkpoint(&Spec::tiny(), &home.path("smollm2-360m"));
     for name in ["smollm2-360m", "SmolLM2-360M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct", "smollm2-360m-base"] {
         assert_eq!(answerer(client, CHAT, name), "smollm2-360m");
     }
@@ -122,7 +123,7 @@ fn with_keys_only_a_base_models_sibling_loads_on_demand() {
 #[test]
 fn aliases_name_the_models_in_order_and_may_be_catalog_names() {
     let home = Home::new();
-    other(1).write(&home.path("more/tiny")).unwrap();
+    write_checkpoint(&other(1), &home.path("more/tiny"));
     let server = home.serve("-m more/tiny --alias qwen3-4b");
     assert_eq!(listed(server.client), ["qwen3-4b", "tiny"]);
     assert_eq!(["qwen3-4b", "tiny"].map(|name| answerer(server.client, CHAT, name)), ["qwen3-4b", "tiny"]);
@@ -134,7 +135,7 @@ fn aliases_name_the_models_in_order_and_may_be_catalog_names() {
 #[test]
 fn the_monitors_count_each_model() {
     let home = Home::new();
-    other(1).write(&home.path("second")).unwrap();
+    write_checkpoint(&other(1), &home.path("second"));
     let server = home.serve("-m second --no-disk-cache");
     let client = server.client;
     for (model, tokens) in [("tiny", 100), ("second", 70), ("second", 70)] {
@@ -160,7 +161,7 @@ fn distinct(model: &str, number: u32) -> Value {
 fn under_one_cap_the_cache_follows_the_busier_model_and_no_reply_changes() {
     const PROMPTS: u32 = 6;
     let home = Home::new();
-    Spec { seed: 1, ..Spec::tiny() }.write(&home.path("second")).unwrap();
+    write_checkpoint(&Spec { seed: 1, ..Spec::tiny() }, &home.path("second"));
     let stats = home.engine().stats();
     // Room for one model's prompts and a third of the other's.
     let cap = 8 * (512 / stats.block_size + 1) * stats.block_bytes;
@@ -193,7 +194,7 @@ fn under_one_cap_the_cache_follows_the_busier_model_and_no_reply_changes() {
 fn a_keystroke_passes_another_models_long_prefill() {
     const CONTEXT: usize = 1 << 17;
     let home = Home::with(&Spec { context_length: CONTEXT, ..Spec::tiny() });
-    other(1).write(&home.path("second")).unwrap();
+    write_checkpoint(&other(1), &home.path("second"));
     let server = home.serve("-m second --no-disk-cache");
     let running = || metric(server.client, "running_requests{model=\"tiny\"");
     let _prefill = server.client.open(&json!({ "prompt": vec![65; CONTEXT - 1], "n_predict": 1 }));
