@@ -67,6 +67,19 @@ fn nothing_from_a_secret_or_from_volatile_text_on_is_uploaded() {
 }
 
 #[test]
+fn a_hybrids_snapshot_is_shared_with_its_partial_block_but_none_past_a_secret() {
+    let ((mut team, _folder), text) = (team(), lines(30));
+    team.model = "hybrid";
+    let cold = team.visit("SHARED --no-answer-cache", &[&text]);
+    assert_eq!(team.visit("SHARED --no-answer-cache", &[&text]).matches(&cold, &[]).cache("shared"), 299);
+
+    let text = format!("{}ghp_{}\n{}", lines(60), "Q7CANARY".repeat(5), lines(20));
+    let cold = team.visit("SHARED", &[&text]);
+    let shared = team.visit("SHARED", &[&text]).matches(&cold, &[]).cache("shared").as_u64().unwrap();
+    assert!((300..=600).contains(&shared), "{shared}");
+}
+
+#[test]
 fn two_team_keys_give_one_prompt_no_name_and_no_bytes_in_common() {
     let (mut team, _folder) = team();
     for key in ["01", "02"] {

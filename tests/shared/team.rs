@@ -24,6 +24,8 @@ pub struct Team {
     pub launcher: Vec<String>,
     /// It is long where the store is sound, so that a busy machine causes no miss.
     pub max_wait_ms: u64,
+    /// `tiny` or `hybrid`.
+    pub model: &'static str,
     home: TempDir,
     /// The store as someone without the key sees it.
     objects: Box<dyn ObjectStore>,
@@ -40,11 +42,12 @@ impl Team {
     pub fn new(url: String, objects: impl ObjectStore) -> Self {
         let home = tempfile::tempdir().unwrap();
         Spec { context_length: 8192, ..Spec::tiny() }.write(&home.path().join("tiny")).unwrap();
+        Spec::tiny_hybrid().write(&home.path().join("hybrid")).unwrap();
         // Were the program ever to look for a role's credentials, it would not leave this machine.
         let variables =
             vec![("SKIPFILL_SHARED_KEY", "5a".repeat(32)), ("AWS_METADATA_ENDPOINT", format!("http://{}", unused()))];
         let (objects, runtime) = (Box::new(objects), Runtime::new().unwrap());
-        Self { url, variables, launcher: Vec::new(), max_wait_ms: 60_000, home, objects, runtime }
+        Self { url, variables, launcher: Vec::new(), max_wait_ms: 60_000, model: "tiny", home, objects, runtime }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -55,7 +58,7 @@ impl Team {
     /// the words name one.
     pub fn command(&self, words: &str) -> Command {
         let words = words.replace("SHARED", &format!("--shared-cache {}", self.url));
-        let words = format!("{words} -m tiny -t 1 --max-wait-ms {}", self.max_wait_ms);
+        let words = format!("{words} -m {} -t 1 --max-wait-ms {}", self.model, self.max_wait_ms);
         let mut line = self.launcher.iter().map(String::as_str).chain([env!("CARGO_BIN_EXE_skipfill")]);
         let mut command = Command::new(line.next().unwrap());
         command.args(line).args(words.split_whitespace()).current_dir(&self.home).env_clear();

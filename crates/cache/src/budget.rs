@@ -1,21 +1,32 @@
-//! One budget of bytes for the caches of several models.
+//! One budget of bytes for the blocks and snapshots of several models.
 
 use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 
-use crate::index::Index;
+use crate::pool::Pool;
 
-type Member = Rc<RefCell<Index>>;
+/// An index whose units come from a budget.
+pub(crate) trait Member {
+    fn pool(&self) -> &Pool;
 
-/// The memory that some caches share. When it is full, the least recently used block of any of them makes room, so
-/// the busier model ends up with more of it. Clones are the same budget.
+    fn pool_mut(&mut self) -> &mut Pool;
+
+    /// When the longest unused of its cached units was last used.
+    fn oldest_use(&self) -> Option<u64>;
+
+    /// Frees one cached unit, unless leases hold them all.
+    fn evict_one(&mut self) -> Option<()>;
+}
+
+/// The memory that some caches share. When it is full, the one with the least recently used entry makes room, so the
+/// busier model ends up with more of it. Clones are the same budget.
 #[derive(Clone)]
 pub struct Budget(Rc<Shared>);
 
 struct Shared {
     bytes: Cell<usize>,
-    members: RefCell<Vec<Weak<RefCell<Index>>>>,
-    /// Counts uses in all members, so that their blocks' ages compare.
+    members: RefCell<Vec<Weak<RefCell<dyn Member>>>>,
+    /// Counts uses in all members, so that their entries' ages compare.
     clock: Rc<Cell<u64>>,
 }
 
@@ -23,16 +34,6 @@ impl Budget {
     /// A budget that no cache uses yet.
     pub fn new(bytes: usize) -> Self {
         Self(Rc::new(Shared { bytes: bytes.into(), members: RefCell::default(), clock: Rc::default() }))
-    }
-
-    /// The bytes that hold something to reuse, or are held by a lease.
-    pub fn used(&self) -> usize {
-        self.sum(|index| index.cached_bytes() + index.leased_bytes())
-    }
-
-    /// The bytes that leases could still get, if all else were evicted.
-    pub fn available(&self) -> usize {
-        self.0.bytes.get().saturating_sub(self.sum(Index::leased_bytes))
     }
 
     /// Tells it apart from every other budget that exists.
@@ -45,56 +46,75 @@ impl Budget {
         self.0.bytes.get()
     }
 
+    /// The bytes that hold something to reuse, or are held by a lease.
+    pub fn used(&self) -> usize {
+        self.sum(Pool::used_bytes)
+    }
+
+    /// The bytes that leases could still get, if all else were evicted.
+    pub fn available(&self) -> usize {
+        self.bytes().saturating_sub(self.sum(Pool::leased_bytes))
+    }
+
+    /// The bytes that no cache has taken.
+    pub fn uncommitted(&self) -> usize {
+        self.bytes().saturating_sub(self.sum(Pool::committed_bytes))
+    }
+
+    /// How many pools of blocks and of state slots draw on it.
+    pub fn pools(&self) -> usize {
+        self.sum(|_| 1)
+    }
+
     /// Changes the size, and evicts what no longer fits.
     pub fn resize(&self, bytes: usize) {
         self.0.bytes.set(bytes);
-        while self.sum(Index::committed_bytes) > bytes
-            && let Some(victim) = self.least_recently_used()
-        {
-            victim.borrow_mut().shrink();
-        }
+        self.trim();
     }
 
-    /// The bytes that no member has taken.
-    pub fn uncommitted(&self) -> usize {
-        self.0.bytes.get().saturating_sub(self.sum(Index::committed_bytes))
+    pub(crate) fn trim(&self) {
+        while self.sum(Pool::committed_bytes) > self.bytes() && self.make_room().is_some() {}
     }
 
-    pub(crate) fn join(&self, blocks: usize, block_bytes: usize) -> Member {
-        let index = Rc::new(RefCell::new(Index::new(blocks, block_bytes, self.0.clock.clone())));
+    pub(crate) fn join<M: Member + 'static>(&self, member: impl FnOnce(Rc<Cell<u64>>) -> M) -> Rc<RefCell<M>> {
+        let member = Rc::new(RefCell::new(member(self.0.clock.clone())));
         let mut members = self.0.members.borrow_mut();
         members.retain(|member| member.strong_count() > 0);
-        members.push(Rc::downgrade(&index));
-        index
+        members.push(Rc::<RefCell<M>>::downgrade(&member));
+        member
     }
 
-    /// A block for one user to write, unless leases hold the whole budget. Its bytes are those that its last user left.
-    pub(crate) fn allocate(&self, member: &Member) -> Option<u32> {
+    /// Takes a free unit of `member`, unless leases hold the whole budget. Its bytes are those that its last user left.
+    pub(crate) fn allocate(&self, member: &RefCell<impl Member>) -> Option<u32> {
         loop {
-            if let Some(block) = member.borrow_mut().take_free() {
-                return Some(block);
-            }
-            let (can_grow, block_bytes) = (member.borrow().can_grow(), member.borrow().block_bytes);
-            if can_grow && self.uncommitted() >= block_bytes {
-                member.borrow_mut().grow();
-                continue;
-            }
-            let victim = if can_grow { self.least_recently_used()? } else { member.clone() };
-            if Rc::ptr_eq(&victim, member) {
-                victim.borrow_mut().evict_oldest()?;
+            let uncommitted = self.uncommitted();
+            let mut own = member.borrow_mut();
+            let pool = own.pool_mut();
+            if let Some(unit) = pool.free.pop() {
+                return Some(unit);
+            } else if pool.committed() == pool.capacity {
+                own.evict_one()?;
+            } else if pool.growth_bytes() <= uncommitted {
+                pool.grow();
             } else {
-                victim.borrow_mut().shrink();
+                drop(own);
+                self.make_room()?;
             }
         }
     }
 
-    fn least_recently_used(&self) -> Option<Member> {
-        let members = self.0.members.borrow();
-        let with_time = |member: Member| Some((member.clone().borrow().oldest_use()?, member));
-        members.iter().filter_map(Weak::upgrade).filter_map(with_time).min_by_key(|(time, _)| *time).map(|pair| pair.1)
+    /// Takes a free unit back from a member, or else has the one with the oldest entry free one.
+    fn make_room(&self) -> Option<()> {
+        let members: Vec<_> = self.0.members.borrow().iter().filter_map(Weak::upgrade).collect();
+        if let Some(member) = members.iter().find(|member| member.borrow().pool().can_shrink()) {
+            member.borrow_mut().pool_mut().shrink();
+            return Some(());
+        }
+        let with_time = members.iter().filter_map(|member| Some((member.borrow().oldest_use()?, member)));
+        with_time.min_by_key(|&(time, _)| time)?.1.borrow_mut().evict_one()
     }
 
-    fn sum(&self, bytes: impl Fn(&Index) -> usize) -> usize {
-        self.0.members.borrow().iter().filter_map(Weak::upgrade).map(|member| bytes(&member.borrow())).sum()
+    fn sum(&self, count: impl Fn(&Pool) -> usize) -> usize {
+        self.0.members.borrow().iter().filter_map(Weak::upgrade).map(|member| count(member.borrow().pool())).sum()
     }
 }

@@ -4,8 +4,10 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use crate::budget::Member;
 use crate::evicted::Evicted;
 use crate::host_slots::HostSlots;
+use crate::pool::Pool;
 use crate::siblings::{Match, Siblings, longest};
 use crate::{Key, shared_start};
 
@@ -52,14 +54,9 @@ struct Open {
 
 #[derive(Default)]
 pub(crate) struct Index {
-    pub capacity: usize,
-    pub block_bytes: usize,
-    /// Every block that was ever handed out. The rest are untouched, and cost no memory.
+    pub pool: Pool,
+    /// Every block that was ever handed out.
     blocks: Vec<Block>,
-    pub free: Vec<u32>,
-    /// Blocks that went back to the budget, whose memory the device has yet to release.
-    to_release: Vec<u32>,
-    released: Vec<u32>,
     /// Published blocks. No sibling's tokens are the start of another's.
     children: Siblings,
     open: BTreeMap<u32, Open>,
@@ -67,31 +64,12 @@ pub(crate) struct Index {
     leaves: BTreeSet<(u64, u32)>,
     evicted: Evicted,
     pub host: HostSlots,
-    pub cached: usize,
-    pub in_use: usize,
     clock: Rc<Cell<u64>>,
 }
 
 impl Index {
     pub fn new(capacity: usize, block_bytes: usize, clock: Rc<Cell<u64>>) -> Self {
-        Self { capacity, block_bytes, clock, ..Self::default() }
-    }
-
-    /// The blocks that count against the budget.
-    pub fn committed(&self) -> usize {
-        self.free.len() + self.cached + self.in_use
-    }
-
-    pub fn committed_bytes(&self) -> usize {
-        self.committed() * self.block_bytes
-    }
-
-    pub fn cached_bytes(&self) -> usize {
-        self.cached * self.block_bytes
-    }
-
-    pub fn leased_bytes(&self) -> usize {
-        self.in_use * self.block_bytes
+        Self { pool: Pool::new(capacity, block_bytes, 0), clock, ..Self::default() }
     }
 
     /// The published child of `parent` that shares the longest start with `tokens`.
@@ -130,58 +108,17 @@ impl Index {
         Parent { key: *key, block: Some(block), prompt_left: above.prompt_left.saturating_sub(tokens.len()) }
     }
 
-    pub fn take_free(&mut self) -> Option<u32> {
-        self.free.pop().inspect(|&block| self.acquire(block))
-    }
-
-    pub fn can_grow(&self) -> bool {
-        self.committed() < self.capacity
-    }
-
-    /// Takes one more free block from the budget.
-    pub fn grow(&mut self) {
-        let block = self.to_release.pop().or_else(|| self.released.pop()).unwrap_or_else(|| {
-            self.blocks.push(Block::default());
-            self.blocks.len() as u32 - 1
-        });
-        self.free.push(block);
-    }
-
-    /// Gives a block back to the budget: a free one, or else the least recently used.
-    pub fn shrink(&mut self) {
-        if self.free.is_empty() {
-            self.evict_oldest();
-        }
-        self.to_release.extend(self.free.pop());
-    }
-
-    pub fn take_releases(&mut self) -> Vec<u32> {
-        self.released.extend(&self.to_release);
-        std::mem::take(&mut self.to_release)
-    }
-
-    /// When the block that [`shrink`](Self::shrink) would give back was last used.
-    pub fn oldest_use(&self) -> Option<u64> {
-        if self.free.is_empty() { self.leaves.first().map(|&(time, _)| time) } else { Some(0) }
-    }
-
-    /// Frees the least recently used block, unless leases hold them all.
-    pub fn evict_oldest(&mut self) -> Option<()> {
-        let leaf = self.leaves.first()?.1;
-        let Published { parent, tokens, .. } = self.published(leaf);
-        let (parent, tokens) = (*parent, tokens.clone());
-        self.evicted.remember(parent.key, tokens.clone());
-        self.host.keep(leaf, parent.key, tokens, parent.prompt_left);
-        self.evict(leaf);
-        Some(())
+    pub fn key(&self, block: u32) -> Key {
+        self.published(block).key
     }
 
     pub fn acquire(&mut self, block: u32) {
+        self.blocks.resize_with(self.blocks.len().max(block as usize + 1), Block::default);
         let state = &mut self.blocks[block as usize];
         state.users += 1;
         if state.users == 1 {
-            self.in_use += 1;
-            self.cached -= usize::from(state.published.is_some());
+            self.pool.in_use += 1;
+            self.pool.cached -= usize::from(state.published.is_some());
             self.leaves.remove(&(state.last_used, block));
         }
     }
@@ -192,15 +129,15 @@ impl Index {
         if state.users > 0 {
             return;
         }
-        self.in_use -= 1;
+        self.pool.in_use -= 1;
         if state.published.is_some() {
-            self.cached += 1;
+            self.pool.cached += 1;
             self.clock.update(|time| time + 1);
             state.last_used = self.clock.get();
             self.note_if_leaf(block);
         } else {
             self.open.remove(&block);
-            self.free.push(block);
+            self.pool.free.push(block);
         }
     }
 
@@ -244,8 +181,8 @@ impl Index {
         let state = &mut self.blocks[leaf as usize];
         let Published { parent, tokens, .. } = state.published.take().expect("a leaf is published");
         self.leaves.remove(&(state.last_used, leaf));
-        self.cached -= 1;
-        self.free.push(leaf);
+        self.pool.cached -= 1;
+        self.pool.free.push(leaf);
         self.children.remove(parent.key, &tokens);
         if let Some(block) = parent.block {
             self.note_if_leaf(block);
@@ -272,16 +209,15 @@ impl Index {
         let select = |keep: &dyn Fn(&Block) -> bool| -> Vec<u32> {
             (0..self.blocks.len() as u32).filter(|&block| keep(&self.blocks[block as usize])).collect()
         };
-        let given_back = self.to_release.iter().chain(&self.released);
         assert_eq!(
-            self.committed() + given_back.clone().count(),
+            self.pool.in_use + self.pool.cached + self.pool.unused().count(),
             self.blocks.len(),
-            "a block is lost or counted twice"
+            "a block is lost"
         );
-        assert_eq!(self.in_use, select(&|state| state.users > 0).len());
-        assert_eq!(self.cached, select(&|state| state.users == 0 && state.published.is_some()).len());
+        assert_eq!(self.pool.in_use, select(&|state| state.users > 0).len());
+        assert_eq!(self.pool.cached, select(&|state| state.users == 0 && state.published.is_some()).len());
         let unused = select(&|state| state.users == 0 && state.published.is_none());
-        assert_eq!(BTreeSet::from_iter(given_back.chain(&self.free)), BTreeSet::from_iter(&unused));
+        assert_eq!(BTreeSet::from_iter(self.pool.unused()), BTreeSet::from_iter(unused));
         let leaves = select(&|state| self.is_leaf(state)).into_iter();
         assert_eq!(self.leaves, leaves.map(|block| (self.blocks[block as usize].last_used, block)).collect());
         let private = select(&|state| state.users == 1 && state.published.is_none());
@@ -298,5 +234,29 @@ impl Index {
                 assert!(self.blocks[above as usize].users >= self.blocks[block as usize].users);
             }
         }
+    }
+}
+
+impl Member for Index {
+    fn pool(&self) -> &Pool {
+        &self.pool
+    }
+
+    fn pool_mut(&mut self) -> &mut Pool {
+        &mut self.pool
+    }
+
+    fn oldest_use(&self) -> Option<u64> {
+        self.leaves.first().map(|&(time, _)| time)
+    }
+
+    fn evict_one(&mut self) -> Option<()> {
+        let leaf = self.leaves.first()?.1;
+        let Published { parent, tokens, .. } = self.published(leaf);
+        let (parent, tokens) = (*parent, tokens.clone());
+        self.evicted.remember(parent.key, tokens.clone());
+        self.host.keep(leaf, parent.key, tokens, parent.prompt_left);
+        self.evict(leaf);
+        Some(())
     }
 }

@@ -25,27 +25,39 @@ mod index;
 mod key;
 mod lease;
 pub mod lower;
+mod pool;
 #[cfg(feature = "shared")]
 pub mod shared;
 mod siblings;
 mod snapshot;
+mod spacing;
+mod states;
 
-use std::{cell::RefCell, rc::Rc};
+use std::{
+    cell::{RefCell, RefMut},
+    rc::Rc,
+};
 
 pub use budget::Budget;
 pub use host_slots::Transfer;
 pub use index::Ending;
 use index::Index;
 pub use key::Key;
-pub use lease::{Lease, Spill};
+use lease::StateSlots;
+pub use lease::{Lease, SnapshotPart, Spill};
 pub use snapshot::{Snapshot, SnapshotKind};
+pub use spacing::widest_gap;
+use states::States;
+pub use states::{Retention, WORKING_STATES};
 
-/// The blocks of one model. It stays on one thread with its leases, so lookups take no lock. Clones share them.
+/// The blocks and snapshots of one model. It stays on one thread with its leases, so lookups take no lock. Clones share them.
 #[derive(Clone)]
 pub struct Cache {
     index: Rc<RefCell<Index>>,
     budget: Budget,
     block_size: usize,
+    /// Only a hybrid has them.
+    state_slots: Option<StateSlots>,
 }
 
 /// How many blocks are in each state.
@@ -57,6 +69,19 @@ pub struct Usage {
     pub cached: usize,
     /// Held by a lease.
     pub in_use: usize,
+}
+
+/// A hybrid's snapshots in memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SnapshotUsage {
+    /// Those in state slots that no sequence is using.
+    pub cached: usize,
+    /// What they and the running sequences' states take of the budget.
+    pub bytes: usize,
+    /// Those that a GPU has evicted to host memory.
+    pub spilled: usize,
+    /// What those take.
+    pub spilled_bytes: usize,
 }
 
 /// Where some tokens' KV cache is.
@@ -76,25 +101,44 @@ impl Cache {
 
     /// The same, but it has only as many blocks, of `block_bytes` each, as it can get from `budget`.
     pub fn within(budget: &Budget, blocks: usize, block_size: usize, block_bytes: usize) -> Self {
-        Self { index: budget.join(blocks, block_bytes), budget: budget.clone(), block_size }
+        let index = budget.join(|clock| Index::new(blocks, block_bytes, clock));
+        Self { index, budget: budget.clone(), block_size, state_slots: None }
+    }
+
+    /// Makes it a hybrid's cache, with up to `slots` recurrent states from `budget`, numbered from 0.
+    #[must_use]
+    pub fn with_states(self, budget: &Budget, slots: usize, state_bytes: usize) -> Self {
+        let states = budget.join(|clock| States::new(slots, state_bytes, clock));
+        Self { state_slots: Some(StateSlots { states, budget: budget.clone() }), ..self }
     }
 
     /// The bytes in a block.
     pub fn block_bytes(&self) -> usize {
-        self.index.borrow().block_bytes
+        self.index.borrow().pool.unit_bytes
     }
 
-    /// The blocks that have gone back to the budget since the last call. Release their memory.
-    pub fn take_releases(&self) -> Vec<u32> {
-        self.index.borrow_mut().take_releases()
+    /// The blocks, and the state slots, that have gone back to the budget since the last call. Release their memory.
+    pub fn take_releases(&self) -> (Vec<u32>, Vec<u32>) {
+        (
+            self.index.borrow_mut().pool.take_releases(),
+            self.states().map_or_else(Vec::new, |mut states| states.pool.take_releases()),
+        )
     }
 
-    /// Lets evicted blocks spill to this many bytes of host slots, numbered from 0. A slot that was ever used stays,
-    /// so it returns the bytes that it may now take.
+    /// Lets what is evicted spill to this many bytes of host memory: blocks to host slots, numbered from 0, and a
+    /// hybrid's snapshots to up to half of it. A host slot that was ever used stays, so it returns the bytes that it
+    /// may now take.
     pub fn limit_host_bytes(&self, bytes: usize) -> usize {
-        let index = &mut *self.index.borrow_mut();
-        index.host.limit = (bytes / index.block_bytes).max(index.host.committed());
-        index.host.limit * index.block_bytes
+        let snapshot_bytes = self.states().map_or(0, |mut states| {
+            let limit = bytes / 2 / states.pool.unit_bytes;
+            let excess = states.spilled.len().saturating_sub(limit);
+            states.spilled.drain(..excess);
+            states.spill_limit = limit;
+            limit * states.pool.unit_bytes
+        });
+        let (block_bytes, host) = (self.block_bytes(), &mut self.index.borrow_mut().host);
+        host.limit = ((bytes - snapshot_bytes) / block_bytes).max(host.committed());
+        host.limit * block_bytes + snapshot_bytes
     }
 
     /// The copies to host slots that evictions have called for. Make them in order, before any block is written or any
@@ -113,14 +157,14 @@ impl Cache {
         self.index.borrow().host.used()
     }
 
-    /// The bytes that those hold.
+    /// The bytes that have spilled to host memory.
     pub fn host_bytes_used(&self) -> usize {
-        self.host_slots_used() * self.block_bytes()
+        self.host_slots_used() * self.block_bytes() + self.snapshot_usage().spilled_bytes
     }
 
     /// Starts a sequence. It shares blocks with those under the same root; with no root it neither reads nor writes.
     pub fn lease(&self, root: Option<Key>) -> Lease {
-        Lease::new(self.index.clone(), self.budget.clone(), self.block_size, root)
+        Lease::new(self.index.clone(), self.budget.clone(), self.block_size, root, self.state_slots.clone())
     }
 
     /// Where the block is that follows `parent` and starts with `tokens`. It is only good until a lease changes.
@@ -135,14 +179,61 @@ impl Cache {
 
     /// The blocks in each state.
     pub fn usage(&self) -> Usage {
-        let index = self.index.borrow();
-        let to_be_had = (index.capacity - index.committed()).min(self.budget.uncommitted() / index.block_bytes);
-        Usage { free: index.free.len() + to_be_had, cached: index.cached, in_use: index.in_use }
+        let pool = &self.index.borrow().pool;
+        let to_be_had = (pool.capacity - pool.committed()).min(self.budget.uncommitted() / pool.unit_bytes);
+        Usage { free: pool.free.len() + to_be_had, cached: pool.cached, in_use: pool.in_use }
+    }
+
+    /// The snapshots that it holds.
+    pub fn snapshot_usage(&self) -> SnapshotUsage {
+        let Some(states) = self.states() else { return SnapshotUsage::default() };
+        let (pool, spilled) = (&states.pool, states.spilled.len());
+        SnapshotUsage {
+            cached: pool.cached,
+            bytes: pool.used_bytes(),
+            spilled,
+            spilled_bytes: spilled * pool.unit_bytes,
+        }
+    }
+
+    /// Copies the snapshots that were evicted to host memory, through `export(slot, bytes)`. Call it before any state
+    /// slot is written.
+    pub fn spill_snapshots<E>(&self, mut export: impl FnMut(u32, &mut [u8]) -> Result<(), E>) -> Result<(), E> {
+        let Some(mut states) = self.states() else { return Ok(()) };
+        for (slot, tag) in std::mem::take(&mut states.pending_spills) {
+            let oldest = (states.spilled.len() >= states.spill_limit).then(|| states.spilled.pop_front()).flatten();
+            let mut bytes = oldest.map_or_else(|| vec![0; states.pool.unit_bytes], |(_, bytes)| bytes);
+            export(slot, &mut bytes)?;
+            states.spilled.push_back((tag, bytes));
+        }
+        Ok(())
+    }
+
+    /// Fills `bytes` with the snapshot after `parent` and `tail`, from `offset` on. One in a slot goes through `export`.
+    /// `None` if there is none.
+    pub fn read_snapshot<E>(
+        &self,
+        (parent, tail): (Key, &[u32]),
+        (offset, bytes): (usize, &mut [u8]),
+        export: impl FnOnce(u32, &mut [u8]) -> Result<(), E>,
+    ) -> Option<Result<(), E>> {
+        let states = self.states()?;
+        if let Some((slot, _)) = states.tags().find(|(_, tag)| tag.is_at(parent, tail)) {
+            return Some(export(slot, bytes));
+        }
+        let (_, state) = states.spilled.iter().find(|(tag, _)| tag.is_at(parent, tail))?;
+        bytes.copy_from_slice(&state[offset..][..bytes.len()]);
+        Some(Ok(()))
+    }
+
+    fn states(&self) -> Option<RefMut<'_, States>> {
+        self.state_slots.as_ref().map(|slots| slots.states.borrow_mut())
     }
 
     /// Panics unless a recount of every block agrees with the index. It is slow, and meant for tests.
     pub fn assert_intact(&self) {
         self.index.borrow().assert_intact();
+        self.states().inspect(|states| states.assert_intact());
     }
 }
 

@@ -141,7 +141,7 @@ fn a_slot_is_located_only_if_it_holds_nothing_more() {
     memory.run(&[2; 6]);
     let second = root().child(&[1; BLOCK_SIZE]);
     assert_eq!(memory.cache.locate(root(), &[1; BLOCK_SIZE]), Some(Location::HostSlot(1)));
-    assert_eq!(memory.cache.locate(second, &[1; 2]), Some(Location::HostSlot(0)));
-    assert_eq!(memory.cache.locate(second, &[1; 1]), None);
+    assert_eq!(memory.cache.locate(second, &[1; 6 - BLOCK_SIZE]), Some(Location::HostSlot(0)));
+    assert_eq!(memory.cache.locate(second, &[1; 5 - BLOCK_SIZE]), None);
     assert_eq!(memory.run(&[1, 1, 1, 3]), (3, Some(Ending::OtherPrompt)));
 }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use skipfill_backend::{GpuInfo, Unavailable};
-use skipfill_cache::Key;
 use skipfill_cache::disk::Store;
-use skipfill_cache::lower::{LowerTiers, Stores};
+use skipfill_cache::lower::{LowerTiers, Sizes, Stores};
+use skipfill_cache::{Key, WORKING_STATES};
 use skipfill_text::{ChatTemplate, Prompt, SecretRules, Tokenizer};
 
 use crate::answers::AnswerCache;
@@ -56,6 +56,8 @@ struct Shared {
     disk: Option<Arc<Store>>,
     description: String,
     hardware: Hardware,
+    /// For blocks and snapshots, on a GPU.
+    device_bytes: usize,
 }
 
 impl Engine {
@@ -73,7 +75,8 @@ impl Engine {
         let model_root = Key::root(&model.fingerprint(), &model.device().numerics_id(), block_size);
         let (description, disk, prompts) = (model.device().description(), stores.disk.clone(), Arc::new(prompts));
         let host = model.device().host_blocks(ram_bytes as usize / block_bytes)?;
-        let (lower, exports) = LowerTiers::start(stores, block_bytes, &runtime.waker()).map_err(Error::Thread)?;
+        let sizes = Sizes { block_size, block_bytes, state_bytes: model.device().state_bytes() };
+        let (lower, exports) = LowerTiers::start(stores, sizes, &runtime.waker()).map_err(Error::Thread)?;
         let (secrets, lower) = ((!lower.is_empty()).then_some(secrets), Arc::new(lower));
         let answers = answers.then(|| Arc::new(AnswerCache::new(lower.clone())));
         let model =
@@ -95,6 +98,8 @@ impl Engine {
             disk,
             description,
             hardware,
+            device_bytes: capacity.blocks * block_bytes
+                + capacity.states.saturating_sub(WORKING_STATES) * sizes.state_bytes,
         })))
     }
 
@@ -198,14 +203,11 @@ impl Engine {
     /// How much this engine holds of each tier. It reads the disk's index, and leaves out a disk that has none.
     pub fn tiers(&self) -> Vec<Tier> {
         let (stats, ram) = (self.stats(), self.runtime().ram());
-        let bytes = |blocks: usize| blocks as u64 * stats.block_bytes as u64;
-        let held = stats.cached_blocks + stats.blocks_in_use;
-        let gpu = self.gpu().map(|_| Tier {
-            name: "gpu",
-            used_bytes: bytes(held),
-            capacity_bytes: bytes(held + stats.free_blocks),
-        });
-        let ram = Tier { used_bytes: bytes(if gpu.is_some() { stats.spilled_blocks } else { held }), ..ram };
+        let held = ((stats.cached_blocks + stats.blocks_in_use) * stats.block_bytes + stats.snapshot_bytes) as u64;
+        let spilled = (stats.spilled_blocks * stats.block_bytes + stats.spilled_snapshot_bytes) as u64;
+        let gpu =
+            self.gpu().map(|_| Tier { name: "gpu", used_bytes: held, capacity_bytes: self.0.device_bytes as u64 });
+        let ram = Tier { used_bytes: if gpu.is_some() { spilled } else { held }, ..ram };
         let disk = |store: &Arc<Store>| {
             Some(Tier { name: "disk", used_bytes: store.used_bytes()?, capacity_bytes: store.cap() })
         };

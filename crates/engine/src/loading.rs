@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use skipfill_backend::{Capacity, Device as _, Unavailable};
+use skipfill_cache::WORKING_STATES;
 use skipfill_cpu::KernelSet;
 #[cfg(feature = "cuda")]
 use skipfill_cuda::{Cuda, Gpu, Matrix};
@@ -18,6 +19,10 @@ use crate::scheduler::{MAX_CPU_STEP_ROWS, MAX_GPU_STEP_ROWS, MAX_WANTED_ROWS};
 
 const DEFAULT_BLOCK_SIZE: usize = 32;
 const MAX_DEFAULT_RAM_CACHE: u64 = 4_000_000_000;
+/// The index goes through all snapshots for each lookup. Only a tiny model's would be more.
+const MAX_SNAPSHOTS: u64 = 1024;
+/// State slots that a GPU has beyond its cache, so that a step can take snapshots for RAM even if blocks fill that cache.
+const GPU_STEP_SNAPSHOTS: u64 = 2;
 /// A GPU that leaves room for fewer tokens than this does not hold the model.
 const LEAST_GPU_CONTEXT: usize = 4096;
 /// The driver rounds each allocation up, and needs memory of its own for graphs. So one part in this many stays free.
@@ -59,9 +64,6 @@ impl Settings {
         runtime: &Runtime,
         kernels: impl FnOnce() -> Option<PathBuf>,
     ) -> Result<Loaded, Error> {
-        if checkpoint.shape().delta().is_some() {
-            return Err(Error::InvalidSetting("the engine cannot run models with recurrent layers yet".to_owned()));
-        }
         let ordinal = match self.device {
             Device::Cuda(ordinal) => ordinal,
             Device::Auto if self.kernels.is_none() => None,
@@ -89,10 +91,11 @@ impl Settings {
     ) -> Result<Loaded, Error> {
         let backend = runtime.pool().backend(self.kernels, checkpoint.shape().clone())?;
         let block_bytes = backend.block_bytes(self.block_size) as u64;
-        let ram_bytes = ram_bytes(runtime, checkpoint.weight_bytes(), block_bytes)?;
+        let working_bytes = (WORKING_STATES * backend.state_bytes()) as u64;
+        let ram_bytes = ram_bytes(runtime, checkpoint.weight_bytes() + working_bytes, block_bytes)?;
         let blocks = whole_blocks("RAM", ram_bytes, block_bytes)?;
         let context = self.context_within(checkpoint, "RAM", blocks)?;
-        let capacity = self.capacity(blocks, MAX_CPU_STEP_ROWS);
+        let capacity = self.capacity(checkpoint, blocks, ram_bytes, MAX_CPU_STEP_ROWS);
         let mut model = Box::new(checkpoint.load(backend, &self.on_progress)?);
         model.device().reserve(capacity).map_err(|error| match error {
             skipfill_backend::Error::OutOfMemory { .. } => {
@@ -108,10 +111,18 @@ impl Settings {
     fn on_gpu(&self, checkpoint: &Checkpoint, runtime: &Runtime, gpu: &Gpu) -> Result<Loaded, Error> {
         let backend = gpu.backend(checkpoint.shape().clone())?;
         let block_bytes = backend.block_bytes(self.block_size) as u64;
-        let blocks = whole_blocks("GPU", self.gpu_bytes(checkpoint, gpu, block_bytes)?, block_bytes)?;
+        let bytes = self.gpu_bytes(checkpoint, gpu, block_bytes)?;
+        // Snapshots get up to half, but nothing that the context needs.
+        let context_bytes =
+            self.context.unwrap_or(checkpoint.context_length()).div_ceil(self.block_size) as u64 * block_bytes;
+        let state_bytes = backend.state_bytes() as u64;
+        let snapshots =
+            bytes.saturating_sub(context_bytes).min(bytes / 2).checked_div(state_bytes).unwrap_or(0).min(MAX_SNAPSHOTS);
+        let blocks = whole_blocks("GPU", bytes - snapshots * state_bytes, block_bytes)?;
         let context = self.context_within(checkpoint, "GPU", blocks)?;
         let ram_bytes = ram_bytes(runtime, 0, block_bytes)?;
-        let capacity = self.capacity(blocks, MAX_GPU_STEP_ROWS);
+        let capacity =
+            self.capacity(checkpoint, blocks, (snapshots + GPU_STEP_SNAPSHOTS) * state_bytes, MAX_GPU_STEP_ROWS);
         // The weights are known to fit as the GPU packs them, which may be smaller than they are in the file.
         let mut model = Box::new(checkpoint.load_within(u64::MAX, backend, &self.on_progress)?);
         model.device().reserve(capacity)?;
@@ -119,8 +130,10 @@ impl Settings {
         Ok(Loaded { model, hardware, capacity, context, weight_bytes: checkpoint.weight_bytes(), ram_bytes })
     }
 
-    fn capacity(&self, blocks: usize, rows: usize) -> Capacity {
-        Capacity { blocks, block_size: self.block_size, states: 0, rows, wanted_rows: MAX_WANTED_ROWS }
+    fn capacity(&self, checkpoint: &Checkpoint, blocks: usize, snapshot_bytes: u64, rows: usize) -> Capacity {
+        let snapshots = snapshot_bytes.checked_div(checkpoint.shape().state_bytes() as u64);
+        let states = snapshots.map_or(0, |snapshots| snapshots.min(MAX_SNAPSHOTS) as usize + WORKING_STATES);
+        Capacity { blocks, block_size: self.block_size, states, rows, wanted_rows: MAX_WANTED_ROWS }
     }
 
     #[cfg(feature = "cuda")]
@@ -128,8 +141,11 @@ impl Settings {
         let free = gpu.free_memory()?;
         // Attention's buffer grows with the cache, so it is counted for the largest.
         let most_blocks = self.cache_gpu.unwrap_or(free).min(free) / block_bytes;
-        let reserved =
-            Cuda::reserved_bytes(checkpoint.shape(), &self.capacity(most_blocks as usize, MAX_GPU_STEP_ROWS));
+        let step_bytes = GPU_STEP_SNAPSHOTS * checkpoint.shape().state_bytes() as u64;
+        let reserved = Cuda::reserved_bytes(
+            checkpoint.shape(),
+            &self.capacity(checkpoint, most_blocks as usize, step_bytes, MAX_GPU_STEP_ROWS),
+        );
         let activations = reserved as u64 - most_blocks * block_bytes;
         let headroom = (free / HEADROOM_SHARE).min(MAX_HEADROOM);
         let model = checkpoint.packed_bytes(Matrix::packed_bytes) + activations + headroom;

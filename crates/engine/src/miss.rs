@@ -4,9 +4,9 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use skipfill_cache::Ending;
 use skipfill_cache::disk::{End, Metric};
 use skipfill_cache::lower::{Fetched, LowerTiers};
+use skipfill_cache::{Ending, widest_gap};
 use skipfill_text::{Label, Place, Prompt, Role};
 
 use crate::reply::{CacheUse, Miss};
@@ -18,10 +18,12 @@ const TELLING_TOKENS: usize = 8;
 /// What each tier said of a prompt.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Lookup {
-    /// The position at which computing began, and why memory held no more.
+    /// How far the blocks matched, and why memory held no more.
     pub memory: Option<(usize, Ending)>,
     /// Tokens that came back to a GPU from RAM.
     pub restored_tokens: usize,
+    /// Tokens whose blocks matched, and that a hybrid computed again for lack of a snapshot.
+    pub without_snapshot: usize,
     pub fetched: Fetched,
     /// What it all took.
     pub time: Duration,
@@ -36,6 +38,20 @@ impl Lookup {
         if cache.reused > 0 && cache.reused + usize::from(request.options.max_tokens > 0) >= cache.prompt {
             return None;
         }
+        let miss = self.explain_blocks(request, cache).unwrap_or(Miss::Appended);
+        // Before a change, a hybrid is expected to compute a little more than what follows it.
+        let after_match = cache.prompt - self.computed_from() - self.without_snapshot;
+        let expected = if matches!(miss, Miss::Appended) || after_match <= 1 { 0 } else { widest_gap(after_match) };
+        let has_other_cause = matches!(miss, Miss::Damaged | Miss::Secret);
+        Some(if self.without_snapshot > expected && !has_other_cause { Miss::NoSnapshot } else { miss })
+    }
+
+    /// The position at which computing began.
+    pub fn computed_from(&self) -> usize {
+        self.memory.map_or(0, |(matched, _)| matched - self.without_snapshot)
+    }
+
+    fn explain_blocks(&self, request: &RequestState, cache: &CacheUse) -> Option<Miss> {
         let (position, memory) = self.memory.unwrap_or((cache.reused, Ending::Exhausted));
         // A tier that fell short of memory has nothing to add.
         let [disk, shared] =

@@ -109,6 +109,8 @@ pub struct CacheUse {
     pub answer: usize,
     /// Whether that answer came from the shared store.
     pub answer_is_shared: bool,
+    /// Those among the computed whose blocks were cached, but for which a hybrid had no snapshot of its state.
+    pub without_snapshot: usize,
     /// Why no more were reused, or `None` if no more could be.
     pub miss: Option<Miss>,
     /// The first secret in the prompt or the reply. Only the text before it reaches the disk and the shared store.
@@ -142,6 +144,8 @@ pub enum Miss {
     Changed(Place),
     /// The next tokens were cached, and had to make room or were cleaned away.
     Evicted,
+    /// The blocks of the next tokens are cached, but a hybrid has no snapshot of its recurrent state that far.
+    NoSnapshot,
     /// The next tokens were on disk, and went unused for too long.
     Expired,
     /// The prompt is on disk for other weights, formats, kernels or block size.
@@ -165,6 +169,7 @@ impl Miss {
             Self::Appended => "appended",
             Self::Changed(_) => "changed",
             Self::Evicted => "evicted",
+            Self::NoSnapshot => "no_snapshot",
             Self::Expired => "expired",
             Self::OtherModel => "other_model",
             Self::Secret => "secret",
@@ -180,6 +185,7 @@ impl fmt::Display for Miss {
         match self {
             Self::Changed(place) => write!(formatter, "changed at {place}"),
             Self::New => formatter.write_str("a new prompt"),
+            Self::NoSnapshot => formatter.write_str("no snapshot of the recurrent state"),
             Self::OtherModel => formatter.write_str("cached for another model or numerics"),
             Self::Secret => formatter.write_str("a secret keeps the rest off the disk"),
             Self::Unshared => formatter.write_str("the rest is not shared"),

@@ -14,6 +14,14 @@ pub struct Stats {
     pub blocks_in_use: usize,
     /// Blocks that a GPU has evicted to RAM. They are not among the others.
     pub spilled_blocks: usize,
+    /// A hybrid's snapshots of recurrent state that are kept for reuse, beside its blocks.
+    pub snapshots: usize,
+    /// What those, and the states of running requests, take of the same cache as the blocks.
+    pub snapshot_bytes: usize,
+    /// Snapshots that a GPU has evicted to RAM.
+    pub spilled_snapshots: usize,
+    /// What those take.
+    pub spilled_snapshot_bytes: usize,
     /// Tokens in a block.
     pub block_size: usize,
     /// Bytes in a block.

@@ -1,10 +1,14 @@
 //! One sequence's hold on its blocks.
 
 mod restore;
+mod state;
 
 use std::{cell::RefCell, mem, rc::Rc, thread};
 
 pub use restore::Spill;
+pub use state::SnapshotPart;
+use state::StateHold;
+pub(crate) use state::StateSlots;
 
 use crate::index::{Index, Parent};
 use crate::siblings::Match;
@@ -25,19 +29,45 @@ pub struct Lease {
     parent: Option<Parent>,
     /// While it restores blocks: the host slots that hold its next tokens, in order.
     claims: Vec<Match>,
+    state: Option<StateHold>,
 }
 
 impl Lease {
-    pub(crate) fn new(index: Rc<RefCell<Index>>, budget: Budget, block_size: usize, root: Option<Key>) -> Self {
+    pub(crate) fn new(
+        index: Rc<RefCell<Index>>,
+        budget: Budget,
+        block_size: usize,
+        root: Option<Key>,
+        state_slots: Option<StateSlots>,
+    ) -> Self {
         let parent = root.map(|key| Parent { key, block: None, prompt_left: usize::MAX });
-        Self { index, budget, block_size, blocks: Vec::new(), position: 0, root: parent, parent, claims: Vec::new() }
+        Self {
+            index,
+            budget,
+            block_size,
+            blocks: Vec::new(),
+            position: 0,
+            root: parent,
+            parent,
+            claims: Vec::new(),
+            state: state_slots.map(StateHold::new),
+        }
     }
 
-    /// Says of a new lease that the tokens from `length` on are generated, which shapes a later [`Ending`] alone.
+    /// Says of a new lease that the tokens from `length` on are generated, which shapes a later [`Ending`] and
+    /// the spacing of snapshots.
     #[must_use]
     pub fn with_prompt(mut self, length: usize) -> Self {
         self.root = self.root.map(|root| Parent { prompt_left: length, ..root });
         self.parent = self.root;
+        self.state.iter_mut().for_each(|state| state.horizon.prompt_length = length);
+        self
+    }
+
+    /// Says where the text begins that changes with every request. Snapshots after it are thinned sooner.
+    #[must_use]
+    pub fn with_volatile_start(mut self, position: Option<usize>) -> Self {
+        self.state.iter_mut().for_each(|state| state.horizon.volatile_start = position.unwrap_or(usize::MAX));
         self
     }
 
@@ -63,7 +93,7 @@ impl Lease {
 
     /// The same in bytes.
     pub fn bytes_missing(&self, length: usize) -> usize {
-        self.blocks_missing(length) * self.index.borrow().block_bytes
+        self.blocks_missing(length) * self.index.borrow().pool.unit_bytes
     }
 
     /// What it takes its memory from.
@@ -73,7 +103,7 @@ impl Lease {
 
     /// Whether the whole budget is enough for a sequence of `length` tokens.
     pub fn could_hold(&self, length: usize) -> bool {
-        length.div_ceil(self.block_size) * self.index.borrow().block_bytes <= self.budget.bytes()
+        length.div_ceil(self.block_size) * self.index.borrow().pool.unit_bytes <= self.budget.bytes()
     }
 
     /// Moves past the whole blocks of `tokens` that are published. Nothing is copied or evicted.
@@ -116,13 +146,13 @@ impl Lease {
         if !(self.position + 1..=start + self.block_size).contains(&tokens.len()) || !self.grow(start + 1) {
             return Ok(());
         }
-        write(self.rewind())?;
+        write(self.clear_last_block())?;
         self.commit(tokens);
         Ok(())
     }
 
     /// Gives up what the last block holds, and returns it. A write that fails halfway leaves nothing to trust there.
-    fn rewind(&mut self) -> u32 {
+    fn clear_last_block(&mut self) -> u32 {
         let own = self.blocks[self.whole_blocks()];
         self.index.borrow_mut().close(own);
         self.position = self.whole_blocks() * self.block_size;
@@ -140,7 +170,8 @@ impl Lease {
     #[must_use]
     pub fn grow(&mut self, length: usize) -> bool {
         let missing = self.blocks_missing(length);
-        self.blocks.extend((0..missing).map_while(|_| self.budget.allocate(&self.index)));
+        let allocate = |_| self.budget.allocate(&self.index).inspect(|&block| self.index.borrow_mut().acquire(block));
+        self.blocks.extend((0..missing).map_while(allocate));
         self.blocks_missing(length) == 0
     }
 
@@ -164,6 +195,13 @@ impl Lease {
     /// Publishes its partial last block, releases them all, and goes back to position 0.
     pub fn release(&mut self) {
         self.release_claims();
+        // States go first, so that a snapshot is older than the blocks before it, and is evicted before them.
+        self.release_states();
+        self.release_blocks_from(0);
+    }
+
+    fn release_blocks_from(&mut self, first: usize) {
+        let parent_of_first = self.parent_of(first);
         let whole = self.whole_blocks();
         let mut index = self.index.borrow_mut();
         if let (Some(parent), Some(last)) = (self.parent, self.blocks.get_mut(whole))
@@ -171,8 +209,15 @@ impl Lease {
         {
             *last = index.publish(*last, parent, &tokens);
         }
-        self.blocks.drain(..).rev().for_each(|block| index.release(block));
-        (self.position, self.parent) = (0, self.root);
+        self.blocks.drain(first..).rev().for_each(|block| index.release(block));
+        (self.position, self.parent) = (first * self.block_size, parent_of_first);
+    }
+
+    /// What the block with this number in the sequence hangs from. The blocks before it are whole.
+    fn parent_of(&self, number: usize) -> Option<Parent> {
+        let (root, block) = (self.root?, number.checked_sub(1).map(|before| self.blocks[before]));
+        let key = block.map_or(root.key, |block| self.index.borrow().key(block));
+        Some(Parent { key, block, prompt_left: root.prompt_left.saturating_sub(number * self.block_size) })
     }
 
     fn whole_blocks(&self) -> usize {

@@ -30,7 +30,7 @@ impl Lease {
             self.release_claims();
             return Spill::Absent;
         }
-        self.rewind();
+        self.clear_last_block();
         let transfer =
             |(found, &block): (&Match, _)| Transfer { block, slot: found.block as usize, tokens: found.tokens };
         Spill::Restore(self.claims[..count].iter().zip(&self.blocks[self.whole_blocks()..]).map(transfer).collect())

@@ -8,8 +8,8 @@ use serde_json::value::RawValue;
 
 use super::payload::Trailer;
 use super::tier::{Block, Cancelled, Missing, Offer, Reach, Read, Tier, TierRequest};
-use crate::Key;
 use crate::disk::{Claim, End, Metric, Root, Store};
+use crate::{Key, Snapshot, SnapshotKind};
 
 const BATCH_BYTES: usize = 32 << 20;
 /// After a reply this short, a prompt's unfinished last line is written soon enough to wait for.
@@ -48,7 +48,7 @@ impl Tier for DiskTier {
 
     fn read_blocks(
         &self,
-        &Read { request, tokens, mut position, .. }: &Read,
+        &Read { request, tokens, mut position, limit, .. }: &Read,
         deliver: &mut dyn FnMut(Block) -> Result<(), Cancelled>,
     ) -> Result<Option<Reach>, Cancelled> {
         let root = request.root();
@@ -59,13 +59,17 @@ impl Tier for DiskTier {
         let (found, mut is_in_reply) = (self.store.find(root, tokens), false);
         for (index, stored) in found.blocks.iter().enumerate() {
             let end = index * root.block_size + stored.tokens;
-            if end <= position {
+            // The last block says whether the match ends in a reply.
+            if end <= position || end > limit && end < found.tokens {
                 continue;
             }
             match load(stored) {
                 Ok((trailer, bytes)) => {
-                    deliver(Block { end, bytes, trailer })?;
-                    (position, is_in_reply) = (end, trailer.prompt_length as usize <= found.tokens);
+                    is_in_reply = trailer.prompt_length as usize <= found.tokens;
+                    if end <= limit {
+                        deliver(Block { end, bytes, trailer })?;
+                        position = end;
+                    }
                 }
                 Err(end) => {
                     // Damage seldom hits one file alone. Reading removes what is damaged, so that it is written again.
@@ -100,6 +104,22 @@ impl Tier for DiskTier {
 
     fn write_blocks(&self, root: &Root, tokens: &[u32], first_block: usize, _: &[Key], payloads: Vec<Vec<u8>>) -> bool {
         self.store.write(root, tokens, first_block, &payloads)
+    }
+
+    fn find_snapshots(&self, read: &Read) -> Vec<usize> {
+        self.store.find_snapshots(read.request.root(), read.tokens, read.position + 1..=read.tokens.len())
+    }
+
+    fn read_snapshot(&self, read: &Read, positions: &[usize], length: usize) -> Option<Snapshot> {
+        self.store.read_snapshot(read.request.root(), read.tokens, positions, length)
+    }
+
+    fn lacks_snapshot(&self, request: &dyn TierRequest, tokens: &[u32], kind: SnapshotKind, _: usize) -> bool {
+        !self.store.has_snapshot(request.root(), tokens, kind)
+    }
+
+    fn write_snapshot(&self, root: &Root, tokens: &[u32], kind: SnapshotKind, payload: &[u8]) {
+        self.store.write_snapshot(root, tokens, kind, payload);
     }
 
     fn read_answer(&self, request: &dyn TierRequest, key: Key) -> Option<Box<RawValue>> {

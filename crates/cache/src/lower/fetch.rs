@@ -6,9 +6,10 @@ use std::task::Waker;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::payload::Sizes;
 use super::tier::{Block, Cancelled, Reach, Read, Tier, TierRequest};
-use crate::Lease;
-use crate::disk::Claim;
+use crate::disk::{Claim, End};
+use crate::{Lease, Snapshot, SnapshotPart};
 
 /// How often a claim gets a heartbeat, and a waiting request looks again.
 const TICK: Duration = Duration::from_millis(50);
@@ -42,6 +43,7 @@ impl Fetched {
 /// Blocks on their way to a request. Dropping it stops the reading.
 pub struct Fetch {
     deliveries: mpsc::Receiver<Delivery>,
+    sizes: Sizes,
     pub(super) claim: ClaimGuard,
 }
 
@@ -57,27 +59,36 @@ impl ClaimGuard {
 
 enum Delivery {
     Block { block: Block, is_local: bool, _permit: Permit },
+    Snapshot { snapshot: Snapshot, is_local: bool },
     Reach { reach: Reach, is_local: bool },
     Done(Duration),
 }
 
 impl Fetch {
-    /// Puts the blocks that have come into `lease`, each through `import`. Once no more will come, it returns
+    /// Puts the blocks and any snapshot that have come into `lease`, each through `import`. Once no more will come, it returns
     /// how long they took.
     pub fn receive<E>(
         &self,
         tokens: &[u32],
         lease: &mut Lease,
-        mut import: impl FnMut(u32, &[u8]) -> Result<(), E>,
+        mut import: impl FnMut(SnapshotPart, &[u8]) -> Result<(), E>,
         fetched: &mut Fetched,
     ) -> Result<Option<Duration>, E> {
         loop {
             match self.deliveries.try_recv() {
                 Ok(Delivery::Block { block, is_local, .. }) => {
                     let before = lease.position();
-                    lease.fill(&tokens[..block.end], |own| import(own, &block.bytes))?;
+                    lease.fill(&tokens[..block.end], |own| import(SnapshotPart::Block(own), &block.bytes))?;
                     fetched.hit(is_local).tokens += lease.position() - before;
                     fetched.token_seconds = block.trailer.token_seconds;
+                }
+                Ok(Delivery::Snapshot { snapshot: Snapshot { position, payload }, is_local }) => {
+                    let (before, (state, block)) = (lease.position(), payload.split_at(self.sizes.state_bytes));
+                    lease.fill_snapshot(&tokens[..position], |part| match part {
+                        SnapshotPart::Block(_) => import(part, &block[..self.sizes.block_bytes]),
+                        SnapshotPart::State(_) => import(part, state),
+                    })?;
+                    fetched.hit(is_local).tokens += lease.position().saturating_sub(before);
                 }
                 Ok(Delivery::Reach { reach, is_local }) => fetched.hit(is_local).reach = Some(reach),
                 Ok(Delivery::Done(time)) => return Ok(Some(time)),
@@ -91,6 +102,7 @@ impl Fetch {
 pub(super) struct Readers {
     /// Nearest first.
     pub tiers: Vec<Arc<dyn Tier>>,
+    pub sizes: Sizes,
     pub permits: Permits,
     pub max_wait: Duration,
     pub waker: Waker,
@@ -106,13 +118,14 @@ impl Readers {
         token_seconds: Option<f32>,
     ) -> Option<Fetch> {
         let ((sender, deliveries), (claim, claim_ended)) = (mpsc::channel(), mpsc::channel());
+        let sizes = self.sizes;
         let read = move || {
             let tokens = &request.prompt()[..wanted];
-            let read = Read { request: &*request, tokens, position, waited, token_seconds };
+            let read = Read { request: &*request, tokens, position, limit: usize::MAX, waited, token_seconds };
             _ = Reader { readers: &self, read, sender, claim_ended }.run();
         };
         thread::Builder::new().name("skipfill-reader".to_owned()).spawn(read).ok()?;
-        Some(Fetch { deliveries, claim: ClaimGuard(claim) })
+        Some(Fetch { deliveries, sizes, claim: ClaimGuard(claim) })
     }
 }
 
@@ -127,10 +140,12 @@ impl Reader<'_> {
     fn run(mut self) -> Result<(), Cancelled> {
         let (started, tiers) = (Instant::now(), &self.readers.tiers);
         for tier in tiers {
-            let reach = self.read_blocks(&**tier)?;
+            let reach = self.read_tier(&**tier)?;
             self.report(&**tier, reach)?;
         }
-        let claimed = tiers.iter().find_map(|tier| Some((tier, tier.claim(&self.read)?)));
+        // A hybrid's short prefill stores no snapshot at once, so nobody should wait for it.
+        let is_long = self.readers.sizes.is_long_prefill(self.read.tokens.len().saturating_sub(self.read.position));
+        let claimed = tiers.iter().filter(|_| is_long).find_map(|tier| Some((tier, tier.claim(&self.read)?)));
         if let Some((tier, claim)) = &claimed {
             self.follow_other_processes(&***tier, claim)?;
         }
@@ -142,25 +157,55 @@ impl Reader<'_> {
         Ok(())
     }
 
+    /// Sends what `tier` has now. For a hybrid that is its deepest snapshot, after the blocks before it.
+    fn read_tier(&mut self, tier: &dyn Tier) -> Result<Option<Reach>, Cancelled> {
+        let (sizes, start) = (self.readers.sizes, self.read.position);
+        if sizes.state_bytes == 0 {
+            return self.read_blocks(tier);
+        }
+        let whole_blocks = |position: usize| position - position % sizes.block_size;
+        let mut positions = tier.find_snapshots(&self.read);
+        self.read.limit = positions.first().map_or(0, |&deepest| whole_blocks(deepest));
+        let reach = self.read_blocks(tier)?;
+        let blocks_end = std::mem::replace(&mut self.read.position, start);
+        positions.retain(|&position| whole_blocks(position) <= blocks_end);
+        let snapshot = tier.read_snapshot(&self.read, &positions, sizes.snapshot_bytes());
+        let is_damaged =
+            tier.is_local() && snapshot.as_ref().map(|snapshot| snapshot.position) != positions.first().copied();
+        if let Some(snapshot) = snapshot {
+            self.read.position = snapshot.position;
+            self.send(Delivery::Snapshot { snapshot, is_local: tier.is_local() })?;
+        }
+        Ok(reach.map(|reach| if is_damaged { Reach { end: End::Damaged, ..reach } } else { reach }))
+    }
+
     /// Sends the blocks that `tier` has now.
     fn read_blocks(&mut self, tier: &dyn Tier) -> Result<Option<Reach>, Cancelled> {
-        let mut position = self.read.position;
+        let (mut position, mut writers_token_seconds) = (self.read.position, None);
         let reach = tier.read_blocks(&self.read, &mut |block| {
             position = block.end;
+            writers_token_seconds = Some(block.trailer.token_seconds);
             self.send(Delivery::Block { block, is_local: tier.is_local(), _permit: self.readers.permits.take() })
         });
         self.read.position = position;
+        self.read.token_seconds = self.read.token_seconds.or(writers_token_seconds.filter(|&seconds| seconds > 0.0));
         reach
     }
 
     /// Sends the blocks that others are computing, as they reach `tier`.
     fn follow_other_processes(&mut self, tier: &dyn Tier, claim: &Claim) -> Result<(), Cancelled> {
-        let block_size = self.read.request.root().block_size;
+        let Sizes { block_size, state_bytes, .. } = self.readers.sizes;
         loop {
             // Asked before looking, or blocks written just before their claim ended would be missed.
             let before = self.read.position;
-            let should_wait = claim.should_wait(before / block_size, self.readers.max_wait);
-            let reach = self.read_blocks(tier)?;
+            // A hybrid gains only from a process that computes all of its prompt, and then stores a snapshot.
+            let awaited = if state_bytes == 0 {
+                before
+            } else {
+                before.max(self.read.tokens.len().saturating_sub(2 * block_size))
+            };
+            let should_wait = claim.should_wait(awaited / block_size, self.readers.max_wait);
+            let reach = self.read_tier(tier)?;
             if self.read.position > before {
                 self.report(tier, reach)?;
                 claim.progress();

@@ -27,9 +27,10 @@ use crate::Key;
 use crate::disk::{self, Metric, Root};
 use fetch::{ClaimGuard, Permits, Readers};
 pub use fetch::{Fetch, Fetched, TierHit};
+pub use payload::Sizes;
 use payload::Trailer;
 use tier::{Offer, Tier};
-pub use tier::{Reach, TierRequest};
+pub use tier::{Reach, SnapshotOffer, TierRequest};
 pub use write_back::{AnswerJson, Export};
 use write_back::{Job, Progress, Writer};
 
@@ -135,14 +136,16 @@ pub struct Computed<'a> {
     pub length: usize,
     /// Whether no more will come.
     pub has_ended: bool,
+    /// A hybrid's states among them.
+    pub snapshots: SnapshotOffer,
     /// What a token of prefill costs here, once that is measured.
     pub token_seconds: Option<f32>,
 }
 
 impl LowerTiers {
     /// Starts the write-back threads. Serve what they send to the receiver each time that `waker` is woken.
-    pub fn start(stores: Stores, block_bytes: usize, waker: &Waker) -> io::Result<(Self, mpsc::Receiver<Export>)> {
-        let mut tiers: Vec<Arc<dyn Tier>> = Vec::new();
+    pub fn start(stores: Stores, sizes: Sizes, waker: &Waker) -> io::Result<(Self, mpsc::Receiver<Export>)> {
+        let (mut tiers, block_bytes) = (Vec::<Arc<dyn Tier>>::new(), sizes.block_bytes);
         if let Some(store) = stores.disk {
             tiers.push(Arc::new(disk_tier::DiskTier::new(store, block_bytes)));
         }
@@ -154,17 +157,22 @@ impl LowerTiers {
         let ((exports, receiver), (beat, heartbeats)) = (mpsc::channel(), flume::bounded(1));
         let start = |tier: &Arc<dyn Tier>| {
             let (tier, exports, waker, heartbeats) = (tier.clone(), exports.clone(), waker.clone(), beat.clone());
-            Writer { tier, block_bytes, exports, waker, heartbeats }.start()
+            Writer { tier, sizes, exports, waker, heartbeats }.start()
         };
         let writers = tiers.iter().map(start).collect::<io::Result<_>>()?;
         let permits = Permits::new(BYTES_IN_FLIGHT.div_ceil(block_bytes));
-        let readers = Arc::new(Readers { tiers, permits, max_wait: stores.max_wait, waker: waker.clone() });
+        let readers = Arc::new(Readers { tiers, sizes, permits, max_wait: stores.max_wait, waker: waker.clone() });
         Ok((Self { readers, writers, heartbeats }, receiver))
     }
 
     /// Whether there is no tier at all.
     pub fn is_empty(&self) -> bool {
         self.writers.is_empty()
+    }
+
+    /// The sizes of what it stores.
+    pub fn sizes(&self) -> Sizes {
+        self.readers.sizes
     }
 
     /// Whether one of them is across a network.
@@ -201,7 +209,7 @@ impl LowerTiers {
         cursor: &mut FlushCursor,
         now: Instant,
     ) -> PendingWrite {
-        let Computed { tokens, length, has_ended, token_seconds } = computed;
+        let Computed { tokens, length, has_ended, snapshots, token_seconds } = computed;
         let prompt_length = request.prompt().len();
         let claim = if has_ended || length >= prompt_length { cursor.claim.take() } else { cursor.claim.clone() };
         let (running, pending) = flume::bounded(0);
@@ -209,7 +217,8 @@ impl LowerTiers {
         let token_seconds = token_seconds.unwrap_or(cursor.token_seconds);
         let trailer = Trailer { prompt_length: prompt_length as u32, token_seconds };
         if !self.is_empty() {
-            let offer = Arc::new(Offer { request, tokens: tokens.to_vec(), computed: length, has_ended, trailer });
+            let offer =
+                Arc::new(Offer { request, tokens: tokens.to_vec(), computed: length, has_ended, snapshots, trailer });
             for (tier, writer) in self.tiers() {
                 writer.slow(Job::Blocks(offer.clone(), progress.take_if(|_| tier.is_local())));
             }

@@ -1,4 +1,30 @@
 //! What the disk and the shared store hold for a block: the backend's bytes, then two facts that explain a later hit.
+//! For a snapshot they hold the state, then the same for the partial block before it.
+
+/// A snapshot in mid-conversation is stored at once only if the blocks computed for it take this many times its bytes.
+const BLOCK_BYTES_PER_SNAPSHOT_BYTE: usize = 2;
+
+/// The sizes of what one model caches.
+#[derive(Clone, Copy, Debug)]
+pub struct Sizes {
+    /// Tokens in a block.
+    pub block_size: usize,
+    /// Bytes in a block.
+    pub block_bytes: usize,
+    /// Bytes in a recurrent state: 0 for a dense model.
+    pub state_bytes: usize,
+}
+
+impl Sizes {
+    /// Whether a prefill of so many tokens is worth storing its snapshot at once. It is always so for a dense model.
+    pub fn is_long_prefill(self, tokens: usize) -> bool {
+        tokens / self.block_size * self.block_bytes >= BLOCK_BYTES_PER_SNAPSHOT_BYTE * self.state_bytes
+    }
+
+    pub(super) fn snapshot_bytes(self) -> usize {
+        self.state_bytes + self.block_bytes + Trailer::BYTES
+    }
+}
 
 /// No machine takes this long over a token of prefill.
 const MAX_TOKEN_SECONDS: f32 = 60.0;

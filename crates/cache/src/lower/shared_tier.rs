@@ -8,9 +8,9 @@ use serde_json::value::RawValue;
 
 use super::payload::Trailer;
 use super::tier::{Block, Cancelled, Missing, Offer, Reach, Read, Tier, TierRequest};
-use crate::Key;
 use crate::disk::{End, MAX_ANSWER_BYTES, Root};
 use crate::shared::{Stop, Store};
+use crate::{Key, Snapshot, SnapshotKind};
 
 /// What is uploaded side by side. Each such batch is a sign of progress to an engine that is closing.
 const BATCH_BYTES: usize = 8 << 20;
@@ -27,10 +27,20 @@ pub(super) struct SharedTier {
 }
 
 impl SharedTier {
+    /// Whether computing `tokens` would take longer than one question to the store.
+    fn is_worth_asking(&self, tokens: usize, token_seconds: Option<f32>) -> bool {
+        let costs = token_seconds.zip(self.store.round_trip());
+        tokens > 0 && costs.is_none_or(|(seconds, round_trip)| computing(tokens, seconds) >= round_trip)
+    }
+
     /// How long the store may still keep a request waiting.
     fn time_left(&self, waited: Duration) -> Duration {
         (self.max_wait - self.max_wait / RESUMING_PARTS).saturating_sub(waited)
     }
+}
+
+fn computing(tokens: usize, token_seconds: f32) -> Duration {
+    Duration::try_from_secs_f32(tokens as f32 * token_seconds).unwrap_or_default()
 }
 
 impl Tier for SharedTier {
@@ -41,22 +51,21 @@ impl Tier for SharedTier {
     /// It goes on for as long as blocks come sooner than computing would bring them.
     fn read_blocks(
         &self,
-        &Read { request, tokens, mut position, waited, token_seconds }: &Read,
+        &Read { request, tokens, mut position, limit, waited, token_seconds }: &Read,
         deliver: &mut dyn FnMut(Block) -> Result<(), Cancelled>,
     ) -> Result<Option<Reach>, Cancelled> {
-        if position >= tokens.len() {
+        if position >= tokens.len().min(limit) {
             return Ok(None);
         }
         let (prompt, Root { key: root, block_size, .. }) = (request.prompt(), request.root());
         let reach = |position, end| Ok(Some(Reach { position, end, is_in_reply: false }));
-        let computing = |tokens, seconds: f32| Duration::try_from_secs_f32(tokens as f32 * seconds).unwrap_or_default();
         let gain = (request.before_volatile(prompt.len()) / block_size * block_size).saturating_sub(position);
-        let costs = token_seconds.zip(self.store.round_trip());
-        if gain == 0 || costs.is_some_and(|(seconds, round_trip)| computing(gain, seconds) < round_trip) {
+        if !self.is_worth_asking(gain, token_seconds) {
             return reach(position, End::Exhausted);
         }
 
-        let keys = root.chain(&prompt[..request.durable(prompt, true)], *block_size).skip(position / block_size);
+        let keys =
+            root.chain(&prompt[..request.durable(prompt, true).min(limit)], *block_size).skip(position / block_size);
         let mut download = self.store.read(keys.collect(), self.block_bytes + Trailer::BYTES, self.time_left(waited));
         loop {
             let mut bytes = match download.receive() {
@@ -93,6 +102,37 @@ impl Tier for SharedTier {
 
     fn write_blocks(&self, _: &Root, _: &[u32], _: usize, keys: &[Key], payloads: Vec<Vec<u8>>) -> bool {
         self.store.write(keys.iter().copied().zip(payloads), self.max_wait).is_some()
+    }
+
+    fn find_snapshots(&self, &Read { request, tokens, position, waited, token_seconds, .. }: &Read) -> Vec<usize> {
+        let gain = request.before_volatile(tokens.len()).saturating_sub(position);
+        if !self.is_worth_asking(gain, token_seconds) {
+            return Vec::new();
+        }
+        let tokens = &tokens[..request.durable(request.prompt(), true).min(tokens.len())];
+        self.store.find_snapshots(request.root(), tokens, position + 1..=tokens.len(), self.time_left(waited))
+    }
+
+    fn read_snapshot(&self, read: &Read, positions: &[usize], length: usize) -> Option<Snapshot> {
+        let spared = |position: usize| computing(position - read.position, read.token_seconds.unwrap_or(0.0));
+        self.store.read_snapshot(
+            read.request.root(),
+            read.tokens,
+            positions,
+            length,
+            self.time_left(read.waited),
+            spared,
+        )
+    }
+
+    /// Nothing is ever removed from the store, so a reply's snapshot stays out, as its blocks do.
+    fn lacks_snapshot(&self, request: &dyn TierRequest, tokens: &[u32], _: SnapshotKind, length: usize) -> bool {
+        tokens.len() <= request.prompt().len()
+            && self.store.lacks_snapshot(request.root(), tokens, length, self.max_wait)
+    }
+
+    fn write_snapshot(&self, root: &Root, tokens: &[u32], kind: SnapshotKind, payload: &[u8]) {
+        self.store.write_snapshot(root, tokens, kind, payload, self.max_wait);
     }
 
     fn read_answer(&self, request: &dyn TierRequest, key: Key) -> Option<Box<RawValue>> {

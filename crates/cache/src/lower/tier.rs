@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde_json::value::RawValue;
 
 use super::payload::Trailer;
-use crate::Key;
 use crate::disk::{Claim, End, Metric, Root};
+use crate::{Key, Snapshot, SnapshotKind};
 
 /// What the lower tiers need to know of a request.
 pub trait TierRequest: Send + Sync {
@@ -50,6 +50,8 @@ pub(super) struct Read<'a> {
     pub tokens: &'a [u32],
     /// How many of them the request has already.
     pub position: usize,
+    /// No block that ends past this is delivered. A hybrid has no use for those past its snapshot.
+    pub limit: usize,
     /// How long lower tiers have already kept the request waiting.
     pub waited: Duration,
     /// What computing a token takes here, once that is measured.
@@ -67,6 +69,16 @@ pub(super) struct Block {
 /// The request has gone, so there is nobody left to read for.
 pub(super) struct Cancelled;
 
+/// A hybrid's snapshots that are worth storing.
+#[derive(Clone, Default)]
+pub struct SnapshotOffer {
+    /// Their positions and kinds, shallowest first within a kind.
+    pub wanted: Vec<(usize, SnapshotKind)>,
+    /// The positions of all the sequence's snapshots in memory, ascending. Where a conversation's may not be stored, as
+    /// past a secret, the deepest of these that may is stored in its place.
+    pub held: Vec<usize>,
+}
+
 /// What a request has computed so far.
 pub(super) struct Offer {
     pub request: Arc<dyn TierRequest>,
@@ -74,6 +86,7 @@ pub(super) struct Offer {
     pub tokens: Vec<u32>,
     pub computed: usize,
     pub has_ended: bool,
+    pub snapshots: SnapshotOffer,
     pub trailer: Trailer,
 }
 
@@ -113,6 +126,17 @@ pub(super) trait Tier: Send + Sync {
         keys: &[Key],
         payloads: Vec<Vec<u8>>,
     ) -> bool;
+
+    /// The positions past `read.position` at which it lists a snapshot, deepest first.
+    fn find_snapshots(&self, read: &Read) -> Vec<usize>;
+
+    /// The first intact one of those at `positions`, whose payload has `length` bytes.
+    fn read_snapshot(&self, read: &Read, positions: &[usize], length: usize) -> Option<Snapshot>;
+
+    /// Whether it lacks the snapshot at the end of `tokens`, and would hold it.
+    fn lacks_snapshot(&self, request: &dyn TierRequest, tokens: &[u32], kind: SnapshotKind, length: usize) -> bool;
+
+    fn write_snapshot(&self, root: &Root, tokens: &[u32], kind: SnapshotKind, payload: &[u8]);
 
     fn read_answer(&self, request: &dyn TierRequest, key: Key) -> Option<Box<RawValue>>;
 

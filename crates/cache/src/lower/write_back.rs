@@ -1,6 +1,7 @@
 //! The write path: a thread for each tier, so that a slow link never holds up the disk. It scans, hashes and
 //! allocates, and leaves the blocks' owner nothing but a copy.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -14,34 +15,48 @@ use serde_json::value::RawValue;
 
 use super::fetch::ClaimGuard;
 use super::jobs;
-use super::payload::Trailer;
+use super::payload::{Sizes, Trailer};
 use super::tier::{Missing, Offer, Tier};
-use crate::Key;
 use crate::disk::{Metric, Root};
+use crate::{Key, SnapshotKind};
 
 const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(3600);
 /// Metrics gather for this long, so that a burst of keystrokes is one write.
 const METRICS_DELAY: Duration = Duration::from_secs(1);
 
-/// Asks the owner of the blocks for a copy of one. Dropping it says that the block has left memory.
+/// A state is copied in pieces of this size, so that no copy holds up a step.
+const STATE_PIECE_BYTES: usize = 2 << 20;
+
+/// Asks the owner of the blocks for a copy of one, or of a piece of the snapshot after its tokens. Dropping it says
+/// that this has left memory.
 pub struct Export {
     /// The key of the block before it.
     pub parent: Key,
     /// Its tokens. Any that it holds after these must be zeroed.
     pub tokens: Vec<u32>,
-    /// Room for a block.
+    /// Where in the state the piece starts, if it is one.
+    pub state_offset: Option<usize>,
+    /// Room for the block or the piece.
     pub bytes: Vec<u8>,
     reply: mpsc::SyncSender<Vec<u8>>,
 }
 
 impl Export {
     /// Also returns where the filled `bytes` will arrive.
-    pub fn new(parent: Key, tokens: &[u32], bytes: Vec<u8>) -> (Self, mpsc::Receiver<Vec<u8>>) {
+    pub fn new(
+        parent: Key,
+        tokens: &[u32],
+        state_offset: Option<usize>,
+        length: usize,
+    ) -> (Self, mpsc::Receiver<Vec<u8>>) {
         let (reply, replies) = mpsc::sync_channel(1);
-        (Self { parent, tokens: tokens.to_vec(), bytes, reply }, replies)
+        // Filled here, so that the page faults are the asking thread's.
+        let mut bytes = Vec::with_capacity(length + Trailer::BYTES);
+        bytes.resize(length, 0xFF);
+        (Self { parent, tokens: tokens.to_vec(), state_offset, bytes, reply }, replies)
     }
 
-    /// Says that `bytes` hold the block.
+    /// Says that `bytes` are filled.
     pub fn finish(self) {
         _ = self.reply.send(self.bytes);
     }
@@ -76,7 +91,7 @@ pub(super) struct Progress {
 
 pub(super) struct Writer {
     pub tier: Arc<dyn Tier>,
-    pub block_bytes: usize,
+    pub sizes: Sizes,
     pub exports: mpsc::Sender<Export>,
     pub waker: Waker,
     /// Gets a message for each job and each batch, and disconnects when the thread ends.
@@ -155,21 +170,64 @@ impl Writer {
                 break;
             }
         }
+        self.write_snapshots(offer);
         true
+    }
+
+    /// A state holds all the text before it and cannot be masked, so none past a secret or a volatile token is written.
+    fn write_snapshots(&self, Offer { request, tokens, has_ended, snapshots, trailer, .. }: &Offer) {
+        let durable = LazyCell::new(|| request.durable(tokens, *has_ended));
+        for &(wanted, kind) in &snapshots.wanted {
+            let (position, kind) = match kind {
+                SnapshotKind::Shared => (wanted, kind),
+                SnapshotKind::Conversation { turn } => {
+                    let limit = if *has_ended { wanted.min(*durable) } else { wanted };
+                    let Some(&position) = snapshots.held.iter().rfind(|&&held| held <= limit) else { continue };
+                    (position, SnapshotKind::Conversation { turn: turn.min(position) })
+                }
+            };
+            // The scan comes first, since not even the key of a snapshot with a secret may be asked for.
+            let tokens = &tokens[..position];
+            if position <= *durable
+                && self.tier.lacks_snapshot(&**request, tokens, kind, self.sizes.snapshot_bytes())
+                && let Some(payload) = self.export_snapshot(request.root(), tokens, *trailer)
+            {
+                self.tier.write_snapshot(request.root(), tokens, kind, &payload);
+                _ = self.heartbeats.try_send(());
+            }
+        }
+    }
+
+    /// The payload of the snapshot at the end of `tokens`, unless some of it has left memory.
+    fn export_snapshot(&self, root: &Root, tokens: &[u32], trailer: Trailer) -> Option<Vec<u8>> {
+        let Sizes { block_size, block_bytes, state_bytes } = self.sizes;
+        let parent = root.key.chain(tokens, block_size).last().unwrap_or(root.key);
+        let tail = &tokens[tokens.len() - tokens.len() % block_size..];
+        let piece = |offset| Export::new(parent, tail, Some(offset), STATE_PIECE_BYTES.min(state_bytes - offset));
+        let block = (!tail.is_empty()).then(|| Export::new(parent, tail, None, block_bytes));
+        let mut payload = Vec::with_capacity(self.sizes.snapshot_bytes());
+        for reply in self.ask((0..state_bytes).step_by(STATE_PIECE_BYTES).map(piece).chain(block)) {
+            payload.extend(reply.recv().ok()?);
+        }
+        payload.resize(state_bytes + block_bytes, 0);
+        payload.extend(trailer.to_bytes());
+        Some(payload)
+    }
+
+    fn ask<Reply>(&self, exports: impl Iterator<Item = (Export, Reply)>) -> Vec<Reply> {
+        let send = |(export, reply)| {
+            _ = self.exports.send(export);
+            reply
+        };
+        let replies = exports.map(send).collect();
+        self.waker.wake_by_ref();
+        replies
     }
 
     /// The payloads of blocks, each given by its parent and its tokens, up to the first that has left memory.
     fn export<'a>(&self, blocks: impl Iterator<Item = (&'a Key, &'a [u32])>, trailer: Trailer) -> Vec<Vec<u8>> {
-        let ask = |(&parent, tokens): (&Key, &[u32])| {
-            // Filled here, so that the page faults are this thread's.
-            let mut bytes = Vec::with_capacity(self.block_bytes + Trailer::BYTES);
-            bytes.resize(self.block_bytes, 0xFF);
-            let (export, reply) = Export::new(parent, tokens, bytes);
-            _ = self.exports.send(export);
-            reply
-        };
-        let replies: Vec<_> = blocks.map(ask).collect();
-        self.waker.wake_by_ref();
+        let replies =
+            self.ask(blocks.map(|(&parent, tokens)| Export::new(parent, tokens, None, self.sizes.block_bytes)));
         let mut payloads: Vec<_> = replies.iter().map_while(|reply| reply.recv().ok()).collect();
         payloads.iter_mut().for_each(|payload| payload.extend(trailer.to_bytes()));
         payloads

@@ -43,9 +43,12 @@ impl Memory {
         self.host.is_some()
     }
 
-    /// The device, for writing blocks, once those that were evicted have been copied out.
+    /// The device, for writing blocks or states, once those that were evicted have been copied out.
     pub(super) fn after_spills<'a>(&self, device: &'a mut dyn Device) -> &'a mut dyn Device {
         self.wait_for(self.start_spills());
+        self.cache
+            .spill_snapshots(|slot, bytes| device.export_state(slot, 0, bytes))
+            .unwrap_or_else(|error| self.warn(&error));
         device
     }
 
@@ -68,17 +71,22 @@ impl Memory {
         Ok(Some(Restore::Own(copies)))
     }
 
-    /// Gives a write-back thread the block that it asks for, if that is still in memory.
+    /// Gives a write-back thread the block or the piece of a snapshot that it asks for, if that is still in memory.
     pub(super) fn export(&self, device: &mut dyn Device, mut export: Export) {
         let device = self.after_spills(device);
-        let copied = match self.cache.locate(export.parent, &export.tokens) {
-            Some(Location::Block(block)) => device.export_block(block, export.tokens.len(), &mut export.bytes),
-            Some(Location::HostSlot(slot)) => {
-                self.host().borrow_mut().bytes(slot).map(|held| export.bytes.copy_from_slice(held))
-            }
-            None => return,
+        let Export { parent, tokens, state_offset, bytes, .. } = &mut export;
+        let copied = match *state_offset {
+            Some(offset) => self.cache.read_snapshot((*parent, tokens), (offset, bytes), |slot, bytes| {
+                device.export_state(slot, offset, bytes)
+            }),
+            None => self.cache.locate(*parent, tokens).map(|location| match location {
+                Location::Block(block) => device.export_block(block, tokens.len(), bytes),
+                Location::HostSlot(slot) => {
+                    self.host().borrow_mut().bytes(slot).map(|held| bytes.copy_from_slice(held))
+                }
+            }),
         };
-        if copied.is_ok() {
+        if let Some(Ok(())) = copied {
             export.finish();
         }
     }
@@ -105,8 +113,12 @@ impl Memory {
     /// A block that cannot be spilled, as when the system pins no more memory, is only a later miss.
     fn lose(&self, slot: usize, error: &Error) {
         self.cache.forget_host_slot(slot);
+        self.warn(error);
+    }
+
+    fn warn(&self, error: &Error) {
         if !self.has_warned.replace(true) {
-            tracing::warn!("blocks that leave the GPU are not kept in RAM: {error}");
+            tracing::warn!("what leaves the GPU is not kept in RAM: {error}");
         }
     }
 }

@@ -9,7 +9,9 @@ mod memory;
 mod model;
 mod reuse;
 mod sequence;
+mod snapshots;
 mod turn;
+mod write_back;
 
 pub(crate) use events::{Event, Submission, Subscription, Summary};
 pub(crate) use inbox::{Inbox, InboxSender, Message};

@@ -5,14 +5,15 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
 use skipfill_backend::{Capacity, HostBlocks, Step};
-use skipfill_cache::lower::{Export, LowerTiers, PendingWrite};
-use skipfill_cache::{Budget, Cache};
+use skipfill_cache::lower::{Export, LowerTiers, Sizes};
+use skipfill_cache::{Budget, Cache, WORKING_STATES};
 use skipfill_models::Model;
 
 use super::memory::Memory;
 use super::sequence::{Sequence, StepRole};
+use super::write_back::WriteBack;
 use crate::error::Error;
-use crate::scheduler::{CostModel, DraftBudget, StepPlan, StepPlanner};
+use crate::scheduler::{CostModel, DraftBudget, Schedulable, StepPlan, StepPlanner};
 use crate::stats::Stats;
 
 /// A model on its way to the runner. It has already reserved `capacity`.
@@ -47,10 +48,8 @@ pub(crate) struct ModelRunner {
     step: Step,
     /// From the start of a step until it is finished or aborted.
     progress: Option<StepProgress>,
-    lower: Arc<LowerTiers>,
+    pub write_back: WriteBack,
     pub exports: mpsc::Receiver<Export>,
-    /// For each ended request whose blocks the disk has yet to get: its write, their bytes and when it ended.
-    unwritten: Vec<(PendingWrite, usize, Instant)>,
 }
 
 struct StepProgress {
@@ -60,27 +59,36 @@ struct StepProgress {
 }
 
 impl ModelRunner {
-    /// A model on the CPU takes its blocks from `ram`. One on a GPU has a budget of its own.
+    /// A model on the CPU takes its blocks and states from `ram`. One on a GPU has budgets of its own.
     pub fn new(loaded: LoadedModel, ram: &Budget) -> Self {
-        let LoadedModel { mut model, host, capacity, weight_bytes, speculation, lower, exports, status } = loaded;
-        let block_bytes = model.device().block_bytes(capacity.block_size);
-        let (budget, cost_model) = match host {
-            Some(_) => (&Budget::new(capacity.blocks * block_bytes), CostModel::for_gpu(capacity.rows)),
-            None => (ram, CostModel::for_cpu(capacity.rows, model.layers())),
+        let LoadedModel { model, host, capacity, weight_bytes, speculation, lower, exports, status } = loaded;
+        let Sizes { block_size, block_bytes, state_bytes } = lower.sizes();
+        let budget = |bytes| if host.is_some() { Budget::new(bytes) } else { ram.clone() };
+        let mut cache = Cache::within(&budget(capacity.blocks * block_bytes), capacity.blocks, block_size, block_bytes);
+        if state_bytes > 0 {
+            cache = cache.with_states(
+                &budget((capacity.states - WORKING_STATES) * state_bytes),
+                capacity.states,
+                state_bytes,
+            );
+        }
+        let cost_model = if host.is_some() {
+            CostModel::for_gpu(capacity.rows)
+        } else {
+            CostModel::for_cpu(capacity.rows, model.layers())
         };
         Self {
             model,
-            memory: Memory::new(Cache::within(budget, capacity.blocks, capacity.block_size, block_bytes), host),
+            memory: Memory::new(cache, host),
             planner: StepPlanner::new(cost_model, capacity.rows),
             weight_bytes,
             speculation,
-            stats: Stats { block_size: capacity.block_size, block_bytes, ..Stats::default() },
+            stats: Stats { block_size, block_bytes, ..Stats::default() },
             status,
             step: Step::default(),
             progress: None,
-            lower,
+            write_back: WriteBack::new(lower),
             exports,
-            unwritten: Vec::new(),
         }
     }
 
@@ -94,9 +102,10 @@ impl ModelRunner {
                 continue;
             }
             // A start that several requests have in common crosses the network once.
-            let may_follow = self.lower.has_remote() && !sequence.reuse.has_asked_lower_tiers();
+            let may_follow = self.write_back.lower.has_remote() && !sequence.reuse.has_asked_lower_tiers();
             let may_fetch = !(may_follow && older.iter().any(|leader| sequence.can_follow(leader)));
-            let (tiers, token_seconds) = ((&self.memory, &*self.lower), self.planner.cost_model.token_seconds());
+            let (tiers, token_seconds) =
+                ((&self.memory, &*self.write_back.lower), self.planner.cost_model.token_seconds());
             sequence.outcome = sequence.reuse(self.model.device(), tiers, may_fetch, token_seconds).transpose();
         }
     }
@@ -126,9 +135,16 @@ impl ModelRunner {
             let mut budget = DraftBudget::new(plan.rows.iter().sum());
             running.iter_mut().for_each(|sequence| sequence.draft(&mut budget, &self.planner.cost_model));
         }
-        self.step.clear();
+        // Snapshots come second, and get only the memory that is left.
         for (sequence, &rows) in running.iter_mut().zip(&plan.rows) {
-            if rows > 0 { sequence.join(&mut self.step, rows) } else { sequence.leave_step() }
+            if rows > 0 { sequence.allocate(rows) } else { sequence.leave_step() }
+        }
+        self.step.clear();
+        for (index, &rows) in plan.rows.iter().enumerate().filter(|&(_, &rows)| rows > 0) {
+            let followers = running.iter().zip(&plan.rows).filter(|&(_, &rows)| rows == 0);
+            let partings: Vec<usize> =
+                followers.filter_map(|(follower, _)| follower.parting_from(running[index])).collect();
+            running[index].join(&mut self.step, rows, &partings);
         }
         self.progress = Some(StepProgress { plan, layers_done: 0, time: Duration::ZERO });
     }
@@ -155,6 +171,7 @@ impl ModelRunner {
             return 0;
         }
         self.planner.record_finished(&plan, self.step.tokens().len(), time);
+        self.write_back.token_seconds = self.planner.cost_model.token_seconds();
         for sequence in running.iter_mut().filter(|sequence| matches!(sequence.role, StepRole::Member { .. })) {
             sequence.outcome = match &result {
                 Ok(_) => sequence.advance(self.model.device(), &self.step, now).transpose(),
@@ -162,30 +179,21 @@ impl ModelRunner {
             };
             sequence.leave_step();
             if sequence.outcome.is_none() {
-                sequence.flush(&self.lower, self.planner.cost_model.token_seconds(), now);
+                self.write_back.flush(sequence, now);
             }
         }
         self.step.tokens().len()
     }
 
-    /// Hands an ended sequence's blocks to write-back.
-    pub fn write_back(&mut self, sequence: &mut Sequence, now: Instant) {
+    /// Hands what an ended sequence has computed to write-back, and releases its memory.
+    pub fn finish(&mut self, sequence: &mut Sequence, now: Instant) {
         // A failed GPU may show first in a copy of a block, and the request then never gets as far as a step.
         self.stats.device_failed |= matches!(sequence.outcome, Some(Err(Error::Backend(_))));
-        self.unwritten.retain(|(write, ..)| !write.is_done());
-        if let Some((write, tokens)) = sequence.write_back(&self.lower, self.planner.cost_model.token_seconds(), now) {
-            self.unwritten.push((write, self.bytes_of(tokens), now));
-        }
+        self.write_back.finish(sequence, now);
+        sequence.suspend();
     }
 
-    /// The memory that a new request should leave alone for now, as it is about to be written to disk. A slow disk
-    /// keeps nobody waiting for longer than another process may.
-    pub fn unwritten_bytes(&self, now: Instant) -> usize {
-        let is_due = |write: &PendingWrite, ended: Instant| !write.is_done() && now - ended < self.lower.max_wait();
-        self.unwritten.iter().filter(|(write, _, ended)| is_due(write, *ended)).map(|(_, bytes, _)| bytes).sum()
-    }
-
-    /// Copies one block out for a write-back thread, and returns its bytes. `None` if none is asked for.
+    /// Copies a block or a piece of a snapshot out for a write-back thread, and returns its bytes. `None` if none is asked for.
     pub fn serve_export(&mut self) -> Option<usize> {
         let export = self.exports.try_recv().ok()?;
         let bytes = export.bytes.len();
@@ -193,11 +201,13 @@ impl ModelRunner {
         Some(bytes)
     }
 
-    /// Frees the memory that has gone to other models. Once the budget `is_nearly_spent`, that includes what the device
+    /// Frees the memory that has gone back to the budget. Once the budget `is_nearly_spent`, that includes what the device
     /// has committed ahead of its use.
     pub fn release_memory(&mut self, is_nearly_spent: bool) {
         let (cache, device) = (&self.memory.cache, self.model.device());
-        cache.take_releases().into_iter().for_each(|block| device.release_block(block));
+        let (blocks, states) = cache.take_releases();
+        blocks.into_iter().for_each(|block| device.release_block(block));
+        states.into_iter().for_each(|slot| device.release_state(slot));
         if is_nearly_spent {
             device.stop_committing_ahead();
         }
@@ -208,10 +218,10 @@ impl ModelRunner {
         let (free_blocks, cached_blocks, blocks_in_use) = (usage.free, usage.cached, usage.in_use);
         self.stats =
             Stats { free_blocks, cached_blocks, blocks_in_use, spilled_blocks, running, waiting, ..self.stats };
+        let snapshots = self.memory.cache.snapshot_usage();
+        (self.stats.snapshots, self.stats.snapshot_bytes) = (snapshots.cached, snapshots.bytes);
+        (self.stats.spilled_snapshots, self.stats.spilled_snapshot_bytes) =
+            (snapshots.spilled, snapshots.spilled_bytes);
         *self.status.stats.lock().unwrap_or_else(PoisonError::into_inner) = self.stats;
-    }
-
-    pub fn bytes_of(&self, tokens: usize) -> usize {
-        tokens.div_ceil(self.stats.block_size) * self.stats.block_bytes
     }
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use skipfill_backend::{Device, Result};
-use skipfill_cache::Lease;
 use skipfill_cache::lower::{Fetch, FlushCursor};
+use skipfill_cache::{Ending, Lease, SnapshotPart};
 
 use super::memory::{Memory, Restore};
 use crate::miss::Lookup;
@@ -74,9 +74,22 @@ impl Reuse {
             self.lookup.time += time;
             self.restore = None;
         }
-        lease.reuse(tokens, |from, to| memory.after_spills(device).copy_block(from, to))?;
-        self.reached = self.reached.max(lease.position());
-        self.restore = memory.start_restore(lease, tokens)?;
+        lease.find_snapshot(tokens);
+        let held = lease.usable(tokens.len());
+        if lease
+            .find_spilled_snapshot(tokens, |slot, bytes| memory.after_spills(device).import_state(slot, 0, bytes))?
+        {
+            self.lookup.restored_tokens += lease.usable(tokens.len()).saturating_sub(held.max(self.reached));
+        }
+        let usable = &tokens[..lease.usable(tokens.len())];
+        let mut copy = |from, to| memory.after_spills(device).copy_block(from, to);
+        lease.reuse(usable, &mut copy)?;
+        self.restore = memory.start_restore(lease, usable)?;
+        // While a lower tier delivers, a hybrid's blocks run ahead of its state.
+        if !self.is_restoring() && !matches!(self.fetch, FetchState::Fetching(_)) {
+            lease.align(tokens, copy)?;
+        }
+        self.reached = self.reached.max(lease.usable(lease.position()));
         Ok(())
     }
 
@@ -96,20 +109,32 @@ impl Reuse {
         flush_cursor: &mut FlushCursor,
     ) -> Result<()> {
         let (FetchState::Fetching(fetch), None) = (&self.fetch, &self.restore) else { return Ok(()) };
-        let import = |block, bytes: &[u8]| memory.after_spills(device).import_block(block, bytes);
+        let import = |part, bytes: &[u8]| match part {
+            SnapshotPart::Block(block) => memory.after_spills(device).import_block(block, bytes),
+            SnapshotPart::State(slot) => memory.after_spills(device).import_state(slot, 0, bytes),
+        };
         if let Some(time) = fetch.receive(tokens, lease, import, &mut self.lookup.fetched)? {
             flush_cursor.follow(fetch, &self.lookup.fetched);
             self.lookup.time += time;
             self.fetch = FetchState::Done;
         }
-        self.reached = self.reached.max(lease.position());
-        Ok(())
+        self.take_from_memory(lease, tokens, device, memory)
     }
 
-    pub fn note_start_of_computing(&mut self, lease: &Lease, tokens: &[u32]) {
-        if self.lookup.memory.is_none() {
-            self.lookup.memory = lease.ending(tokens).map(|ending| (lease.position(), ending));
+    /// Notes how far the blocks matched, and why no further. True if this is the first time that it computes.
+    pub fn note_start_of_computing(&mut self, lease: &Lease, tokens: &[u32]) -> bool {
+        let Some(mut matched) = self.lookup.memory.is_none().then(|| lease.block_match(tokens)).flatten() else {
+            return false;
+        };
+        if !lease.has_state() {
+            matched = (lease.position(), lease.ending(tokens).unwrap_or(matched.1));
+        } else if let Some(reach) = self.lookup.fetched.disk.reach.filter(|reach| reach.position > matched.0) {
+            // A hybrid reads no blocks past its snapshot.
+            matched = (reach.position, Ending::Exhausted);
         }
+        (self.lookup.memory, self.lookup.without_snapshot) =
+            (Some(matched), matched.0.saturating_sub(lease.position()));
+        true
     }
 
     /// Where `reused` tokens came from.
@@ -118,6 +143,14 @@ impl Reuse {
         let shared = self.lookup.fetched.shared.tokens.min(reused - disk);
         let in_memory = reused - disk - shared;
         let ram = if self.is_on_gpu { self.lookup.restored_tokens.min(in_memory) } else { in_memory };
-        CacheUse { reused, gpu: in_memory - ram, ram, disk, shared, ..CacheUse::default() }
+        CacheUse {
+            without_snapshot: self.lookup.without_snapshot,
+            reused,
+            gpu: in_memory - ram,
+            ram,
+            disk,
+            shared,
+            ..CacheUse::default()
+        }
     }
 }

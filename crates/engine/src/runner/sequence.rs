@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
-use skipfill_backend::{Device, Step};
-use skipfill_cache::lower::{Computed, FlushCursor, LowerTiers, PendingWrite, TierRequest};
-use skipfill_cache::{Cache, Lease};
+use skipfill_backend::{Device, StateWrite, Step};
+use skipfill_cache::lower::{FlushCursor, LowerTiers, SnapshotOffer, TierRequest};
+use skipfill_cache::{Budget, Cache, Lease, shared_start};
 
 use super::events::{Event, Submission, Summary};
 use super::memory::Memory;
 use super::reuse::Reuse;
+use super::snapshots::Snapshots;
 use crate::error::Error;
 use crate::output::Output;
 use crate::queue_limit::Permit;
@@ -37,7 +38,8 @@ pub(crate) struct Sequence {
     draft: Vec<u32>,
     drafts: Drafts,
     proposer: Box<dyn Proposer>,
-    flush_cursor: FlushCursor,
+    snapshots: Snapshots,
+    pub(super) flush_cursor: FlushCursor,
     /// Prompt tokens that this request computed itself. What it computes again after a preemption counts once.
     computed: usize,
     furthest_computed: usize,
@@ -63,19 +65,27 @@ impl Schedulable for Sequence {
     }
 
     fn resume(&mut self) {
-        self.lease.reuse_blocks(self.output.reusable());
+        let tokens = self.output.reusable();
+        self.lease.find_snapshot(tokens);
+        self.lease.reuse_blocks(&tokens[..self.lease.usable(tokens.len())]);
     }
 
     fn suspend(&mut self) {
         self.reuse.suspend();
+        self.lease.keep_own_state(&self.output.tokens);
         self.lease.release();
         self.draft.clear();
         self.role = StepRole::Newcomer;
     }
 
-    fn demand(&self) -> Demand {
-        let (budget, missing_bytes) = (self.lease.budget(), self.lease.bytes_missing(self.output.tokens.len()));
-        Demand { budget: budget.id(), missing_bytes, available_bytes: budget.available() }
+    fn demands(&self) -> impl Iterator<Item = Demand> {
+        let blocks = (self.lease.budget(), self.lease.bytes_missing(self.output.tokens.len()));
+        let states = self.lease.state_demand();
+        let demand = move |(budget, missing_bytes): (&Budget, usize)| {
+            let credit = states.filter(|(other, ..)| other.id() == budget.id()).map_or(0, |(.., credit)| credit);
+            Demand { budget: budget.id(), missing_bytes, available_bytes: budget.available() + credit }
+        };
+        [blocks].into_iter().chain(states.map(|(budget, missing, _)| (budget, missing))).map(demand)
     }
 }
 
@@ -85,13 +95,17 @@ impl Sequence {
         Self {
             model,
             output,
-            lease: cache.lease(request.root_key()).with_prompt(request.prompt.tokens.len()),
+            lease: cache
+                .lease(request.root_key())
+                .with_prompt(request.prompt.tokens.len())
+                .with_volatile_start(request.volatile_start()),
             reuse: Reuse::new(answer_lookup),
             role: StepRole::Newcomer,
             outcome: None,
             draft: Vec::new(),
             drafts: Drafts::default(),
             proposer: Box::new(PromptLookup::new(request.hints.draft_sources.clone())),
+            snapshots: Snapshots::default(),
             flush_cursor: FlushCursor::new(now),
             computed: 0,
             furthest_computed: 0,
@@ -163,7 +177,7 @@ impl Sequence {
             let fetch = |waited| lower.fetch(request.clone(), (lease.position(), tokens.len()), waited, token_seconds);
             reuse.start_fetch(|waited| request.root_key().and_then(|_| fetch(waited)));
         }
-        reuse.take_from_fetch(lease, &self.output.tokens, device, memory, flush_cursor)?;
+        reuse.take_from_fetch(lease, tokens, device, memory, flush_cursor)?;
         Ok(self.finish_without_token())
     }
 
@@ -184,27 +198,64 @@ impl Sequence {
         self.draft = guesses.map(|guess| guess.token).collect();
     }
 
-    /// Adds its next `rows` tokens and its draft to `step`.
-    pub fn join(&mut self, step: &mut Step, rows: usize) {
+    /// Takes the memory for its next `rows` tokens and its draft.
+    pub fn allocate(&mut self, rows: usize) {
+        if self.reuse.note_start_of_computing(&self.lease, self.output.reusable()) && self.lease.has_state() {
+            self.snapshots = Snapshots::new(&self.request, &self.reuse.lookup);
+        }
+        let fits = self.lease.grow(self.lease.position() + rows + self.draft.len()) && self.lease.reserve_state();
+        assert!(fits, "all running sequences fit");
+    }
+
+    /// The position at which it parts from `leader`, if it waits for `leader` to compute the tokens before that.
+    pub fn parting_from(&self, leader: &Self) -> Option<usize> {
+        let (start, _) = self.lease.frontier().filter(|_| self.lease.has_state() && self.can_follow(leader))?;
+        Some(start + shared_start(&self.output.reusable()[start..], &leader.output.tokens[start..]))
+    }
+
+    /// Adds its next `rows` tokens and its draft to `step`. A hybrid takes a snapshot at each of `partings`.
+    pub fn join(&mut self, step: &mut Step, rows: usize, partings: &[usize]) {
         let (start, end) = (self.lease.position(), self.lease.position() + rows);
-        self.reuse.note_start_of_computing(&self.lease, self.output.reusable());
-        assert!(self.lease.grow(end + self.draft.len()), "all running sequences fit");
         let wanted = end.saturating_sub(self.output.reusable().len()) + self.draft.len();
         let logits =
             step.push(&[&self.output.tokens[start..end], &self.draft].concat(), start, self.lease.blocks(), wanted);
         self.role = StepRole::Member { run: step.runs().len() - 1, logits };
+        self.snapshots.reserve(&mut self.lease, &self.output.tokens, start..end, partings);
+        if let Some((read, last, snapshots)) = self.lease.state_slots() {
+            let writes = snapshots.chain([(end + self.draft.len(), last)]);
+            step.set_states(read, &Vec::from_iter(writes.map(|(at, slot)| StateWrite { tokens: at - start, slot })));
+        }
     }
 
     /// Nothing of an aborted step is committed, so the cache knows nothing of it and a later step overwrites it.
     pub fn leave_step(&mut self) {
         self.role = StepRole::Absent;
         self.draft.clear();
+        self.lease.abort_states();
     }
 
     /// Commits its rows of a finished step, and generates from their logits.
     pub fn advance(&mut self, device: &mut dyn Device, step: &Step, now: Instant) -> Result<Option<Finish>, Error> {
-        let StepRole::Member { run, logits } = self.role.clone() else { return Ok(None) };
-        let (draft, rows) = (std::mem::take(&mut self.draft), &step.runs()[run].rows);
+        let StepRole::Member { run: index, logits } = self.role.clone() else { return Ok(None) };
+        let run = &step.runs()[index];
+        let finish = self.accept(device, &run.rows, logits, now)?;
+        // The step's last state lies past any draft that was rejected, so the accepted rows are replayed.
+        let accepted = self.lease.position() - run.position;
+        if let Some((_, last, _)) = self.lease.state_slots().filter(|_| accepted < run.rows.len()) {
+            device.replay_state(index, accepted, last)?;
+        }
+        self.lease.commit_states(&self.output.tokens[..self.lease.position()]);
+        Ok(finish)
+    }
+
+    fn accept(
+        &mut self,
+        device: &mut dyn Device,
+        rows: &Range<usize>,
+        logits: Range<usize>,
+        now: Instant,
+    ) -> Result<Option<Finish>, Error> {
+        let draft = std::mem::take(&mut self.draft);
         let first_drafted = rows.end - draft.len();
         self.commit(device, rows.start..first_drafted)?;
         for index in logits.clone() {
@@ -266,7 +317,7 @@ impl Sequence {
         self.reuse.reached.min(self.request.prompt.tokens.len()) - self.computed
     }
 
-    fn cache_use(&self) -> CacheUse {
+    pub(super) fn cache_use(&self) -> CacheUse {
         CacheUse {
             prompt: self.request.prompt.tokens.len(),
             computed: self.computed,
@@ -274,38 +325,11 @@ impl Sequence {
         }
     }
 
-    /// Offers the lower tiers what it has computed so far, if that is due.
-    pub fn flush(&mut self, lower: &LowerTiers, token_seconds: Option<f32>, now: Instant) {
-        if self.flush_cursor.is_due(&*self.request, self.lease.position(), now) {
-            self.offer(lower, (self.lease.position(), false), token_seconds, now);
-        }
-    }
-
-    fn offer(
-        &mut self,
-        lower: &LowerTiers,
-        (length, has_ended): (usize, bool),
-        token_seconds: Option<f32>,
-        now: Instant,
-    ) -> Option<PendingWrite> {
-        let computed = Computed { tokens: &self.output.tokens, length, has_ended, token_seconds };
-        (!self.request.caching.bypass).then(|| lower.flush(self.request.clone(), computed, &mut self.flush_cursor, now))
-    }
-
-    /// Releases its memory, and offers the lower tiers all that it has computed, with its metrics. Returns that write,
-    /// and how many of its tokens are new.
-    pub fn write_back(
-        &mut self,
-        lower: &LowerTiers,
-        token_seconds: Option<f32>,
-        now: Instant,
-    ) -> Option<(PendingWrite, usize)> {
-        self.suspend();
-        // One that never started has nothing to keep, and is no miss.
-        let reached = Some(self.reuse.reached).filter(|&reached| reached > 0)?;
-        self.reuse.lookup.clone().record(self.request.clone(), self.cache_use(), lower);
-        let write = self.offer(lower, (reached, true), token_seconds, now)?;
-        Some((write, self.request.before_volatile(reached).saturating_sub(self.reused())))
+    /// Those of a hybrid's snapshots that are worth storing. `with_turn` adds those that its conversation goes on from.
+    pub(super) fn snapshot_offer(&self, with_turn: bool) -> SnapshotOffer {
+        let length = self.lease.usable(self.lease.position());
+        let held = self.lease.snapshot_positions(&self.output.tokens[..length]);
+        self.snapshots.offer(&self.request, length, held, with_turn && self.lease.has_state())
     }
 
     /// Tells its caller how it ended.
@@ -320,9 +344,8 @@ impl Sequence {
         let outcome = self.outcome.unwrap_or(Err(Error::Stopped));
         // A caller that hears of the end finds the permit free.
         drop(self.permit);
-        _ = self
-            .events
-            .send(Event::End(outcome.map(|finish| Box::new(Summary { finish, seed, cache, drafts, timings, lookup }))));
+        let summary = outcome.map(|finish| Box::new(Summary { finish, seed, cache, drafts, timings, lookup }));
+        _ = self.events.send(Event::End(summary));
     }
 
     fn send(&self, event: Event) {

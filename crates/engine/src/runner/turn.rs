@@ -67,7 +67,10 @@ impl Runner {
                     self.ram_bytes = ram_bytes;
                     self.share_out();
                 }
-                Message::Close(id, _done) => self.stop_model(id, || Error::Closed),
+                Message::Close(id, _done) => {
+                    self.stop_model(id, || Error::Closed);
+                    self.models.entry(id).and_modify(|model| model.write_back.store_all(now));
+                }
                 Message::Unload(id, sender) => {
                     let unloaded = self.models.remove(&id).map(|runner| runner.model);
                     self.share_out();
@@ -84,7 +87,7 @@ impl Runner {
         let now = (self.clock)();
         self.sequences().for_each(|sequence| sequence.outcome = sequence.interruption(now));
         self.retire();
-        self.queues.admit(self.models.values().map(|model| model.unwritten_bytes(now)).sum());
+        self.queues.admit(self.models.values().map(|model| model.write_back.unwritten_bytes(now)).sum());
         self.with_each_model(ModelRunner::reuse);
         let has_retired = self.retire();
         while let Some(preempted) = self.queues.preempt() {
@@ -94,13 +97,15 @@ impl Runner {
 
         let computed_bytes = self.compute();
         self.retire();
+        let (is_idle, now) = (self.queues.is_empty(), (self.clock)());
+        let next_pause = self.models.values_mut().map(|model| model.write_back.store_paused(is_idle, now)).min();
         let has_more_exports = self.serve_exports(computed_bytes);
         // A copy to a GPU ends within milliseconds and wakes nobody.
         let is_restoring = self.queues.running.iter().any(|sequence| sequence.reuse.is_restoring());
         if computed_bytes.is_some() || has_retired || has_more_exports || is_restoring {
             Duration::ZERO
-        } else if self.queues.is_empty() {
-            Duration::MAX
+        } else if is_idle {
+            next_pause.unwrap_or(Duration::MAX)
         } else {
             POLL_INTERVAL
         }
@@ -150,7 +155,7 @@ impl Runner {
     fn retire(&mut self) -> bool {
         let (mut ended, now) = (self.queues.take_ended(|sequence| sequence.outcome.is_some()), (self.clock)());
         for sequence in &mut ended {
-            self.models.entry(sequence.model).and_modify(|model| model.write_back(sequence, now));
+            self.models.entry(sequence.model).and_modify(|model| model.finish(sequence, now));
         }
         self.release_memory();
         self.publish_stats();
@@ -183,7 +188,7 @@ impl Runner {
     }
 
     fn release_memory(&mut self) {
-        let count = self.models.len();
+        let count = self.ram.pools();
         let is_nearly_spent = count > 1 && self.ram.uncommitted() < count * COMMIT_AHEAD_BYTES;
         self.models.values_mut().for_each(|model| model.release_memory(is_nearly_spent));
     }

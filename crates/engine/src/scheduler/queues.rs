@@ -16,13 +16,14 @@ pub(crate) trait Schedulable {
     /// Gives up its memory. What it has computed stays cached until that memory is needed.
     fn suspend(&mut self);
 
-    fn demand(&self) -> Demand;
+    /// For blocks, and then for any recurrent states.
+    fn demands(&self) -> impl Iterator<Item = Demand>;
 }
 
 /// The memory that a running sequence lacks for the tokens that it has. It is only taken when a step needs it, so that
 /// nothing is evicted for tokens that end up shared or cancelled.
 pub(crate) struct Demand {
-    /// Tells apart the budgets that sequences draw on: that of RAM, and one for each model on a GPU.
+    /// Tells apart the budgets that sequences draw on: that of RAM, and those of each model on a GPU.
     pub budget: usize,
     pub missing_bytes: usize,
     /// What no running sequence holds of that budget.
@@ -65,15 +66,18 @@ impl<S: Schedulable> Queues<S> {
 
     /// Suspends the youngest sequence whose budget is short, and returns it. The oldest thus runs to its end.
     pub fn preempt(&mut self) -> Option<&S> {
-        let demands: Vec<Demand> = self.running.iter().map(S::demand).collect();
-        self.suspend(demands.iter().rposition(|demand| spare_bytes(demand, &demands).is_none())?);
+        let demands = self.demands();
+        self.suspend(self.running.iter().rposition(|sequence| spare_bytes(sequence, &demands).is_none())?);
         self.waiting.front()
     }
 
-    /// What a running sequence's budget has beyond all demands on it, or `None` if it is short.
+    /// What the budget of a running sequence's blocks has beyond all demands on it, or `None` if any of its is short.
     pub fn spare_bytes(&self, index: usize) -> Option<usize> {
-        let demands: Vec<Demand> = self.running.iter().map(S::demand).collect();
-        spare_bytes(&demands[index], &demands)
+        spare_bytes(&self.running[index], &self.demands())
+    }
+
+    fn demands(&self) -> Vec<Demand> {
+        self.running.iter().flat_map(S::demands).collect()
     }
 
     /// Takes out the sequences that have ended. The others stay in place, since there may be thousands.
@@ -99,9 +103,12 @@ impl<S: Schedulable> Queues<S> {
     }
 }
 
-fn spare_bytes(demand: &Demand, all: &[Demand]) -> Option<usize> {
-    let on_same_budget = all.iter().filter(|other| other.budget == demand.budget);
-    demand.available_bytes.checked_sub(on_same_budget.map(|other| other.missing_bytes).sum())
+fn spare_bytes(sequence: &impl Schedulable, all: &[Demand]) -> Option<usize> {
+    let spare = |demand: Demand| {
+        let on_same_budget = all.iter().filter(|other| other.budget == demand.budget);
+        demand.available_bytes.checked_sub(on_same_budget.map(|other| other.missing_bytes).sum())
+    };
+    sequence.demands().map(spare).reduce(|blocks, states| states.and(blocks))?
 }
 
 #[cfg(test)]
@@ -117,8 +124,8 @@ mod tests {
         }
         fn resume(&mut self) {}
         fn suspend(&mut self) {}
-        fn demand(&self) -> Demand {
-            Demand { budget: self.1, missing_bytes: self.2, available_bytes: 10 }
+        fn demands(&self) -> impl Iterator<Item = Demand> {
+            [Demand { budget: self.1, missing_bytes: self.2, available_bytes: 10 }].into_iter()
         }
     }
 

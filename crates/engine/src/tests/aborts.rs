@@ -93,7 +93,7 @@ fn a_long_step_pauses_for_an_export_which_leaves_its_own_rows_out() {
     rig.step_at(fixed(21));
     let (parent, block_bytes) = (rig.runner.queues.running[0].lease.frontier().unwrap().1, rig.stats().block_bytes);
     let ask = || {
-        let (export, reply) = Export::new(parent, &tokens[16..21], vec![1; block_bytes]);
+        let (export, reply) = Export::new(parent, &tokens[16..21], None, block_bytes);
         sender.send(export).map(|()| reply).unwrap()
     };
     let during = ask();

@@ -34,6 +34,15 @@ pub(super) struct Seen {
     scored: usize,
 }
 
+impl Seen {
+    fn assert_all_reached(&self) {
+        let reuse = [self.cold, self.warm_within_block, self.warm_from_generated, self.evicted];
+        let scheduling = [self.preempted, self.cancelled, self.decode_beside_prefill, self.past_two_spans];
+        let extras = [self.drafts_accepted, self.drafts_rejected, self.scored, self.aborted];
+        assert!(![&reuse[..], &scheduling, &extras].concat().contains(&0), "{self:?}");
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub(super) enum Mismatch {
     Logits,
@@ -253,30 +262,49 @@ fn logits_depend_on_the_tokens_alone() {
             assert_eq!(outcome, Ok(()), "{kernels:?}, seed {seed}");
             assert!(seed % 2 == 1 || seen.evicted == evicted, "seed {seed} missed with room in the cache");
         }
-        let reuse = [seen.cold, seen.warm_within_block, seen.warm_from_generated, seen.evicted];
-        let scheduling = [seen.preempted, seen.cancelled, seen.decode_beside_prefill, seen.past_two_spans];
-        let extras = [seen.drafts_accepted, seen.drafts_rejected, seen.scored, seen.aborted];
-        assert!(![&reuse[..], &scheduling, &extras].concat().contains(&0), "{seen:?}");
+        seen.assert_all_reached();
     }
 }
 
-/// Every kernel set must catch the fault in the same way.
-fn assert_caught(fault: Fault, expected: &Mismatch) {
-    let tiny = tiny();
+fn tiny_hybrid() -> Tiny {
+    Tiny::new(&Spec { context_length: CONTEXT, ..Spec::tiny_hybrid() })
+}
+
+#[test]
+fn a_hybrids_logits_depend_on_the_tokens_alone() {
+    let tiny = tiny_hybrid();
     for kernels in KernelSet::available() {
-        let workload = Workload::new(&tiny, kernels, SEEDS.start);
+        let (mut oracle, mut seen) = (Oracle::new(&tiny, kernels), Seen::default());
+        for seed in SEEDS {
+            let outcome = Workload::new(&tiny, kernels, seed).check(&mut oracle, &mut seen);
+            assert_eq!(outcome, Ok(()), "{kernels:?}, seed {seed}");
+        }
+        seen.assert_all_reached();
+    }
+}
+
+#[test]
+fn a_wrong_state_and_one_a_token_off_are_caught() {
+    assert_caught(&tiny_hybrid(), Fault::WrongState, &Mismatch::Logits);
+    assert_caught(&tiny_hybrid(), Fault::SnapshotOneTokenEarly, &Mismatch::Logits);
+}
+
+/// Every kernel set must catch the fault in the same way.
+fn assert_caught(tiny: &Tiny, fault: Fault, expected: &Mismatch) {
+    for kernels in KernelSet::available() {
+        let workload = Workload::new(tiny, kernels, SEEDS.start);
         workload.rig.record.lock().unwrap().fault = Some(fault);
-        let outcome = workload.check(&mut Oracle::new(&tiny, kernels), &mut Seen::default());
+        let outcome = workload.check(&mut Oracle::new(tiny, kernels), &mut Seen::default());
         assert_eq!(outcome.as_ref(), Err(expected), "{kernels:?}");
     }
 }
 
 #[test]
 fn a_broken_key_is_caught() {
-    assert_caught(Fault::KeyWithoutParent, &Mismatch::Logits);
+    assert_caught(&tiny(), Fault::KeyWithoutParent, &Mismatch::Logits);
 }
 
 #[test]
 fn a_broken_mask_is_caught_by_the_nan_behind_it() {
-    assert_caught(Fault::MaskOneTooWide, &Mismatch::Failed(Error::NotFinite.to_string()));
+    assert_caught(&tiny(), Fault::MaskOneTooWide, &Mismatch::Failed(Error::NotFinite.to_string()));
 }

@@ -12,8 +12,8 @@ use crate::{Device, Engine, EngineBuilder, Miss, Reply};
 
 /// Two and a half of the GPU's attention spans.
 const CONTEXT: usize = 160;
-/// Two layers of K and V, of 32 values of 2 bytes.
-const TOKEN_BYTES: u64 = 2 * 2 * 32 * 2;
+/// Two layers of K and V, of 32 values of 2 bytes, and the keys' scales.
+const TOKEN_BYTES: u64 = (2 * 2 * 32 + 64) * 2;
 
 /// The tests share it, so a GPU is checked once for each build of the kernels and the emulator.
 fn kernel_folder() -> std::path::PathBuf {
@@ -45,6 +45,32 @@ fn logits_on_a_gpu_depend_on_the_tokens_alone() {
     }
     assert!(![seen.cold, seen.warm_within_block, seen.restored, seen.decode_beside_prefill].contains(&0), "{seen:?}");
     assert_eq!(seen.aborted, 0, "a recorded step runs to its end");
+}
+
+#[test]
+fn a_hybrids_logits_on_a_gpu_depend_on_the_tokens_alone() {
+    let tiny = Tiny::new(&Spec { context_length: CONTEXT, ..Spec::tiny_hybrid() });
+    let rig = |host_slots| {
+        Rig::over(&tiny, on_gpu(&tiny), Capacity { states: 5, ..capacity(CONTEXT / 16, 16) }, Some(host_slots))
+    };
+    let (mut oracle, mut seen) = (Oracle::over(on_gpu(&tiny), CONTEXT), Seen::default());
+    assert_eq!(Workload::over(rig(2000), rig(0), 0, 9).check(&mut oracle, &mut seen), Ok(()));
+    assert!(![seen.cold, seen.warm_within_block, seen.restored].contains(&0), "{seen:?}");
+}
+
+#[test]
+fn a_snapshot_that_the_gpu_has_evicted_comes_back_from_ram() {
+    let tiny = Tiny::new(&Spec { context_length: CONTEXT, ..Spec::tiny_hybrid() });
+    let engine = builder(&tiny, HOPPER).context(64).cache_gpu(64 << 10).build().unwrap();
+    let cold = ask(&engine, "the first prompt, of some length").unwrap();
+    ["a second", "and a third"].into_iter().for_each(|text| drop(ask(&engine, text).unwrap()));
+    assert!(
+        engine.stats().spilled_snapshots > 0
+            && engine.tiers().iter().all(|tier| tier.used_bytes <= tier.capacity_bytes)
+    );
+    let again = ask(&engine, "the first prompt, of some length").unwrap();
+    assert!(again.logprobs == cold.logprobs, "the logits differ");
+    assert_eq!((again.cache.ram, again.cache.computed), (31, 1));
 }
 
 #[test]
@@ -132,8 +158,8 @@ fn a_gpu_that_fails_ends_its_requests_and_publishes_nothing() {
 fn the_cache_takes_half_of_what_is_free_and_a_model_that_does_not_fit_goes_to_the_cpu() {
     let tiny = tiny();
     let tiers = builder(&tiny, TURING).build().unwrap().tiers();
-    // Of 256 MiB, the driver is left 16 and attention's buffer takes 128.
-    assert!((52 << 20..56 << 20).contains(&tiers[0].capacity_bytes), "{tiers:?}");
+    // Of 256 MiB, the driver is left 16 and attention's buffer takes 91.
+    assert!((71 << 20..75 << 20).contains(&tiers[0].capacity_bytes), "{tiers:?}");
     let problem = builder(&tiny, TURING).cache_gpu(1 << 30).build().err().unwrap().to_string();
     assert!(problem.starts_with("a GPU cache of 1.1 GB is more than the "), "{problem}");
 

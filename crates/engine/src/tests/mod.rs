@@ -6,6 +6,7 @@ mod exactness;
 mod failures;
 #[cfg(target_os = "linux")]
 mod gpu;
+mod hybrids;
 mod probe;
 mod scheduling;
 mod several_models;
@@ -17,8 +18,9 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use skipfill_backend::Capacity;
-use skipfill_cache::Key;
-use skipfill_cache::lower::{LowerTiers, Stores};
+use skipfill_cache::disk::{DEFAULT_CAP, Store};
+use skipfill_cache::lower::{Computed, FlushCursor, LowerTiers, Sizes, Stores};
+use skipfill_cache::{Key, WORKING_STATES};
 use skipfill_cpu::{CpuOptions, KernelSet};
 use skipfill_models::{Checkpoint, Model, synthetic::Spec};
 use skipfill_text::SecretRules;
@@ -88,14 +90,19 @@ fn fixed(rows: usize) -> CostModel {
 fn load(
     inbox: &Arc<InboxSender>,
     id: ModelId,
-    (tiny, model): (&Tiny, Box<dyn Model>),
+    (tiny, mut model): (&Tiny, Box<dyn Model>),
     capacity: Capacity,
     ram_bytes: usize,
 ) -> (Arc<RequestConfig>, Arc<Mutex<Record>>) {
+    // A GPU's state slots are given, and the CPU's are as many as RAM holds.
+    let state_bytes = model.device().state_bytes();
+    let in_ram = ram_bytes.checked_div(state_bytes).map_or(0, |states| states.min(1024) + WORKING_STATES);
+    let capacity = Capacity { states: if capacity.states > 0 { capacity.states } else { in_ram }, ..capacity };
     let (mut probe, record) = Probe::new(model, capacity);
     probe.device().reserve(Probe::with_spare_block(capacity)).unwrap();
     let (block_size, block_bytes) = (capacity.block_size, probe.device().block_bytes(capacity.block_size));
-    let (lower, exports) = LowerTiers::start(Stores::default(), block_bytes, Waker::noop()).unwrap();
+    let (lower, exports) =
+        LowerTiers::start(Stores::default(), Sizes { block_size, block_bytes, state_bytes }, Waker::noop()).unwrap();
     let model_root = Key::root(&probe.fingerprint(), "", block_size);
     let model = Box::new(LoadedModel {
         host: probe.device().host_blocks(ram_bytes / block_bytes).unwrap(),
@@ -170,6 +177,27 @@ impl Rig {
             now,
             ram_used,
             aborts_next_step: false,
+        }
+    }
+
+    fn add_disk(&mut self, folder: &std::path::Path) -> Arc<Store> {
+        let store = Arc::new(Store::open(folder, DEFAULT_CAP).unwrap());
+        let (stores, sizes) =
+            (Stores { disk: Some(store.clone()), ..Stores::default() }, self.model().write_back.lower.sizes());
+        let (lower, exports) = LowerTiers::start(stores, sizes, &self.inbox.clone().into()).unwrap();
+        (self.model().write_back.lower, self.model().exports) = (Arc::new(lower), exports);
+        store
+    }
+
+    /// Serves the disk's thread until it has done all that it was given.
+    fn wait_for_writes(&mut self) {
+        let (request, now) =
+            (RequestState::new(request(&[0], 0), self.config.clone(), Instant::now()).unwrap(), Instant::now());
+        let nothing =
+            Computed { tokens: &[0], length: 0, has_ended: true, snapshots: Default::default(), token_seconds: None };
+        let last = self.model().write_back.lower.flush(request, nothing, &mut FlushCursor::new(now), now);
+        while !last.is_done() {
+            self.step();
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use skipfill_backend::{Capacity, Device, Error, Result, Run, Step};
+use skipfill_backend::{Capacity, Device, Error, Result, Run, StateWrite, Step};
 use skipfill_models::Model;
 
 pub type Digest = [u8; 32];
@@ -16,6 +16,10 @@ pub enum Fault {
     MaskOneTooWide,
     /// A run that holds this token reads NaN in place of its first block.
     NanFor(u32),
+    /// A snapshot within a run gets the state of the token before.
+    SnapshotOneTokenEarly,
+    /// A run starts from the state that the first run to resume a sequence started from.
+    WrongState,
     DeviceError,
     Panic,
 }
@@ -39,6 +43,7 @@ pub struct Probe {
     capacity: Capacity,
     record: Arc<Mutex<Record>>,
     first_seen: HashMap<Vec<u32>, Vec<u8>>,
+    first_state: Option<Vec<u8>>,
 }
 
 pub fn digest(logits: &[f32]) -> Digest {
@@ -48,7 +53,7 @@ pub fn digest(logits: &[f32]) -> Digest {
 impl Probe {
     pub fn new(model: Box<dyn Model>, capacity: Capacity) -> (Self, Arc<Mutex<Record>>) {
         let record = Arc::<Mutex<Record>>::default();
-        (Self { model, capacity, record: record.clone(), first_seen: HashMap::new() }, record)
+        (Self { model, capacity, record: record.clone(), first_seen: HashMap::new(), first_state: None }, record)
     }
 
     /// What to reserve for [`Fault::NanFor`], which needs a block that the cache does not know.
@@ -75,7 +80,7 @@ impl Probe {
 
     fn distort(&mut self, step: &Step, fault: Option<Fault>) -> Result<Step> {
         let mut distorted = Step::default();
-        for Run { rows, mut position, table, .. } in step.runs().iter().cloned() {
+        for Run { rows, mut position, table, read, writes } in step.runs().iter().cloned() {
             let wanted = step.wanted().iter().filter(|row| rows.contains(row)).count();
             let (tokens, mut blocks) = (&step.tokens()[rows], step.tables()[table].to_vec());
             let has_room = position + tokens.len() < blocks.len() * self.capacity.block_size;
@@ -88,6 +93,18 @@ impl Probe {
                 _ => {}
             }
             distorted.push(tokens, position, &blocks, wanted);
+            let early = |write: &StateWrite| {
+                fault == Some(Fault::SnapshotOneTokenEarly) && (2..tokens.len()).contains(&write.tokens)
+            };
+            let writes = step.state_writes()[writes]
+                .iter()
+                .map(|write| StateWrite { tokens: write.tokens - usize::from(early(write)), ..*write });
+            distorted.set_states(read, &writes.collect::<Vec<_>>());
+            if let Some(slot) = read.filter(|_| fault == Some(Fault::WrongState)) {
+                let mut state = vec![0; self.device().state_bytes()];
+                self.device().export_state(slot, 0, &mut state)?;
+                self.model.device().import_state(slot, 0, self.first_state.get_or_insert(state))?;
+            }
         }
         Ok(distorted)
     }
@@ -111,6 +128,10 @@ impl Model for Probe {
             for (index, &block) in step.tables()[run.table.clone()].iter().enumerate().skip(run.position / size) {
                 self.poison(block, run.position.saturating_sub(index * size))?;
             }
+        }
+        let nan = vec![0xFF; self.device().state_bytes()];
+        for write in step.state_writes().iter().filter(|_| layers_done == 0) {
+            self.device().import_state(write.slot, 0, &nan)?;
         }
         let fault = self.record.lock().unwrap().fault;
         match fault {

@@ -3,6 +3,7 @@
 mod answers;
 mod disk;
 mod durability;
+mod hybrids;
 mod misses;
 
 use std::fs;
@@ -18,8 +19,12 @@ struct Machine(TempDir);
 
 impl Machine {
     fn new() -> Self {
+        Self::with(&Spec::tiny())
+    }
+
+    fn with(spec: &Spec) -> Self {
         let machine = Self(tempfile::tempdir().unwrap());
-        Spec::tiny().write(&machine.path("model")).unwrap();
+        spec.write(&machine.path("model")).unwrap();
         machine
     }
 
