@@ -156,7 +156,9 @@ fn the_longest_chain_of_rules_that_fits_compiles() {
 #[test]
 fn an_accepted_grammar_finishes_though_it_grows_wide_in_mid_reply() {
     let branches: Vec<String> = (0..10_000).map(|branch| format!("\"{branch}\" \".\"")).collect();
-    let grammar = Grammar::lark(format!("start: /[ab]{{20}}/ wide\nwide: {}", branches.join(" | ")));
+    // One mask tries each letter, and each opens all the branches, as a comma does among optional properties.
+    let letters = Vec::from_iter(('c'..='n').map(|letter| format!("\"{letter}\" wide"))).join(" | ");
+    let grammar = Grammar::lark(format!("start: /[ab]{{20}}/ ({letters})\nwide: {}", branches.join(" | ")));
     let reply = run(&engine(), noise(0).grammar(grammar));
     assert!(reply.finish == Finish::End && reply.text.ends_with('.'), "{}", reply.text);
 }
