@@ -54,7 +54,8 @@ fn run_takes_a_templates_messages_and_settings_unless_a_flag_says_otherwise() {
     let run = |flags: &str| home.run(&format!("run {TINY} --template name.toml -f src/a.py {flags} Briefly."), &[]);
     let answer = printed(&expected(&home, "src/a.py: def first_function(): passBriefly."));
     assert_eq!(run("").succeeds(), answer);
-    assert!(run("-n 2").stderr.contains("; 2 generated"));
+    let short = run("-n 2");
+    assert!(short.stderr.contains("; 2 generated"), "{short:?}");
     assert_ne!(run("--temperature 9 --seed 1").succeeds(), answer);
     home.run(&format!("run {TINY} --template name.toml Briefly."), &[]).fails(&["takes one file"]);
 

@@ -77,12 +77,12 @@ async fn data(
 ) -> Result<Response, Failure> {
     let (models, no_history) = (served.models(), History::default());
     let working = models.iter().filter(|model| !model.engine.has_stopped()).count();
-    let (tag, news) = monitor.with_ledger(&caller, |ledger, uptime| {
-        let tag = format!("\"{}-{working}-{}\"", ledger.requests, uptime.as_secs() / STALE_SECONDS);
+    let (tag, news) = monitor.with_stats(&caller, |stats, uptime| {
+        let tag = format!("\"{}-{working}-{}\"", stats.requests, uptime.as_secs() / STALE_SECONDS);
         let is_news = headers.get(IF_NONE_MATCH).is_none_or(|known| *known != tag);
         let history = match chosen.as_deref() {
-            Some(name) => ledger.by_model.get(name).unwrap_or(&no_history),
-            None => &ledger.all_models,
+            Some(name) => stats.by_model.get(name).unwrap_or(&no_history),
+            None => &stats.all_models,
         };
         (tag, is_news.then(|| (history.timelines.covering(seconds), history.recent.clone(), uptime)))
     });

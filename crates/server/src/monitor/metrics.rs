@@ -88,7 +88,7 @@ pub(super) async fn scrape(
     Extension(caller): Extension<Caller>,
 ) -> impl IntoResponse {
     let mut registry = Registry::with_prefix("skipfill");
-    monitor.with_ledger(&caller, |ledger, _| ledger.counters.clone()).register(&mut registry);
+    monitor.with_stats(&caller, |stats, _| stats.counters.clone()).register(&mut registry);
     let models = served.models();
     blocking(|| register_tiers(&models, &mut registry));
     register_models(&models, &mut registry);

@@ -32,12 +32,12 @@ const HIT: &str = "hit";
 pub(crate) struct Monitor {
     started: Instant,
     /// A namespace comes from a key and never from a request, so there are few.
-    ledgers: Mutex<HashMap<Option<String>, Ledger>>,
+    namespaces: Mutex<HashMap<Option<String>, NamespaceStats>>,
 }
 
 /// The requests of one namespace.
 #[derive(Default)]
-struct Ledger {
+struct NamespaceStats {
     counters: Counters,
     all_models: History,
     /// A name is one of the server's own or the catalog's, so there are few.
@@ -72,13 +72,13 @@ pub(crate) fn routes() -> Router<Served> {
 
 impl Monitor {
     pub fn new() -> Self {
-        Self { started: Instant::now(), ledgers: Mutex::default() }
+        Self { started: Instant::now(), namespaces: Mutex::default() }
     }
 
-    /// The clock is read under the lock, so a ledger never sees it go back.
-    fn with_ledger<T>(&self, caller: &Caller, work: impl FnOnce(&mut Ledger, Duration) -> T) -> T {
-        let mut ledgers = self.ledgers.lock().unwrap_or_else(PoisonError::into_inner);
-        work(ledgers.entry(caller.namespace.clone()).or_default(), self.started.elapsed())
+    /// The clock is read under the lock, so a timeline never sees it go back.
+    fn with_stats<T>(&self, caller: &Caller, work: impl FnOnce(&mut NamespaceStats, Duration) -> T) -> T {
+        let mut namespaces = self.namespaces.lock().unwrap_or_else(PoisonError::into_inner);
+        work(namespaces.entry(caller.namespace.clone()).or_default(), self.started.elapsed())
     }
 }
 
@@ -101,13 +101,13 @@ impl Recorder {
             return;
         }
         let row = Arc::new(Row::new(route, &model.name, reply, !caller.salt.is_empty()));
-        monitor.with_ledger(caller, |ledger, uptime| {
-            ledger.counters.add(route, &model.name, reply);
-            for history in [&mut ledger.all_models, ledger.by_model.entry(model.name.clone()).or_default()] {
+        monitor.with_stats(caller, |stats, uptime| {
+            stats.counters.add(route, &model.name, reply);
+            for history in [&mut stats.all_models, stats.by_model.entry(model.name.clone()).or_default()] {
                 history.timelines.add(uptime, &reply.into());
                 history.recent.push(row.clone());
             }
-            ledger.requests += 1;
+            stats.requests += 1;
         });
     }
 }

@@ -19,7 +19,7 @@ pub(crate) struct Model {
     pub engine: Engine,
     pub completer: Completer,
     pub(super) source: OsString,
-    /// Its place in the catalog, unless it was loaded from a path.
+    /// Its entry in the catalog, unless it was loaded from a path.
     pub(super) entry: Option<&'static Entry>,
     pub(super) origin: Origin,
     leases: AtomicUsize,

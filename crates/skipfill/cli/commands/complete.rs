@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueHint};
 use skipfill::{Fill, Finish, Request, Sampling, Stops};
 
-use crate::flags::{AnswerFlags, ModelFlags, PlaceFlags};
+use crate::flags::{AnswerFlags, CursorFlags, ModelFlags};
 use crate::{answer, output, shutdown};
 
 const EXAMPLES: &str = "\
@@ -14,7 +14,7 @@ Examples:
   skipfill complete -m smollm2-135m Cargo.toml:2:8
   skipfill complete --repo . --open src/config.rs src/main.rs:40:17";
 
-/// Suggest text at a place in a file
+/// Suggest text at a position in a file
 ///
 /// Prints exactly what belongs at the cursor, with the file's line ends. The file is not changed.
 #[derive(Args)]
@@ -22,9 +22,9 @@ Examples:
 pub struct Complete {
     /// Lines and columns count from 1, and columns count bytes. The file `-` is stdin
     #[arg(value_name = "FILE:LINE:COLUMN", value_hint = ValueHint::FilePath, allow_hyphen_values = true)]
-    place: String,
+    position: String,
     #[command(flatten)]
-    prompt: PlaceFlags,
+    prompt: CursorFlags,
     #[command(flatten)]
     model: ModelFlags,
     #[command(flatten)]
@@ -33,9 +33,9 @@ pub struct Complete {
 
 impl Complete {
     pub fn run(self) -> Result<()> {
-        let (place, completer) = self.prompt.open(&self.place, &self.model)?;
+        let (cursor, completer) = self.prompt.open(&self.position, &self.model)?;
         shutdown::close_on_signal()?;
-        let fill = place.fill()?;
+        let fill = cursor.fill()?;
         let stops = Stops { strings: self.answer.stop.clone(), indent: None };
         let fill = Fill { max_tokens: self.answer.max_tokens.unwrap_or(fill.max_tokens), stops, ..fill };
         let request = |prompt| self.answer.apply(Request::prompt(prompt), Sampling::greedy());

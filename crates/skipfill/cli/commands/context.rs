@@ -8,7 +8,7 @@ use skipfill::context::repo::SkipReason;
 use skipfill::context::{Manifest, Origin};
 use skipfill::{Engine, File, Prompt, Question, Repo, catalog};
 
-use crate::flags::{ModelFlags, PlaceFlags};
+use crate::flags::{CursorFlags, ModelFlags};
 use crate::{input, model, output, template};
 
 const EXAMPLES: &str = "\
@@ -35,7 +35,7 @@ pub struct Context {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    place: PlaceFlags,
+    cursor: CursorFlags,
     #[command(flatten)]
     model: ModelFlags,
 }
@@ -44,14 +44,14 @@ impl Context {
     pub fn run(self) -> Result<()> {
         match (&self.template, &self.input) {
             (Some(name), _) => self.of_template(name),
-            (None, Some(place)) if self.more.is_empty() => self.of_place(place),
+            (None, Some(position)) if self.more.is_empty() => self.at_cursor(position),
             (None, _) => bail!("give one FILE:LINE:COLUMN, or a --template for these files"),
         }
     }
 
-    fn of_place(&self, place: &str) -> Result<()> {
-        let (place, completer) = self.place.open(place, &self.model)?;
-        let prepared = completer.prepare(&place.fill()?)?;
+    fn at_cursor(&self, position: &str) -> Result<()> {
+        let (cursor, completer) = self.cursor.open(position, &self.model)?;
+        let prepared = completer.prepare(&cursor.fill()?)?;
         let skipped = completer.repo().map(Repo::skipped).unwrap_or_default();
         for skipped in skipped.iter().filter(|skipped| skipped.reason != SkipReason::Hidden) {
             output::skipped(&skipped.path, &skipped.reason);
@@ -59,9 +59,9 @@ impl Context {
         // An outline derives from its whole file.
         let chosen = prepared.chosen_paths().filter_map(|path| Some((path, completer.repo()?.text(path)?)));
         let chosen: Vec<_> = chosen.collect();
-        let current = File { path: prepared.path().unwrap_or("stdin"), text: &place.text };
+        let current = File { path: prepared.path().unwrap_or("stdin"), text: &cursor.text };
         let files: Vec<_> = chosen.iter().map(|(path, text)| File { path, text }).chain([current]).collect();
-        let commit = template::commit_of(&[&place.path]);
+        let commit = template::commit_of(&[&cursor.path]);
         let origin = Origin { template: None, commit: commit.as_deref(), files: &files };
         let engine = completer.engine();
         self.print(engine, prepared.prompt(), &Manifest::new(engine.tokenizer(), prepared.prompt(), origin))

@@ -4,9 +4,9 @@
 mod access;
 mod answer;
 mod cache;
+mod cursor;
 mod folder;
 mod model;
-mod place;
 mod repo;
 mod shared;
 
@@ -18,9 +18,9 @@ use skipfill::{EngineBuilder, Request, RuntimeBuilder};
 
 pub use self::access::AccessFlags;
 pub use self::answer::{AnswerFlags, InstructionFlags};
+pub use self::cursor::CursorFlags;
 pub use self::folder::{FolderFlags, Scope};
 pub use self::model::{ComputeFlags, ModelFlags, several_models};
-pub use self::place::PlaceFlags;
 pub use self::repo::{EditorFlags, RepoFlags, in_current_folder, warn_unless_it_fills_middle};
 
 pub fn parse_seconds(text: &str) -> Result<Duration> {

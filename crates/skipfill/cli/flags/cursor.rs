@@ -9,9 +9,9 @@ use skipfill::{Completer, Cursor, Editor, Fill, Layout, Repo, catalog};
 use super::{EditorFlags, ModelFlags, RepoFlags};
 use crate::{input, model, template};
 
-/// What shapes the prompt at a place.
+/// What shapes the prompt at a cursor.
 #[derive(Args)]
-pub struct PlaceFlags {
+pub struct CursorFlags {
     /// How the text around the cursor is laid out
     #[arg(long, value_enum, default_value_t)]
     layout: LayoutFlag,
@@ -40,10 +40,10 @@ pub struct FileCursor {
     editor: Editor,
 }
 
-impl PlaceFlags {
+impl CursorFlags {
     /// Reads the file and checks the cursor, and only then loads the model.
-    pub fn open(&self, place: &str, model: &ModelFlags) -> Result<(FileCursor, Completer)> {
-        let (path, line, column) = parse(place).with_context(|| format!("{place:?} is not FILE:LINE:COLUMN"))?;
+    pub fn open(&self, position: &str, model: &ModelFlags) -> Result<(FileCursor, Completer)> {
+        let (path, line, column) = parse(position).with_context(|| format!("{position:?} is not FILE:LINE:COLUMN"))?;
         let text = input::file_with_line_ends(&path)?;
         Cursor::at(&text, line, column).map_err(|error| anyhow!("{}: {error}", template::name_of(&path)))?;
         let layout = match self.layout {
@@ -52,8 +52,8 @@ impl PlaceFlags {
         };
         let repo = self.repo.index(Repo::open)?;
         let path = if repo.is_some() && !input::is_stdin(&path) { path::absolute(path)? } else { path };
-        let place = FileCursor { path, text, line, column, layout, editor: self.editor.editor()? };
-        Ok((place, self.repo.completer(model::load(model, catalog::DEFAULT_BASE)?, repo)))
+        let cursor = FileCursor { path, text, line, column, layout, editor: self.editor.editor()? };
+        Ok((cursor, self.repo.completer(model::load(model, catalog::DEFAULT_BASE)?, repo)))
     }
 }
 
@@ -70,8 +70,8 @@ impl FileCursor {
 }
 
 /// From the right, since a path may hold colons.
-fn parse(place: &str) -> Option<(PathBuf, usize, usize)> {
-    let (rest, column) = place.rsplit_once(':')?;
+fn parse(position: &str) -> Option<(PathBuf, usize, usize)> {
+    let (rest, column) = position.rsplit_once(':')?;
     let (path, line) = rest.rsplit_once(':')?;
     Some((path.into(), line.parse().ok()?, column.parse().ok()?))
 }
