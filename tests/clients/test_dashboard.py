@@ -9,10 +9,11 @@ from typing import Any
 from playwright.sync_api import Browser, expect, sync_playwright
 from prometheus_client.parser import text_string_to_metric_families
 
-from serving import serve
+from serving import MODEL, serve
 
 MARKUP = "<img src=x onerror=alert(1)>"
 MODEL_NAME = f'{MARKUP} "quoted" \\'
+SECOND_NAME = "second & last"
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 PATIENCE_MILLISECONDS = 120_000
 
@@ -29,7 +30,8 @@ class Dashboard(unittest.TestCase):
         if chromium is None:
             raise RuntimeError("install chromium, or name the program in CHROMIUM")
         keys = ",".join(unittest.defaultTestLoader.getTestCaseNames(cls))
-        cls.url = cls.enterClassContext(serve("--api-key", keys, "--alias", MODEL_NAME))
+        models = ["--alias", MODEL_NAME, "--model", MODEL, "--alias", SECOND_NAME]
+        cls.url = cls.enterClassContext(serve("--api-key", keys, *models))
         playwright = cls.enterClassContext(sync_playwright())
         # Chromium cannot use its sandbox as root.
         is_root = hasattr(os, "geteuid") and os.geteuid() == 0
@@ -81,7 +83,7 @@ class Dashboard(unittest.TestCase):
         row = self.page.locator("#requests li").first
         expect(row.locator(".place")).to_contain_text(f"at {MARKUP}, line 2")
         expect(row.locator(".parts span")).to_have_text([MARKUP, MARKUP])
-        expect(self.page.locator("#server b")).to_have_text(MODEL_NAME)
+        expect(self.page.locator("#server b")).to_have_text(f"{MODEL_NAME}, {SECOND_NAME}")
         self.page.get_by_label("Code").fill(MARKUP)
         expect(self.page.locator("#mirror")).to_contain_text(MARKUP)
         expect(self.page.locator("img[onerror]")).to_have_count(0)
@@ -118,12 +120,25 @@ class Dashboard(unittest.TestCase):
             cool, warm = fills.evaluate_all("fills => fills.map(fill => fill.offsetWidth)")
             self.assertAlmostEqual(cool / (cool + warm), reused / (reused + computed), delta=0.01)
 
+    def test_a_menu_shows_one_of_several_models(self) -> None:
+        self.sign_in(self.key)
+        self.infill("a = 1\nb =")
+        expect(self.page.locator("#requests li")).to_have_count(1)
+        self.page.get_by_label("Model").select_option(SECOND_NAME)
+        expect(self.page.get_by_text("None yet")).to_be_visible()
+        self.page.get_by_label("Code").fill("days = ['Monday',")
+        expect(self.page.locator("#requests li")).to_have_count(1)
+        expect(self.page.locator("#server b")).to_have_text(SECOND_NAME)
+        self.page.get_by_label("Model").select_option(label="All models")
+        expect(self.page.locator("#requests code")).to_have_text([f"/infill {SECOND_NAME}", f"/infill {MODEL_NAME}"])
+
     def test_prometheus_reads_the_metrics(self) -> None:
         tokens = sum(self.infill("a = 1\nb =")["tokens_evaluated"] for _ in range(2))
         text = self.page.request.get("/metrics", headers=self.headers).text()
         families = {family.name: family for family in text_string_to_metric_families(text)}
         self.assertEqual({family.type for family in families.values()}, {"counter", "gauge", "histogram"})
-        self.assertEqual(families["skipfill_server_info"].samples[0].labels["model"], MODEL_NAME)
+        names = {sample.labels["model"] for sample in families["skipfill_server_info"].samples}
+        self.assertEqual(names, {MODEL_NAME, SECOND_NAME})
         self.assertEqual(sum(sample.value for sample in families["skipfill_prompt_tokens"].samples), tokens)
 
 

@@ -98,13 +98,7 @@ impl Home {
 
     pub fn serve_model(&self, model: &str, threads: usize, flags: &str) -> Serving {
         let words = format!("serve -m {model} -t {threads} --port 0 --no-answer-cache {flags}");
-        let mut child = self.command(&words, &[]).spawn().unwrap();
-        let (mut stderr, mut log) = (BufReader::new(child.stderr.take().unwrap()), String::new());
-        while !log.contains("listening on") {
-            assert_ne!(stderr.read_line(&mut log).unwrap(), 0, "the server ended: {log}");
-        }
-        let address = log.trim_end().rsplit_once("http://").unwrap().1.parse().unwrap();
-        Serving { child, stderr, client: Client::new(address) }
+        Serving::start(&mut self.command(&words, &[]))
     }
 
     pub fn engine(&self) -> Engine {
@@ -198,6 +192,17 @@ pub struct Serving {
 }
 
 impl Serving {
+    /// Runs a `serve` command, and waits until it listens.
+    pub fn start(command: &mut Command) -> Self {
+        let mut child = command.spawn().unwrap();
+        let (mut stderr, mut log) = (BufReader::new(child.stderr.take().unwrap()), String::new());
+        while !log.contains("listening on") {
+            assert_ne!(stderr.read_line(&mut log).unwrap(), 0, "the server ended: {log}");
+        }
+        let address = log.trim_end().rsplit_once("http://").unwrap().1.parse().unwrap();
+        Self { child, stderr, client: Client::new(address) }
+    }
+
     /// One of the files in which Linux describes the process.
     #[cfg(target_os = "linux")]
     pub fn proc_file(&self, name: &str) -> String {

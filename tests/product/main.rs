@@ -25,6 +25,7 @@ mod monitor;
 mod openai;
 mod openai_chat;
 mod reciter;
+mod released;
 #[cfg(target_os = "linux")]
 mod resources;
 mod restart;

@@ -43,6 +43,26 @@ fn memory_stays_near_the_weights_and_the_blocks_in_use() {
 }
 
 #[test]
+fn two_models_fill_one_cap_between_them() {
+    const CAP: u64 = 60_000_000;
+    // Its blocks are large beside the time that they take to compute.
+    let spec = Spec { layers: 8, heads: 8, kv_heads: 8, head_width: 128, ..Spec::tiny() };
+    let home = Home::with(&spec);
+    Spec { seed: 1, ..spec }.write(&home.path("second")).unwrap();
+    let server = home.serve(&format!("-m second --no-disk-cache --cache-ram {CAP} --context 256"));
+    let fill = |model: &str, prompts: std::ops::Range<u32>| {
+        for first in prompts {
+            server.client.complete(&json!({ "model": model, "prompt": vec![first; 250], "n_predict": 1 }));
+        }
+        peak_resident_bytes(&server)
+    };
+    // Each model has then touched its activations, and eight prompts are more than the cap.
+    let (_, empty) = (fill("tiny", 0..1), fill("second", 0..1));
+    let (one, both) = (fill("tiny", 1..9), fill("second", 1..9));
+    assert!(one - empty > CAP / 2 && both - one < CAP / 4, "{empty}, then {one}, then {both} bytes");
+}
+
+#[test]
 fn an_idle_server_uses_no_processor_time() {
     let home = Home::new();
     let server = home.serve_on(2, "");

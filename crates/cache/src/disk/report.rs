@@ -1,6 +1,6 @@
 //! Sums up the metrics.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, SystemTime};
 
 use jiff::{Timestamp, ZonedDateTime, tz::TimeZone};
@@ -74,8 +74,12 @@ impl Store {
     /// Reports on the requests since a time, in one namespace or in all.
     pub fn report(&self, group_by: GroupBy, namespace: Option<&str>, since: SystemTime) -> Result<Report, Error> {
         let zone = TimeZone::system();
-        let local = |time, format| {
-            ZonedDateTime::new(Timestamp::try_from(time).unwrap_or_default(), zone.clone()).strftime(format).to_string()
+        // Formatting is slow, and most requests are in the same minute as another.
+        let mut labels = HashMap::new();
+        let mut local = |time: SystemTime, format| {
+            let minute = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs() / 60;
+            let zoned = || ZonedDateTime::new(Timestamp::try_from(time).unwrap_or_default(), zone.clone());
+            labels.entry(minute).or_insert_with(|| zoned().strftime(format).to_string()).clone()
         };
         let (mut groups, mut total) = (BTreeMap::<_, Tally>::new(), Tally::default());
         let add = |namespace: &str, metric: Metric| {
