@@ -23,7 +23,20 @@ fn filled() -> Home {
     let metric = |reason: &str, disk| {
         let (time, lookup) = (SystemTime::now(), Duration::from_millis(2));
         let (model, reason) = ("a".into(), reason.into());
-        Metric { time, model, template: None, reason, prompt: 10, gpu: 0, ram: 0, disk, shared: 0, answer: 0, lookup }
+        Metric {
+            time,
+            model,
+            template: None,
+            reason,
+            prompt: 10,
+            gpu: 0,
+            ram: 0,
+            disk,
+            shared: 0,
+            answer: 0,
+            without_snapshot: 0,
+            lookup,
+        }
     };
     store.record("", &[metric("cold", 0), metric("appended", 9)]);
     home

@@ -63,6 +63,34 @@ fn the_figures_are_the_sums_of_the_replies() {
 }
 
 #[test]
+fn a_hybrids_snapshots_show_and_so_does_the_lack_of_one() {
+    let home = Home::with(&Spec::tiny_hybrid());
+    let prompt = |length: u32| json!({ "prompt": Vec::from_iter((0..length).map(|n| n % 200)), "n_predict": 1 });
+    let mut server = home.serve("");
+    server.client.complete(&prompt(1000));
+    wait_until(|| metric(server.client, "snapshots{tier=\"ram\"") > 0.0);
+    assert!(metric(server.client, "snapshot_bytes") > 0.0);
+    assert!(data(server.client)["snapshots"][0]["count"].as_u64() > Some(0));
+    server.signal("TERM");
+    server.wait();
+
+    // The disk has this prompt's blocks, and snapshots only near the end of the longer one.
+    let mut server = home.serve("");
+    let cache = server.client.complete(&prompt(500))["cache"].take();
+    let lacking = cache["without_snapshot"].as_f64().unwrap();
+    assert!(cache["miss"] == "no_snapshot" && lacking > 400.0, "{cache}");
+    assert_eq!(metric(server.client, "tokens_without_snapshot_total"), lacking);
+    assert_eq!(metric(server.client, "requests_total{route=\"/completion\",reason=\"no_snapshot\""), 1.0);
+    assert_eq!(data(server.client)["period"]["total"]["without_snapshot"], lacking);
+    server.signal("TERM");
+    server.wait();
+
+    let report: Value = serde_json::from_str(home.run("metrics --group-by reason --json", &[]).succeeds()).unwrap();
+    assert_eq!(report["groups"]["no_snapshot"]["without_snapshot_tokens"], lacking);
+    assert!(home.run("metrics", &[]).succeeds().ends_with(&format!("snapshot of the recurrent state: {lacking}\n")));
+}
+
+#[test]
 fn a_key_sees_only_its_own_requests_and_nobody_sees_text() {
     let home = Home::new();
     let server = home.serve("--api-key first,second");

@@ -54,8 +54,7 @@ fn run_takes_a_templates_messages_and_settings_unless_a_flag_says_otherwise() {
     let run = |flags: &str| home.run(&format!("run {TINY} --template name.toml -f src/a.py {flags} Briefly."), &[]);
     let answer = printed(&expected(&home, "src/a.py: def first_function(): passBriefly."));
     assert_eq!(run("").succeeds(), answer);
-    let short = run("-n 2");
-    assert!(short.stderr.contains("; 2 generated"), "{short:?}");
+    assert!(run("-n 2").stderr.contains("; 2 generated"));
     assert_ne!(run("--temperature 9 --seed 1").succeeds(), answer);
     home.run(&format!("run {TINY} --template name.toml Briefly."), &[]).fails(&["takes one file"]);
 

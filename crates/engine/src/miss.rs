@@ -101,6 +101,7 @@ impl Lookup {
             disk: cache.disk as u64,
             shared: shared as u64,
             answer: answer as u64,
+            without_snapshot: cache.without_snapshot as u64,
             lookup: self.time,
         });
     }

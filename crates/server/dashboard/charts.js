@@ -14,11 +14,13 @@ export function drawPeriod(period) {
   drawLookup(period);
 }
 
-export function drawTiers(tiers) {
+export function drawTiers(tiers, snapshots) {
   const cells = ({ name: tier, used_bytes: used, capacity_bytes: capacity }) => {
     const level = element("i", "");
     level.style.width = `${Math.min(100, (100 * used) / capacity)}%`;
-    const amount = element("span", "note", element("b", "", bytes(used)), ` of ${bytes(capacity)}`);
+    const held = snapshots.filter((group) => group.tier === tier).reduce((total, group) => total + group.count, 0);
+    const states = held > 0 ? `, with ${counted(held, "snapshot")}` : "";
+    const amount = element("span", "note", element("b", "", bytes(used)), ` of ${bytes(capacity)}${states}`);
     return [element("h2", "", name(tier)), coloured(tier, element("div", "meter", ...(used ? [level] : []))), amount];
   };
   find("#tiers").replaceChildren(...tiers.flatMap(cells));
@@ -33,14 +35,19 @@ function drawHeadline(total) {
 }
 
 function drawHitRate(period) {
-  const { reused, computed } = period.total;
+  const { reused, computed, without_snapshot: repeated } = period.total;
   drawChart("#hit-rate", period, {
     figure: [percent(reused, reused + computed), "of prompt tokens"],
     ticks: ["0", "50%", "100%"],
-    legend: [swatch("reused", "reused", count(reused)), swatch("computed", "computed", count(computed))],
+    legend: [
+      swatch("reused", "reused", count(reused)),
+      swatch("computed", "computed", count(computed)),
+      ...(repeated > 0 ? [swatch("no_snapshot", "of those, for lack of a snapshot", count(repeated))] : []),
+    ],
     stack: (tally) => [
       ["reused", tally.reused],
-      ["computed", tally.computed],
+      ["no_snapshot", tally.without_snapshot],
+      ["computed", tally.computed - tally.without_snapshot],
     ],
     describe: (tally) => `${percent(tally.reused, tally.reused + tally.computed)} reused`,
   });

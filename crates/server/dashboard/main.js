@@ -43,9 +43,9 @@ function reload() {
   poll();
 }
 
-function draw({ models, tiers, period, recent }) {
+function draw({ models, tiers, snapshots, period, recent }) {
   drawPeriod(period);
-  drawTiers(tiers);
+  drawTiers(tiers, snapshots);
   drawRequests(recent);
   drawModels(models);
   const failed = models.filter((model) => model.status === "failed").map((model) => model.name);

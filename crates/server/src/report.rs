@@ -39,6 +39,7 @@ pub(crate) fn cache(Reply { cache, timings, .. }: &Reply) -> Value {
         "shared": cache.shared,
         "answer": cache.answer,
         "answer_is_shared": cache.answer_is_shared,
+        "without_snapshot": cache.without_snapshot,
         "miss": cache.miss.as_ref().map(Miss::name),
         "explanation": cache.miss.as_ref().map(Miss::to_string),
         "secret": cache.secret.as_ref().map(|secret| {

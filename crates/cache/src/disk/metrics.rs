@@ -43,7 +43,10 @@ pub struct Metric {
     pub shared: u64,
     /// Those that an answer stored on this machine made needless.
     pub answer: u64,
-    /// The time taken to find and load them.
+    /// Tokens that a hybrid computed although their blocks were cached, for lack of a snapshot.
+    #[serde(default)]
+    pub without_snapshot: u64,
+    /// The time taken to find and load what was reused.
     pub lookup: Duration,
 }
 

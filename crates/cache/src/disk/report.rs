@@ -53,6 +53,8 @@ pub struct Summary {
     pub shared_tokens: u64,
     /// Those that answers stored on this machine made needless.
     pub answer_tokens: u64,
+    /// Tokens that a hybrid computed although their blocks were cached, for lack of a snapshot.
+    pub without_snapshot_tokens: u64,
     /// Reused over all prompt tokens, cold starts included.
     pub hit_rate: f64,
     /// The share of requests with each reason.
@@ -114,6 +116,7 @@ impl Tally {
             (&mut sums.disk_tokens, metric.disk),
             (&mut sums.shared_tokens, metric.shared),
             (&mut sums.answer_tokens, metric.answer),
+            (&mut sums.without_snapshot_tokens, metric.without_snapshot),
         ] {
             *sum = sum.saturating_add(tokens);
         }

@@ -94,7 +94,8 @@ async fn data(
     Ok(blocking(|| {
         let body = json!({
             "models": models.iter().map(describe).collect::<Vec<_>>(),
-            "tiers": tiers::total(shown.flat_map(|model| model.engine.tiers())),
+            "tiers": tiers::total(shown.clone().flat_map(|model| model.engine.tiers())),
+            "snapshots": shown.flat_map(|model| tiers::snapshots(&model.engine)).collect::<Vec<_>>(),
             "period": timeline.until(uptime),
             "recent": recent.rows(),
         });

@@ -33,6 +33,7 @@ type Gauges = Family<Labels, Gauge<u64, AtomicU64>>;
 pub(super) struct Counters {
     requests: Family<Labels, Counter>,
     prompt_tokens: Family<Labels, Counter>,
+    without_snapshot: Family<Labels, Counter>,
     generated_tokens: Family<Labels, Counter>,
     draft_tokens: Family<Labels, Counter>,
     generation: Family<Labels, Counter<f64, AtomicU64>>,
@@ -42,10 +43,20 @@ pub(super) struct Counters {
 
 impl Default for Counters {
     fn default() -> Self {
-        let (requests, prompt_tokens, generated_tokens, draft_tokens, generation) = Default::default();
+        let (requests, prompt_tokens, without_snapshot, generated_tokens, draft_tokens, generation) =
+            Default::default();
         let histogram: fn() -> Histogram = || Histogram::new(BUCKETS);
         let [lookup, first_token] = [histogram; 2].map(Family::new_with_constructor);
-        Self { requests, prompt_tokens, generated_tokens, draft_tokens, generation, lookup, first_token }
+        Self {
+            requests,
+            prompt_tokens,
+            without_snapshot,
+            generated_tokens,
+            draft_tokens,
+            generation,
+            lookup,
+            first_token,
+        }
     }
 }
 
@@ -66,6 +77,7 @@ impl Counters {
             self.draft_tokens.get_or_create(&labels(model, &[("outcome", outcome)])).inc_by(tokens as u64);
         }
         let model = labels(model, &[]);
+        self.without_snapshot.get_or_create(&model).inc_by(reply.cache.without_snapshot as u64);
         self.generated_tokens.get_or_create(&model).inc_by(tokens.len() as u64);
         self.generation.get_or_create(&model).inc_by(timings.generation.as_secs_f64());
         self.lookup.get_or_create(&model).observe(timings.lookup.as_secs_f64());
@@ -74,6 +86,11 @@ impl Counters {
     fn register(self, registry: &mut Registry) {
         registry.register("requests", "Replies, by why reuse of the prompt ended", self.requests);
         registry.register("prompt_tokens", "Prompt tokens, by the tier that held them", self.prompt_tokens);
+        registry.register(
+            "tokens_without_snapshot",
+            "Cached tokens that a hybrid computed again",
+            self.without_snapshot,
+        );
         registry.register("generated_tokens", "Tokens in replies", self.generated_tokens);
         registry.register("draft_tokens", "Tokens that speculation guessed", self.draft_tokens);
         registry.register("generation_seconds", "Time from first tokens to last", self.generation);
@@ -92,6 +109,7 @@ pub(super) async fn scrape(
     let models = served.models();
     blocking(|| register_tiers(&models, &mut registry));
     register_models(&models, &mut registry);
+    register_snapshots(&models, &mut registry);
     let mut text = String::new();
     prometheus_text::encode(&mut text, &registry).expect("a string takes any text");
     ([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text)
@@ -130,4 +148,17 @@ fn register_models(models: &[Arc<Model>], registry: &mut Registry) {
     registry.register("waiting_requests", "Requests that wait for room", waiting);
     registry.register("preemptions", "Requests made to give up their blocks", preemptions);
     registry.register("server_info", "What is served", info);
+}
+
+fn register_snapshots(models: &[Arc<Model>], registry: &mut Registry) {
+    let (counts, bytes): (Gauges, Gauges) = Default::default();
+    for model in models {
+        for snapshots in tiers::snapshots(&model.engine) {
+            let labels = labels(&model.name, &[("tier", snapshots.tier)]);
+            counts.get_or_create(&labels).set(snapshots.count as u64);
+            bytes.get_or_create(&labels).set(snapshots.bytes as u64);
+        }
+    }
+    registry.register("snapshots", "Snapshots of a hybrid's recurrent state in memory", counts);
+    registry.register("snapshot_bytes", "What recurrent states take of each tier", bytes);
 }

@@ -1,6 +1,23 @@
 //! How full the cache's tiers are for all models together.
 
-use skipfill_engine::Tier;
+use serde::Serialize;
+use skipfill_engine::{Engine, Tier};
+
+/// A model's snapshots of recurrent state in one tier. They are part of what that tier holds.
+#[derive(Serialize)]
+pub(super) struct Snapshots {
+    pub tier: &'static str,
+    pub count: usize,
+    pub bytes: usize,
+}
+
+/// Those in memory. A model without recurrent layers has none.
+pub(super) fn snapshots(engine: &Engine) -> Vec<Snapshots> {
+    let stats = engine.stats();
+    let resident = |tier| Snapshots { tier, count: stats.snapshots, bytes: stats.snapshot_bytes };
+    let spilled = Snapshots { tier: "ram", count: stats.spilled_snapshots, bytes: stats.spilled_snapshot_bytes };
+    if engine.gpu().is_some() { vec![resident("gpu"), spilled] } else { vec![resident("ram")] }
+}
 
 /// The disk holds the blocks of models that are not loaded too, so every engine reports all of it.
 pub(super) fn is_counted_by_model(tier: &Tier) -> bool {

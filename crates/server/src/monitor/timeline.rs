@@ -28,6 +28,7 @@ pub(super) struct Sample {
     reason: &'static str,
     reused: usize,
     computed: usize,
+    without_snapshot: usize,
     lookup: Duration,
     first_token: Duration,
 }
@@ -38,6 +39,7 @@ pub(super) struct Tally {
     reasons: BTreeMap<&'static str, u64>,
     reused: usize,
     computed: usize,
+    without_snapshot: usize,
     lookup: Latencies,
     first_token: Latencies,
 }
@@ -107,7 +109,14 @@ impl From<&Reply> for Sample {
     fn from(reply: &Reply) -> Self {
         let Reply { cache, timings, .. } = reply;
         let (lookup, first_token) = (timings.lookup, timings.first_token);
-        Self { reason: reason(reply), reused: cache.reused, computed: cache.computed, lookup, first_token }
+        Self {
+            reason: reason(reply),
+            reused: cache.reused,
+            computed: cache.computed,
+            without_snapshot: cache.without_snapshot,
+            lookup,
+            first_token,
+        }
     }
 }
 
@@ -116,6 +125,7 @@ impl Tally {
         *self.reasons.entry(sample.reason).or_default() += 1;
         self.reused += sample.reused;
         self.computed += sample.computed;
+        self.without_snapshot += sample.without_snapshot;
         self.lookup.add(sample.lookup);
         self.first_token.add(sample.first_token);
     }
@@ -124,6 +134,7 @@ impl Tally {
         add_counts(&mut self.reasons, &other.reasons);
         self.reused += other.reused;
         self.computed += other.computed;
+        self.without_snapshot += other.without_snapshot;
         add_counts(&mut self.lookup.0, &other.lookup.0);
         add_counts(&mut self.first_token.0, &other.first_token.0);
     }
@@ -164,7 +175,7 @@ mod tests {
     use super::*;
 
     fn add(timelines: &mut Timelines, second: u64, reason: &'static str, lookup: Duration) {
-        let sample = Sample { reason, reused: 3, computed: 1, lookup, first_token: 2 * lookup };
+        let sample = Sample { reason, reused: 3, computed: 1, without_snapshot: 1, lookup, first_token: 2 * lookup };
         timelines.add(Duration::from_secs(second), &sample);
     }
 
@@ -193,7 +204,7 @@ mod tests {
             add(&mut timelines, number, reason, Duration::from_micros(number));
         }
         let expected = json!({
-            "reasons": { "changed": 50, "hit": 150 }, "reused": 600, "computed": 200,
+            "reasons": { "changed": 50, "hit": 150 }, "reused": 600, "computed": 200, "without_snapshot": 200,
             "lookup": { "median_seconds": 100e-6, "p99_seconds": 200e-6 },
             "first_token": { "median_seconds": 200e-6, "p99_seconds": 400e-6 },
         });

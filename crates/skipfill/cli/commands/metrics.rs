@@ -55,8 +55,11 @@ impl Metrics {
         let report = self.folder.open()?.report(group_by, self.scope.namespace.as_deref(), since)?;
         let rows = report.groups.iter().map(|(name, group)| row(name, group)).chain([row("all", &report.total)]);
         let titles = [title, "REQUESTS", "REUSED", "TOKENS", "HIT RATE", "TIERS", "LOOKUP P50", "P99", "REASONS"];
-        let text =
+        let mut text =
             if report.groups.is_empty() { "no requests are recorded\n".to_owned() } else { titled(titles, rows) };
+        if let tokens @ 1.. = report.total.without_snapshot_tokens {
+            text += &format!("\nTokens computed again for lack of a snapshot of the recurrent state: {tokens}\n");
+        }
         self.folder.print(Shown { json: json!(report), text })
     }
 }

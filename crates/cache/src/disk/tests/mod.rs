@@ -108,6 +108,7 @@ fn metric(reason: &str, prompt: u64, disk: u64) -> Metric {
         disk,
         shared: 0,
         answer: 0,
+        without_snapshot: 0,
         lookup,
     }
 }
