@@ -70,6 +70,7 @@ impl Infill {
     /// been another editor's, and a reply must not show them.
     pub fn own_prompt(&self) -> Prompt {
         let mut own = Prompt::default();
+        own.kind = self.prompt.kind;
         for span in &self.prompt.spans {
             if !self.retained.iter().any(|chunk| chunk.contains(&span.tokens.start)) {
                 own.push(&self.prompt.tokens[span.tokens.clone()], span.label.clone(), span.volatile);
