@@ -64,22 +64,31 @@ fn a_gpu_is_taken_by_default_and_its_kernels_are_kept_in_the_cache_folder() {
 #[test]
 fn one_command_checks_and_times_a_gpu() {
     let home = Home::new();
+    skipfill_models::synthetic::Spec::tiny_hybrid().write(&home.path("hybrid")).unwrap();
     let timings = r#"{"versions": "none", "decode": [4, 1, 2], "prefill": [5]}"#;
-    let script = format!("#!/bin/sh\ncase $2 in *3584*) echo 'no torch' >&2; exit 1;; esac\necho '{timings}'\n");
+    let script = format!(
+        "#!/bin/sh\ncase $2 in *3584*) echo 'no torch' >&2; exit 1;; \
+         *qwen3_5_text*) echo 'no Qwen3.5' >&2; exit 1;; esac\necho '{timings}'\n"
+    );
     home.write("python", script);
     fs::set_permissions(home.path("python"), std::os::unix::fs::PermissionsExt::from_mode(0o700)).unwrap();
-    let words = "bench gpu --only exactness,speed,transformers -m tiny -m synthetic:7b --prefill 20 --decode 3 \
-                 --prefix 70 --rounds 2 --python ./python --time-limit 3600 --json";
+    let words = "bench gpu --only exactness,speed,transformers -m tiny -m hybrid -m synthetic:7b --prefill 20 \
+                 --decode 3 --prefix 70 --rounds 2 --python ./python --time-limit 3600 --json";
     let report = json(&emulated(&home, words));
     let rows = |status: &str| {
         let rows = report["rows"].as_array().unwrap().iter().filter(|row| row["status"] == status);
         rows.map(|row| format!("{} {}", row["subject"], row["name"]).replace('"', "")).collect::<Vec<_>>()
     };
-    assert_eq!(rows("ok")[7..10], ["tiny decode", "tiny prefill 20", "tiny 70 back from RAM"]);
-    assert_eq!(rows("skipped"), ["synthetic:7b speed", "synthetic:7b transformers"]);
-    assert!(report["rows"][7]["figures"]["share_of_bandwidth"].as_f64().unwrap() > 0.0);
+    assert_eq!(rows("ok")[10], "hybrid exactness back from RAM");
+    assert_eq!(rows("ok")[14..17], ["tiny decode", "tiny prefill 20", "tiny 70 back from RAM"]);
+    assert_eq!(rows("ok")[17..20], ["hybrid decode", "hybrid prefill 20", "hybrid 70 back from RAM"]);
+    assert_eq!(rows("skipped"), ["synthetic:7b speed", "hybrid transformers", "synthetic:7b transformers"]);
+    assert!(report["rows"][14]["figures"]["share_of_bandwidth"].as_f64().unwrap() > 0.0);
     let peer = |index: usize| report["rows"][index]["figures"]["tokens_per_second"].as_f64();
-    assert_eq!([peer(11), peer(12)], [Some(1.0), Some(4.0)]);
-    assert_eq!(report["rows"][13]["text"], "skipped: no torch");
+    assert_eq!([peer(21), peer(22)], [Some(1.0), Some(4.0)]);
+    assert_eq!(
+        [&report["rows"][23]["text"], &report["rows"][24]["text"]],
+        ["skipped: no Qwen3.5", "skipped: no torch"]
+    );
     assert!(home.files().is_empty());
 }

@@ -7,6 +7,7 @@ use std::{
 
 use serde_json::{Value, json};
 use skipfill_backend::{Reference, WeightFormat};
+use skipfill_cuda::Gpu;
 use skipfill_models::{Architecture, Checkpoint, Model, synthetic::Spec};
 use tempfile::TempDir;
 
@@ -101,6 +102,11 @@ pub fn llama3_scaling() -> Value {
         "rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0,
         "original_max_position_embeddings": 64,
     })
+}
+
+pub fn emulated_gpu(ordinal: usize) -> Gpu {
+    skipfill_cuda_emulator::install();
+    Gpu::open(Some(ordinal), Some(&skipfill_cuda_emulator::folder().join("kernels"))).unwrap()
 }
 
 pub fn fingerprint(path: &Path, weights: Option<WeightFormat>) -> [u8; 32] {

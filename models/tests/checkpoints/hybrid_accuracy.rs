@@ -12,10 +12,11 @@ use skipfill_backend::{
     WeightFormat::{self, F16, Q8_0},
 };
 use skipfill_cpu::CpuOptions;
+use skipfill_cuda_emulator::HOPPER;
 use skipfill_models::Checkpoint;
 
 use crate::{
-    fixture::Fixture,
+    fixture::{Fixture, emulated_gpu},
     oracle::{Oracle, SAVED_POSITIONS},
 };
 
@@ -53,6 +54,21 @@ fn both_layouts_agree_at_f16() {
 #[test]
 fn both_layouts_agree_at_8_bits() {
     assert_agrees(Q8_0, Q8_0_BOUND);
+}
+
+/// The emulator is too slow for more tokens. The two layouts order their value heads differently.
+#[test]
+fn cuda_agrees_from_both_layouts() {
+    let (fixture, gpu) = (Fixture::new(&spec::hybrid()), emulated_gpu(HOPPER));
+    for (path, weights, bound) in
+        [(fixture.path(), Some(F16), F16_BOUND), (&fixture.gguf(Q8_0, |_| {}), None, Q8_0_BOUND)]
+    {
+        let checkpoint = Checkpoint::open(path, weights).unwrap();
+        let divergence =
+            oracle(START).divergence(&checkpoint, gpu.backend(checkpoint.shape().clone()).unwrap()).unwrap();
+        println!("CUDA from {path:?}: {divergence:e}");
+        assert!(divergence <= bound);
+    }
 }
 
 #[test]

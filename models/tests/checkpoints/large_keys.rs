@@ -7,12 +7,11 @@ use candle_core::{DType, Device, Tensor};
 use serde_json::json;
 use skipfill_backend::WeightFormat;
 use skipfill_cpu::CpuOptions;
-use skipfill_cuda::Gpu;
 use skipfill_cuda_emulator::{HOPPER, TURING};
 use skipfill_models::{Checkpoint, synthetic::Spec};
 
 use crate::{
-    fixture::Fixture,
+    fixture::{Fixture, emulated_gpu},
     oracle::{Oracle, Weights},
 };
 
@@ -38,8 +37,6 @@ pub fn enlarge(weights: &mut Weights, layer: usize, head_width: usize, pairs: us
 
 #[test]
 fn both_backends_are_accurate_with_the_magnitudes_of_qwen() {
-    skipfill_cuda_emulator::install();
-    let kernels = skipfill_cuda_emulator::folder().join("kernels");
     let tokens: Vec<u32> = include_bytes!("sample.txt")[..100].iter().map(|&byte| byte.into()).collect();
     for (ordinal, head_width, pairs) in [(HOPPER, 128, 1), (HOPPER, 128, 8), (HOPPER, 256, 4), (TURING, 128, 4)] {
         let fixture = Fixture::new(&Spec { width: 2 * head_width, head_width, ..Spec::tiny() });
@@ -49,7 +46,7 @@ fn both_backends_are_accurate_with_the_magnitudes_of_qwen() {
         let (config, weights) = fixture.read();
         let oracle = Oracle::new(&config, &weights, &tokens).unwrap();
         let checkpoint = Checkpoint::open(fixture.path(), Some(WeightFormat::F16)).unwrap();
-        let (shape, gpu) = (checkpoint.shape(), Gpu::open(Some(ordinal), Some(&kernels)).unwrap());
+        let (shape, gpu) = (checkpoint.shape(), emulated_gpu(ordinal));
         let on_cpu = oracle.divergence(&checkpoint, CpuOptions::default().build(shape.clone()).unwrap()).unwrap();
         let on_gpu = oracle.divergence(&checkpoint, gpu.backend(shape.clone()).unwrap()).unwrap();
         println!("heads of {head_width} with {pairs} large pairs: {on_cpu:e} on the CPU, {on_gpu:e} on CUDA");

@@ -1,4 +1,4 @@
-//! The promise on a GPU: a small generated model gives the same reply however the engine comes by it.
+//! The promise on a GPU: small generated models give the same reply however the engine comes by it.
 
 use anyhow::{Result, ensure};
 use rand::{Rng, SeedableRng, rngs::StdRng};
@@ -7,23 +7,25 @@ use skipfill_models::{Checkpoint, synthetic::Spec};
 
 use super::{BLOCK_SIZE, Session};
 
-const SUBJECT: &str = "exactness";
 /// Into a third span of attention, with rows enough for the kernel that takes many, and ending within a block.
 const PROMPT: usize = 141;
 const REPLY: usize = 8;
 
 impl Session<'_> {
     pub(super) fn check_exactness(&mut self) -> Result<()> {
-        (self.progress)(SUBJECT)?;
-        if let Err(error) = self.compare_replies() {
-            self.add_check(SUBJECT, "the engine runs", Err(error));
+        let dense = Spec { heads: 4, kv_heads: 2, head_width: 64, ..Spec::tiny() };
+        for (subject, spec) in [("exactness", dense), ("hybrid exactness", Spec::tiny_hybrid())] {
+            (self.progress)(subject)?;
+            if let Err(error) = self.compare_replies(subject, &spec) {
+                self.add_check(subject, "the engine runs", Err(error));
+            }
         }
         Ok(())
     }
 
-    fn compare_replies(&mut self) -> Result<()> {
-        let (model, cache) = (self.folder.path().join("model"), self.folder.path().join("cache"));
-        Spec { heads: 4, kv_heads: 2, head_width: 64, ..Spec::tiny() }.write(&model)?;
+    fn compare_replies(&mut self, subject: &str, spec: &Spec) -> Result<()> {
+        let [model, cache] = ["model", "cache"].map(|name| self.folder.path().join(subject).join(name));
+        spec.write(&model)?;
         let mut random = StdRng::seed_from_u64(0);
         let prompts: [Vec<u32>; 2] = [(); 2].map(|()| (0..PROMPT).map(|_| random.random_range(97..123)).collect());
         // The GPU holds one sequence, so each prompt pushes the other out.
@@ -55,7 +57,7 @@ impl Session<'_> {
 
         let roomy = self.builder(&model).block_size(16).cache_gpu(4 * room).speculation(true).build()?;
         checks.push(("batched and speculated, in smaller blocks", together(&roomy, &prompts, &expected)));
-        checks.into_iter().for_each(|(name, outcome)| self.add_check(SUBJECT, name, outcome));
+        checks.into_iter().for_each(|(name, outcome)| self.add_check(subject, name, outcome));
         Ok(())
     }
 }

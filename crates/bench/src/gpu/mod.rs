@@ -114,7 +114,7 @@ pub enum Status {
 struct Session<'a> {
     settings: &'a Settings,
     gpu: Gpu,
-    /// Holds the compiled kernels, the generated checkpoint and its cache.
+    /// Holds the compiled kernels, the generated checkpoints and their caches.
     folder: TempDir,
     deadline: Instant,
     progress: Progress<'a>,

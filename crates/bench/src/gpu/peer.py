@@ -1,4 +1,4 @@
-"""Times transformers on a Qwen2 of random weights, for `skipfill bench gpu`.
+"""Times transformers on a model of random weights, for `skipfill bench gpu`.
 
 The one argument is the job as JSON, and the output is the seconds of each round.
 """
@@ -29,7 +29,7 @@ def generate(model: transformers.PreTrainedModel, prompt: int, tokens: int) -> t
 
 def main() -> None:
     job = json.loads(sys.argv[1])
-    config = transformers.Qwen2Config(**job["config"])
+    config = transformers.AutoConfig.for_model(**job["config"])
     torch.set_default_dtype(torch.bfloat16)
     with torch.device(job["device"]):
         model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="sdpa")

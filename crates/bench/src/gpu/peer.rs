@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use skipfill_backend::Shape;
+use skipfill_backend::{Mixer, Shape};
 use skipfill_models::Checkpoint;
 
 use super::speed::OUT_OF_TIME;
@@ -52,7 +52,6 @@ impl Session<'_> {
     }
 
     fn run_script(&self, shape: &Shape) -> Result<Timings> {
-        ensure!(shape.delta().is_none(), "the comparison is for dense models only");
         ensure!(Instant::now() < self.deadline, OUT_OF_TIME);
         let [script, output, errors] = ["peer.py", "peer.json", "peer.log"].map(|name| self.folder.path().join(name));
         fs::write(&script, include_str!("peer.py"))?;
@@ -80,16 +79,35 @@ impl Session<'_> {
 
     fn job(&self, shape: &Shape) -> Value {
         let &Settings { prefill, decode, rounds, .. } = self.settings;
-        let config = json!({
-            "num_hidden_layers": shape.layers.len(),
-            "hidden_size": shape.width,
-            "intermediate_size": shape.feed_forward_width(),
-            "num_attention_heads": shape.attention().heads,
-            "num_key_value_heads": shape.attention().kv_heads,
-            "head_dim": shape.attention().head_width,
-            "vocab_size": shape.vocabulary,
-        });
         let device = format!("cuda:{}", self.gpu.info().ordinal);
-        json!({ "config": config, "device": device, "prefill": prefill, "decode": decode, "rounds": rounds })
+        json!({ "config": config(shape), "device": device, "prefill": prefill, "decode": decode, "rounds": rounds })
     }
+}
+
+/// transformers' configuration of a Qwen2 with this shape, or of a Qwen3.5 for a hybrid.
+fn config(shape: &Shape) -> Value {
+    let attention = shape.attention();
+    let mut config = json!({
+        "model_type": "qwen2",
+        "num_hidden_layers": shape.layers.len(),
+        "hidden_size": shape.width,
+        "intermediate_size": shape.feed_forward_width(),
+        "num_attention_heads": attention.heads,
+        "num_key_value_heads": attention.kv_heads,
+        "head_dim": attention.head_width,
+        "vocab_size": shape.vocabulary,
+    });
+    if let Some(delta) = shape.delta() {
+        let layer_types = shape.layers.iter().map(|layer| match layer.mixer {
+            Mixer::Attention(_) => "full_attention",
+            Mixer::DeltaNet(_) => "linear_attention",
+        });
+        config["model_type"] = json!("qwen3_5_text");
+        config["layer_types"] = layer_types.collect();
+        config["linear_num_key_heads"] = json!(delta.key_heads);
+        config["linear_num_value_heads"] = json!(delta.value_heads);
+        config["linear_key_head_dim"] = json!(delta.head_width);
+        config["linear_value_head_dim"] = json!(delta.head_width);
+    }
+    config
 }

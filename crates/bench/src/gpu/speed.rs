@@ -18,6 +18,9 @@ use crate::speed::Noise;
 
 pub(super) const OUT_OF_TIME: &str = "the time limit was reached";
 
+/// A hybrid's RAM cache also has room for this many snapshots: all that the two prefixes take.
+const SNAPSHOTS: u64 = 48;
+
 impl Session<'_> {
     pub(super) fn time(&mut self, model: &OsStr, checkpoint: &Checkpoint) -> Result<()> {
         let (subject, deadline) = (&model.display().to_string(), self.deadline);
@@ -29,7 +32,8 @@ impl Session<'_> {
         // The GPU holds one prefix, with a token of prompt and one of reply, so each pushes the other out.
         let context = self.settings.prefix + 2;
         let room = self.cache_bytes(checkpoint, context)?;
-        let builder = self.builder(model).block_size(BLOCK_SIZE).context(context).cache_gpu(room).cache_ram(2 * room);
+        let ram = 2 * room + SNAPSHOTS * checkpoint.shape().state_bytes() as u64;
+        let builder = self.builder(model).block_size(BLOCK_SIZE).context(context).cache_gpu(room).cache_ram(ram);
         let outcome = builder.build().map_err(Into::into).and_then(|engine| {
             let (ended, end) = flume::bounded::<()>(0);
             thread::scope(|scope| {

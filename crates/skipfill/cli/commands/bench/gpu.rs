@@ -29,7 +29,8 @@ pub struct Gpu {
     #[arg(long, value_name = "PARTS", value_delimiter = ',', default_values_t = Part::ALL)]
     only: Vec<Part>,
     /// A model to time, synthetic or on disk; may be repeated
-    #[arg(short, long = "model", value_name = "MODEL", default_values = ["synthetic:7b", "synthetic:1.5b"])]
+    #[arg(short, long = "model", value_name = "MODEL")]
+    #[arg(default_values = ["synthetic:7b", "synthetic:1.5b", "synthetic:qwen3.5-0.8b"])]
     models: Vec<OsString>,
     /// The prompt whose prefill is timed
     #[arg(long, value_name = "TOKENS", value_parser = count(MOST_TOKENS), default_value_t = 4096)]
