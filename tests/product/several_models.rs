@@ -148,6 +148,7 @@ fn the_monitors_count_each_model() {
     let computed = ["", "?model=tiny", "?model=second"].map(|query| data(query)["period"]["total"]["computed"].take());
     assert_eq!(computed, [171, 100, 71]);
     assert_eq!(data("?model=tiny")["recent"][0]["model"], "tiny");
+    assert!(data("?model=second")["period"]["total"]["lookup"]["median_seconds"].as_f64() > Some(0.0));
     assert_eq!(data("?model=absent")["recent"], json!([]));
 }
 

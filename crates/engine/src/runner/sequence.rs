@@ -65,9 +65,13 @@ impl Schedulable for Sequence {
     }
 
     fn resume(&mut self) {
-        let tokens = self.output.reusable();
+        let (started, tokens) = (Instant::now(), self.output.reusable());
         self.lease.find_snapshot(tokens);
         self.lease.reuse_blocks(&tokens[..self.lease.usable(tokens.len())]);
+        // After a preemption it finds its own work again, which is no lookup.
+        if self.reuse.lookup.memory.is_none() {
+            self.reuse.lookup.time += started.elapsed();
+        }
     }
 
     fn suspend(&mut self) {
