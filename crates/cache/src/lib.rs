@@ -30,6 +30,7 @@ mod pool;
 pub mod shared;
 mod siblings;
 mod snapshot;
+mod snapshot_plan;
 mod spacing;
 mod states;
 
@@ -46,9 +47,10 @@ pub use key::Key;
 use lease::StateSlots;
 pub use lease::{Lease, SnapshotPart, Spill};
 pub use snapshot::{Snapshot, SnapshotKind};
+pub use snapshot_plan::SnapshotPlan;
 pub use spacing::widest_gap;
 use states::States;
-pub use states::{Retention, WORKING_STATES};
+pub use states::WORKING_STATES;
 
 /// The blocks and snapshots of one model. It stays on one thread with its leases, so lookups take no lock. Clones share them.
 #[derive(Clone)]

@@ -40,15 +40,10 @@ impl Lookup {
         }
         let miss = self.explain_blocks(request, cache).unwrap_or(Miss::Appended);
         // Before a change, a hybrid is expected to compute a little more than what follows it.
-        let after_match = cache.prompt - self.computed_from() - self.without_snapshot;
+        let after_match = cache.prompt - self.memory.map_or(0, |(matched, _)| matched);
         let expected = if matches!(miss, Miss::Appended) || after_match <= 1 { 0 } else { widest_gap(after_match) };
         let has_other_cause = matches!(miss, Miss::Damaged | Miss::Secret);
         Some(if self.without_snapshot > expected && !has_other_cause { Miss::NoSnapshot } else { miss })
-    }
-
-    /// The position at which computing began.
-    pub fn computed_from(&self) -> usize {
-        self.memory.map_or(0, |(matched, _)| matched - self.without_snapshot)
     }
 
     fn explain_blocks(&self, request: &RequestState, cache: &CacheUse) -> Option<Miss> {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use skipfill_cache::Key;
 use skipfill_cache::disk::Root;
 use skipfill_cache::lower::TierRequest;
-use skipfill_text::{Prompt, SecretMatch, SecretRules, Tokenizer};
+use skipfill_text::{Boundary, Prompt, SecretMatch, SecretRules, Tokenizer};
 
 use crate::error::Error;
 use crate::output::Options;
@@ -132,6 +132,14 @@ impl TierRequest for RequestState {
 
     fn max_tokens(&self) -> usize {
         self.options.max_tokens
+    }
+
+    fn shared_ends(&self) -> Vec<usize> {
+        self.prompt.boundaries().iter().filter(|(_, kind)| *kind != Boundary::MessageEnd).map(|&(at, _)| at).collect()
+    }
+
+    fn message_ends(&self) -> Vec<usize> {
+        self.prompt.boundaries().iter().filter(|(_, kind)| *kind == Boundary::MessageEnd).map(|&(at, _)| at).collect()
     }
 }
 

@@ -113,7 +113,7 @@ impl Lease {
 
     /// Moves to a stored snapshot at the end of `tokens`, if it holds the whole blocks before that and no later state.
     /// `import` must write each of its parts.
-    pub fn fill_snapshot<E>(
+    pub(crate) fn fill_snapshot<E>(
         &mut self,
         tokens: &[u32],
         mut import: impl FnMut(SnapshotPart) -> Result<(), E>,
@@ -153,11 +153,14 @@ impl Lease {
 
     /// How far the blocks in memory match `tokens`, and why no further. `None` when bypassing the cache.
     pub fn block_match(&self, tokens: &[u32]) -> Option<(usize, Ending)> {
-        self.walk(tokens).map(|(lineage, ending)| (lineage.tokens.len(), ending))
+        match self.state {
+            Some(_) => self.walk(tokens).map(|(lineage, ending)| (lineage.tokens.len().max(self.position), ending)),
+            None => Some((self.position, self.ending(tokens)?)),
+        }
     }
 
     /// The positions of the states that memory holds of `tokens`, which it has committed.
-    pub fn snapshot_positions(&self, tokens: &[u32]) -> Vec<usize> {
+    pub(crate) fn snapshot_positions(&self, tokens: &[u32]) -> Vec<usize> {
         let Some(state) = self.state.as_ref().filter(|_| self.root.is_some()) else { return Vec::new() };
         state.slots.states.borrow().along(&self.lineage(tokens)).into_iter().map(|(position, _)| position).collect()
     }
@@ -171,7 +174,7 @@ impl Lease {
     }
 
     /// Has the next step take a snapshot at `position`, before its end, if there is memory for one.
-    pub fn reserve_snapshot(&mut self, position: usize, retention: Retention) {
+    pub(crate) fn reserve_snapshot(&mut self, position: usize, retention: Retention) {
         let Some(state) = self.state.as_mut().filter(|_| self.root.is_some()) else { return };
         if state.slots.budget.available() >= state.slots.states.borrow().pool.unit_bytes
             && let Some(slot) = state.allocate()
@@ -209,7 +212,7 @@ impl Lease {
     }
 
     /// Keeps its current state as a snapshot.
-    pub fn keep_state(&self, tokens: &[u32], retention: Retention) {
+    pub(crate) fn keep_state(&self, tokens: &[u32], retention: Retention) {
         let Some(StateHold { slots, current: Some(slot), position, horizon, .. }) = &self.state else { return };
         let mut states = slots.states.borrow_mut();
         // One that can never stay would only push others out.

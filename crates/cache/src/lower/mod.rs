@@ -4,6 +4,7 @@
 //! requests (write-back): a tier's thread finds out which blocks it lacks, and sends the owner an [`Export`] for each.
 //! Both wake the owner through a [`Waker`], and know nothing else of it.
 
+mod conversations;
 mod disk_tier;
 mod fetch;
 mod jobs;
@@ -25,6 +26,7 @@ use serde::de::DeserializeOwned;
 
 use crate::Key;
 use crate::disk::{self, Metric, Root};
+pub use conversations::{Conversations, LastTurn};
 use fetch::{ClaimGuard, Permits, Readers};
 pub use fetch::{Fetch, Fetched, TierHit};
 pub use payload::Sizes;
@@ -225,6 +227,13 @@ impl LowerTiers {
         }
         (cursor.position, cursor.time, cursor.last) = (length, now, PendingWrite(pending));
         cursor.last.clone()
+    }
+
+    /// Offers every tier a conversation's last turn, with its snapshots.
+    pub fn store_turn(&self, turn: LastTurn, token_seconds: Option<f32>, now: Instant) {
+        let LastTurn { request, tokens, length, snapshots } = turn;
+        let computed = Computed { tokens: &tokens, length, has_ended: true, snapshots, token_seconds };
+        self.flush(request, computed, &mut FlushCursor::new(now), now);
     }
 
     /// The first answer under `key` that `is_usable`, and whether a local tier had it. It blocks.

@@ -26,6 +26,17 @@ pub trait TierRequest: Send + Sync {
     /// The most tokens in its reply.
     fn max_tokens(&self) -> usize;
 
+    /// Where a chat's tools and its system text end, which other conversations have too.
+    fn shared_ends(&self) -> Vec<usize>;
+
+    /// Where a chat's messages end, ascending.
+    fn message_ends(&self) -> Vec<usize>;
+
+    /// How many tokens its conversation's next prompt is sure to repeat.
+    fn turn(&self) -> usize {
+        self.message_ends().pop().unwrap_or(self.prompt().len() - 1)
+    }
+
     /// How many of the first `length` tokens come before any volatile one.
     fn before_volatile(&self, length: usize) -> usize {
         length.min(self.volatile_start().unwrap_or(length))
@@ -73,10 +84,24 @@ pub(super) struct Cancelled;
 #[derive(Clone, Default)]
 pub struct SnapshotOffer {
     /// Their positions and kinds, shallowest first within a kind.
-    pub wanted: Vec<(usize, SnapshotKind)>,
+    pub(crate) wanted: Vec<(usize, SnapshotKind)>,
     /// The positions of all the sequence's snapshots in memory, ascending. Where a conversation's may not be stored, as
     /// past a secret, the deepest of these that may is stored in its place.
-    pub held: Vec<usize>,
+    pub(crate) held: Vec<usize>,
+}
+
+impl SnapshotOffer {
+    /// Whether a conversation goes on from any of them.
+    pub fn has_conversation(&self) -> bool {
+        self.wanted.iter().any(|(_, kind)| *kind != SnapshotKind::Shared)
+    }
+
+    /// Those that prompts share, and a conversation's that lie before `length`.
+    #[must_use]
+    pub fn with_conversation_before(mut self, length: usize) -> Self {
+        self.wanted.retain(|&(position, kind)| kind == SnapshotKind::Shared || position < length);
+        self
+    }
 }
 
 /// What a request has computed so far.

@@ -12,8 +12,7 @@ use std::rc::Rc;
 
 use crate::budget::Member;
 use crate::pool::Pool;
-pub use tag::Retention;
-pub(crate) use tag::{Lineage, Tag};
+pub(crate) use tag::{Lineage, Retention, Tag};
 pub(crate) use thinning::Horizon;
 use thinning::Link;
 

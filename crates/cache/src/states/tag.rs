@@ -6,7 +6,7 @@ use crate::Key;
 
 /// Why a state stays in memory after its sequence has moved on, from the weakest reason to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Retention {
+pub(crate) enum Retention {
     /// It does not.
     Transient,
     /// It lies within a prompt, in case the text after it changes.

@@ -9,7 +9,6 @@ mod memory;
 mod model;
 mod reuse;
 mod sequence;
-mod snapshots;
 mod turn;
 mod write_back;
 

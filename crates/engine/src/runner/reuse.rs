@@ -121,20 +121,15 @@ impl Reuse {
         self.take_from_memory(lease, tokens, device, memory)
     }
 
-    /// Notes how far the blocks matched, and why no further. True if this is the first time that it computes.
-    pub fn note_start_of_computing(&mut self, lease: &Lease, tokens: &[u32]) -> bool {
-        let Some(mut matched) = self.lookup.memory.is_none().then(|| lease.block_match(tokens)).flatten() else {
-            return false;
-        };
-        if !lease.has_state() {
-            matched = (lease.position(), lease.ending(tokens).unwrap_or(matched.1));
-        } else if let Some(reach) = self.lookup.fetched.disk.reach.filter(|reach| reach.position > matched.0) {
-            // A hybrid reads no blocks past its snapshot.
-            matched = (reach.position, Ending::Exhausted);
-        }
-        (self.lookup.memory, self.lookup.without_snapshot) =
-            (Some(matched), matched.0.saturating_sub(lease.position()));
-        true
+    /// Before its first step, notes and returns how far the blocks matched, and why no further.
+    pub fn note_start_of_computing(&mut self, lease: &Lease, tokens: &[u32]) -> Option<(usize, Ending)> {
+        let in_memory = self.lookup.memory.is_none().then(|| lease.block_match(tokens))??;
+        // A hybrid reads no blocks past its snapshot.
+        let on_disk = self.lookup.fetched.disk.reach.filter(|reach| lease.has_state() && reach.position > in_memory.0);
+        let matched = on_disk.map_or(in_memory, |reach| (reach.position, Ending::Exhausted));
+        self.lookup.without_snapshot = matched.0 - lease.position();
+        self.lookup.memory = Some(matched);
+        self.lookup.memory
     }
 
     /// Where `reused` tokens came from.

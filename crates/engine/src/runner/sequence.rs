@@ -6,13 +6,12 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
 use skipfill_backend::{Device, StateWrite, Step};
-use skipfill_cache::lower::{FlushCursor, LowerTiers, SnapshotOffer, TierRequest};
-use skipfill_cache::{Budget, Cache, Lease, shared_start};
+use skipfill_cache::lower::{FlushCursor, LowerTiers, TierRequest};
+use skipfill_cache::{Budget, Cache, Lease, SnapshotPlan, shared_start};
 
 use super::events::{Event, Submission, Summary};
 use super::memory::Memory;
 use super::reuse::Reuse;
-use super::snapshots::Snapshots;
 use crate::error::Error;
 use crate::output::Output;
 use crate::queue_limit::Permit;
@@ -38,7 +37,7 @@ pub(crate) struct Sequence {
     draft: Vec<u32>,
     drafts: Drafts,
     proposer: Box<dyn Proposer>,
-    snapshots: Snapshots,
+    pub(super) snapshots: SnapshotPlan,
     pub(super) flush_cursor: FlushCursor,
     /// Prompt tokens that this request computed itself. What it computes again after a preemption counts once.
     computed: usize,
@@ -109,7 +108,7 @@ impl Sequence {
             draft: Vec::new(),
             drafts: Drafts::default(),
             proposer: Box::new(PromptLookup::new(request.hints.draft_sources.clone())),
-            snapshots: Snapshots::default(),
+            snapshots: SnapshotPlan::default(),
             flush_cursor: FlushCursor::new(now),
             computed: 0,
             furthest_computed: 0,
@@ -204,8 +203,11 @@ impl Sequence {
 
     /// Takes the memory for its next `rows` tokens and its draft.
     pub fn allocate(&mut self, rows: usize) {
-        if self.reuse.note_start_of_computing(&self.lease, self.output.reusable()) && self.lease.has_state() {
-            self.snapshots = Snapshots::new(&self.request, &self.reuse.lookup);
+        if let Some(matched) = self.reuse.note_start_of_computing(&self.lease, self.output.reusable())
+            && self.lease.has_state()
+        {
+            self.snapshots =
+                SnapshotPlan::new(&*self.request, self.lease.position(), matched, &self.reuse.lookup.fetched);
         }
         let fits = self.lease.grow(self.lease.position() + rows + self.draft.len()) && self.lease.reserve_state();
         assert!(fits, "all running sequences fit");
@@ -224,7 +226,7 @@ impl Sequence {
         let logits =
             step.push(&[&self.output.tokens[start..end], &self.draft].concat(), start, self.lease.blocks(), wanted);
         self.role = StepRole::Member { run: step.runs().len() - 1, logits };
-        self.snapshots.reserve(&mut self.lease, &self.output.tokens, start..end, partings);
+        self.snapshots.reserve(&mut self.lease, &self.output.tokens, end, partings);
         if let Some((read, last, snapshots)) = self.lease.state_slots() {
             let writes = snapshots.chain([(end + self.draft.len(), last)]);
             step.set_states(read, &Vec::from_iter(writes.map(|(at, slot)| StateWrite { tokens: at - start, slot })));
@@ -327,13 +329,6 @@ impl Sequence {
             computed: self.computed,
             ..self.reuse.by_tier(self.reused())
         }
-    }
-
-    /// Those of a hybrid's snapshots that are worth storing. `with_turn` adds those that its conversation goes on from.
-    pub(super) fn snapshot_offer(&self, with_turn: bool) -> SnapshotOffer {
-        let length = self.lease.usable(self.lease.position());
-        let held = self.lease.snapshot_positions(&self.output.tokens[..length]);
-        self.snapshots.offer(&self.request, length, held, with_turn && self.lease.has_state())
     }
 
     /// Tells its caller how it ended.

@@ -69,7 +69,7 @@ impl Runner {
                 }
                 Message::Close(id, _done) => {
                     self.stop_model(id, || Error::Closed);
-                    self.models.entry(id).and_modify(|model| model.write_back.store_all(now));
+                    self.models.entry(id).and_modify(|model| while model.write_back.store_oldest(now) {});
                 }
                 Message::Unload(id, sender) => {
                     let unloaded = self.models.remove(&id).map(|runner| runner.model);

@@ -1,21 +1,13 @@
 //! The runner's part in writing to the lower tiers. It offers them what sequences have computed, and their threads then
 //! ask for the blocks that they lack.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use skipfill_cache::lower::{Computed, FlushCursor, LowerTiers, PendingWrite, SnapshotOffer, TierRequest};
+use skipfill_cache::lower::{Computed, Conversations, LastTurn, LowerTiers, PendingWrite, TierRequest};
 
 use super::sequence::Sequence;
-use super::snapshots::turn;
-use crate::request_state::RequestState;
-
-/// A hybrid's conversation is stored once it has paused this long, since a state takes as much as thousands of tokens.
-const PAUSE: Duration = Duration::from_millis(1500);
-/// The same while other requests keep the runner busy.
-const PAUSE_WHILE_BUSY: Duration = Duration::from_secs(60);
-const MAX_PAUSED_CONVERSATIONS: usize = 16;
+use crate::output::Output;
 
 pub(crate) struct WriteBack {
     pub lower: Arc<LowerTiers>,
@@ -23,22 +15,12 @@ pub(crate) struct WriteBack {
     pub token_seconds: Option<f32>,
     /// For each ended request whose blocks the disk has yet to get: its write, their bytes and when it ended.
     unwritten: Vec<(PendingWrite, usize, Instant)>,
-    /// Oldest first.
-    conversations: VecDeque<Conversation>,
-}
-
-/// A hybrid's last request in a conversation, whose snapshots are not stored yet.
-struct Conversation {
-    request: Arc<RequestState>,
-    tokens: Vec<u32>,
-    length: usize,
-    snapshots: SnapshotOffer,
-    ended: Instant,
+    conversations: Conversations,
 }
 
 impl WriteBack {
     pub fn new(lower: Arc<LowerTiers>) -> Self {
-        Self { lower, token_seconds: None, unwritten: Vec::new(), conversations: VecDeque::new() }
+        Self { lower, token_seconds: None, unwritten: Vec::new(), conversations: Conversations::default() }
     }
 
     /// Offers what a running sequence has computed so far, if that is due.
@@ -61,64 +43,35 @@ impl WriteBack {
         if let Some(write) = self.offer(sequence, length, true, now) {
             self.unwritten.push((write, new_tokens.div_ceil(sizes.block_size) * sizes.block_bytes, now));
         }
-        if sequence.lease.has_state() && request.root_key().is_some() && request.volatile_start().is_none() {
-            let goes_on = |earlier: &RequestState| {
-                earlier.root.key == request.root.key
-                    && request.prompt.tokens.starts_with(&earlier.prompt.tokens[..turn(earlier)])
-            };
-            self.conversations.retain(|earlier| !goes_on(&earlier.request));
-            self.conversations.drain(..(self.conversations.len() + 1).saturating_sub(MAX_PAUSED_CONVERSATIONS));
-            let (tokens, snapshots) = (sequence.output.tokens.clone(), sequence.snapshot_offer(true));
-            self.conversations.push_back(Conversation {
-                request: request.clone(),
-                tokens,
-                length,
-                snapshots,
-                ended: now,
-            });
+        let snapshots = sequence.snapshots.offer(&*request, &sequence.lease, &sequence.output.tokens);
+        if snapshots.has_conversation() {
+            let (request, tokens) = (request.clone(), sequence.output.tokens.clone());
+            self.conversations.push(LastTurn { request, tokens, length, snapshots }, now);
         }
         sequence.reuse.lookup.clone().record(request, cache, &self.lower);
     }
 
     fn offer(&self, sequence: &mut Sequence, length: usize, has_ended: bool, now: Instant) -> Option<PendingWrite> {
         sequence.request.root_key().filter(|_| !self.lower.is_empty())?;
-        // Other processes may be waiting for a long prompt, and a kill should not lose it.
-        let cache = sequence.cache_use();
+        let (cache, Sequence { request, output: Output { tokens, .. }, lease, snapshots, flush_cursor, .. }) =
+            (sequence.cache_use(), sequence);
+        // A long prompt's snapshot goes at once: other processes may be waiting for it, and a kill should not lose it.
+        let is_long = length >= cache.prompt && self.lower.sizes().is_long_prefill(cache.computed);
         let snapshots =
-            sequence.snapshot_offer(length >= cache.prompt && self.lower.sizes().is_long_prefill(cache.computed));
-        let snapshots = SnapshotOffer {
-            wanted: snapshots.wanted.into_iter().filter(|&(at, _)| at < cache.prompt).collect(),
-            ..snapshots
-        };
-        let computed = Computed {
-            tokens: &sequence.output.tokens,
-            length,
-            has_ended,
-            snapshots,
-            token_seconds: self.token_seconds,
-        };
-        Some(self.lower.flush(sequence.request.clone(), computed, &mut sequence.flush_cursor, now))
+            snapshots.offer(&**request, lease, tokens).with_conversation_before(if is_long { cache.prompt } else { 0 });
+        let computed = Computed { tokens, length, has_ended, snapshots, token_seconds: self.token_seconds };
+        Some(self.lower.flush(request.clone(), computed, flush_cursor, now))
     }
 
     /// Stores the conversations that have paused, and returns how long the next has left.
     pub fn store_paused(&mut self, is_idle: bool, now: Instant) -> Duration {
-        self.store_older_than(if is_idle { PAUSE } else { PAUSE_WHILE_BUSY }, now)
+        while self.conversations.time_left(is_idle, now).is_zero() && self.store_oldest(now) {}
+        self.conversations.time_left(is_idle, now)
     }
 
-    /// Stores all conversations, before the model is unloaded.
-    pub fn store_all(&mut self, now: Instant) {
-        self.store_older_than(Duration::ZERO, now);
-    }
-
-    fn store_older_than(&mut self, pause: Duration, now: Instant) -> Duration {
-        while let Some(Conversation { request, tokens, length, snapshots, .. }) =
-            self.conversations.pop_front_if(|oldest| now - oldest.ended >= pause)
-        {
-            let computed =
-                Computed { tokens: &tokens, length, has_ended: true, snapshots, token_seconds: self.token_seconds };
-            self.lower.flush(request, computed, &mut FlushCursor::new(now), now);
-        }
-        self.conversations.front().map_or(Duration::MAX, |oldest| pause - (now - oldest.ended))
+    /// False if no conversation is left.
+    pub fn store_oldest(&mut self, now: Instant) -> bool {
+        self.conversations.pop().map(|turn| self.lower.store_turn(turn, self.token_seconds, now)).is_some()
     }
 
     /// The memory that a new request should leave alone for now, as it is about to be written to disk. A slow disk

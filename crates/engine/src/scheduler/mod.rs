@@ -8,14 +8,14 @@ mod cost_model;
 mod drafts;
 mod planner;
 mod queues;
-mod snapshots;
+#[cfg(test)]
+mod tests;
 mod turns;
 
 pub(crate) use cost_model::{CostModel, MAX_CPU_STEP_ROWS, MAX_GPU_STEP_ROWS};
 pub(crate) use drafts::{DraftBudget, MAX_DRAFT_ROWS};
 pub(crate) use planner::{MAX_SCORED_ROWS, SequenceCounts, StepPlan, StepPlanner};
 pub(crate) use queues::{Demand, MAX_RUNNING, Queues, Schedulable};
-pub(crate) use snapshots::snapshot_positions;
 pub(crate) use turns::Turns;
 
 /// Rows of logits in a step. A step with drafts has fewer rows than this altogether.
