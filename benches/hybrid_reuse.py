@@ -122,11 +122,15 @@ def agent(bench: Bench) -> None:
             time.sleep(IDLE_SECONDS if step % 10 == 0 else 0)
         files = [path for path in Path(bench.folder).rglob("*") if path.parent.name == "blocks"]
         blocks, written = sum(path.stat().st_size for path in files), server.written_bytes() - before
-        print(f"{len(tokens)} tokens, {computed} computed: {written / 1e6:.0f} MB written for {blocks / 1e6:.0f} MB of blocks")
+        print(
+            f"{len(tokens)} tokens, {computed} computed: {written / 1e6:.0f} MB written for {blocks / 1e6:.0f} MB of blocks"
+        )
 
 
 def main() -> None:
-    parts: dict[str, Callable[[Bench], None]] = {part.__name__: part for part in (changes, conversations, restart, agent)}
+    parts: dict[str, Callable[[Bench], None]] = {
+        part.__name__: part for part in (changes, conversations, restart, agent)
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--program", default="skipfill")
     parser.add_argument("--url")
