@@ -149,6 +149,13 @@ fn a_call_that_is_only_shown_is_content() {
         "```xml\n<tool_call>\n@\n</tool_call>\n```\nShall I?",
         "1. Send:\n   ```\n   assistant: <tool_call>@</tool_call>\n   ```\n",
         "Write `<tool_call>@</tool_call>` for that.",
+        "Write `assistant: <tool_call>@</tool_call>` for that.",
+        "~~~\n<tool_call>@</tool_call>\n~~~\nShall I?",
+        "````md\n```\n<tool_call>@</tool_call>\n```\n````\nShall I?",
+        "```md\n```xml\n<tool_call>@</tool_call>\n```\n```\nShall I?",
+        "- ```\n  <tool_call>@</tool_call>\n  ```\nShall I?",
+        "Like so: ```xml\n<tool_call>@</tool_call>\n```\nShall I?",
+        "> <tool_call>@</tool_call>\n\nShall I?",
     ] {
         let text = form.replace('@', CALL);
         assert_eq!(parse(Reasoning::Absent, &text), [Content(text.clone())]);
@@ -158,6 +165,24 @@ fn a_call_that_is_only_shown_is_content() {
     for shown in [CALL.to_owned(), format!("```\n{CALL}\n```"), "```rust\nf()\n```".to_owned()] {
         let expected = [vec![Content(shown.clone())], call("read", ARGUMENTS)].concat();
         assert_eq!(parse(Reasoning::Absent, &format!("{shown}\n<tool_call>{CALL}</tool_call>")), expected);
+    }
+}
+
+#[test]
+fn a_call_counts_once_the_quotation_before_it_has_ended() {
+    for before in [
+        "Run `ls`",
+        "```py\nx = 1```\n",
+        "~~~\n```\n~~~\n",
+        "```a``` b",
+        "> a\n\n",
+        "a ` b\n",
+        "~/a > b",
+        "```\na\n```",
+    ] {
+        let expected =
+            [vec![Content(before.trim_end().into())], call("read", ARGUMENTS), vec![Content("Done.".into())]];
+        assert_eq!(parse(Reasoning::Absent, &format!("{before}<tool_call>{CALL}</tool_call>Done.")), expected.concat());
     }
 }
 
@@ -250,6 +275,9 @@ fn the_parts_do_not_depend_on_the_cutting() {
         "<think>",
         "</think>",
         "```",
+        "`",
+        "~~~",
+        ">",
         "json",
         "{",
         "}",

@@ -5,7 +5,7 @@ use super::scan::{Halt, Tail, Written, one_of, skip};
 use super::{json, xml};
 use crate::chat::tool::Tool;
 
-pub(super) const FENCE: &str = "```";
+const FENCE: &str = "```";
 const END_CALL: &str = "</tool_call>";
 /// What may stand before a call, and what then stands after it.
 const WRAPPERS: [(&str, &str); 5] = [

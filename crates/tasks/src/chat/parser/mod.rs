@@ -4,12 +4,13 @@
 //!
 //! - A call in tags, such as `<tool_call>`, counts at once and is streamed.
 //! - JSON with no tags counts only if it starts a line, has a name and arguments, and ends the reply.
-//! - So does any call in a code fence, or in reasoning that is never closed.
+//! - So does any call in code or a block quote, or in reasoning that is never closed.
 //!
 //! Text of the last two kinds is held back until the reply ends or goes on.
 
 mod group;
 mod json;
+mod markdown;
 mod scan;
 mod xml;
 
@@ -19,8 +20,8 @@ use std::sync::Arc;
 use skipfill_engine::Finish;
 use skipfill_text::{Reasoning, ReasoningSplitter};
 
-use self::group::FENCE;
-use self::scan::{Halt, Tail, Written, skip};
+use self::markdown::Markdown;
+use self::scan::{Halt, Tail, Written};
 use super::event::{ChatEvent, FinishReason};
 use super::tool::Tool;
 
@@ -51,7 +52,7 @@ pub struct ReplyParser {
 struct Section {
     is_reasoning: bool,
     last_character: Option<char>,
-    is_in_fence: bool,
+    markdown: Markdown,
 }
 
 /// How much of a group of calls has been passed on.
@@ -128,6 +129,7 @@ impl ReplyParser {
         let mut certain = if keeps_space && !self.section.is_reasoning { text } else { text.trim_end() };
         // Calls that were found not to end the reply reach up to here.
         let mut shown_until = 0;
+        let (mut markdown, mut followed) = (self.section.markdown, 0);
         for (start, opener) in text.match_indices(['<', '`', '{', '[']).filter(|_| !tools.is_empty()) {
             let (before, candidate) = text.split_at(start);
             let is_first = self.section.last_character.is_none() && before.trim_end().is_empty();
@@ -136,17 +138,18 @@ impl ReplyParser {
             if !(opener == "<" || is_first || line_start.ends_with('\n')) {
                 continue;
             }
-            let follows_backtick = before.chars().next_back().or(self.section.last_character) == Some('`');
-            let is_quoted = self.section.is_reasoning || self.section.is_in_fence || follows_backtick;
+            markdown.push(&text[followed..=start]);
+            followed = start + 1;
+            let is_quoted = self.section.is_reasoning || markdown.is_quoted();
             let halt = if !is_quoted && (opener == "<" || self.is_forced) {
                 let Err(halt) = group::read(candidate, tools, tail, self.is_forced) else {
                     self.emit_text(before.trim_end());
-                    self.streamed = Some(Streamed::default());
+                    (self.streamed, self.section.markdown) = (Some(Streamed::default()), Markdown::default());
                     return candidate;
                 };
                 halt
-            } else if start < shown_until || (opener == "`" && self.section.is_in_fence) {
-                skip(candidate, FENCE).err().unwrap_or(Halt::Mismatch)
+            } else if start < shown_until || (opener == "`" && markdown.is_in_fence()) {
+                Halt::Mismatch
             } else {
                 match group::read_to_end(candidate, tools, tail) {
                     Ok(calls) => {
@@ -164,7 +167,6 @@ impl ReplyParser {
                 certain = before.trim_end();
                 break;
             }
-            self.section.is_in_fence ^= candidate.starts_with(FENCE);
         }
         self.emit_text(certain);
         &text[certain.len()..]
@@ -188,6 +190,7 @@ impl ReplyParser {
 
     /// The white space that sets text apart from a tag before it is no part of it.
     fn emit_text(&mut self, text: &str) {
+        self.section.markdown.push(text);
         let Section { is_reasoning, last_character, .. } = self.section;
         let text = if last_character.is_none() && (is_reasoning || self.calls > 0) { text.trim_start() } else { text };
         if let Some(last) = text.chars().next_back() {
