@@ -61,8 +61,8 @@ static OPERATORS: LazyLock<Vec<Operator>> = LazyLock::new(|| {
         (Syntax::Code, r#" *= *\(?\r?\n(?:[^\n"'`(\[=]{0,120}[^\w\n"'`(\[=])?"#, ""),
         (Syntax::Code, r#"["']?\]? *(?:[=!]==?|=>) *"#, ""),
         (Syntax::Equals, r#"["']?\]?[ \t]*[:?]?=[ \t]*"#, ""),
-        // The second and third are Markdown's.
-        (Syntax::Colon, r#"(?:["']? *:|:\*\*|\*\*:)[ \t]+"#, ""),
+        // The second and third are Markdown's. In YAML, an anchor or a tag may come before the value.
+        (Syntax::Colon, r#"(?:["']? *:|:\*\*|\*\*:)[ \t]+(?:(?:&[\w-]+|!!\w+) +)*"#, ""),
         // The default for a variable of the environment.
         (Syntax::Code, r#"["']?[\])]? (?:\|\||\?\?|or) "#, ""),
         (Syntax::Code, r#"["']?:"#, ""),

@@ -22,7 +22,7 @@ static TYPE: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^(?i:[uif]|u?int|float|bytes|base|sha|utf)-?\d+(?:_t|array)?$"));
 
 /// One of these words makes a placeholder of the whole value.
-const PLACEHOLDERS: &str = "here placeholder changeme redacted example dummy fake todo replace insert paste change generate required enter random tbd";
+const PLACEHOLDERS: &str = "here placeholder changeme redacted example dummy fake todo replace insert paste change generate required needed enter random tbd";
 /// A value made of these words alone names a secret, a type or a variable.
 const GENERIC: &str = "password passwd pass pwd pw secret token key apikey api access auth authentication bearer \
     credentials my the a some new old current db user username client name value me this test sample id x \
