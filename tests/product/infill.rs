@@ -246,3 +246,18 @@ fn a_reply_shows_no_chunk_that_its_request_did_not_send() {
         }
     }
 }
+
+#[test]
+fn the_model_reads_no_chunk_of_another_editor() {
+    let home = Home::new();
+    let [shared, own] = [(); 2].map(|()| home.serve("--no-disk-cache"));
+    let body = |numbers: [usize; 4], time: Value| {
+        keystroke("a =", "", &numbers.map(|number| with(&chunk(number), json!({ "time": time }))))
+    };
+    let length = |client, body: &Value| infill(client, body)["tokens_evaluated"].as_u64().unwrap();
+    let first = length(shared.client, &body([0, 1, 2, 3], json!([7, 1])));
+    let second_editor = body([1, 2, 3, 4], json!(1_700_000_000_000_u64));
+    assert_eq!(length(shared.client, &second_editor), length(own.client, &second_editor));
+    // The first editor's dropped chunk is still retained for it.
+    assert!(length(shared.client, &body([1, 2, 3, 4], json!([7, 1]))) > first);
+}

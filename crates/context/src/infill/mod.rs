@@ -6,6 +6,7 @@ mod format;
 mod lines;
 mod request;
 mod ring;
+mod sender;
 mod window;
 
 use std::cell::LazyCell;
@@ -23,6 +24,7 @@ use self::format::{Format, UNNAMED_FILE};
 use self::lines::Lines;
 pub use self::request::{InfillRequest, Layout};
 use self::ring::Rings;
+use self::sender::Sender;
 use self::window::{After, Before, MAX_BEFORE, line_ends};
 use crate::file::tidy;
 use crate::manifest::hash_tokens;
@@ -137,8 +139,9 @@ impl Assembler {
         let history = self.history(request.namespace);
         let mut history = history.lock().unwrap_or_else(PoisonError::into_inner);
         let current = LazyCell::new(|| Lines::of(&[&*before.text, &after.text].concat()));
+        let sender = || Sender::new(request.chunk_times, &before.text, &after.text);
         let must_go = |chunk: &Excerpt| chunk.lines.resembles(&current) || is_excluded(&chunk.path);
-        let arranged = history.rings.arrange(&chunks, spare, must_go);
+        let arranged = history.rings.arrange(&chunks, sender, spare, must_go);
         files.iter().for_each(|file| file.append_to(&mut prompt, &file.path));
         let (sent, mut retained): (HashSet<_>, _) = (chunks.iter().map(|chunk| chunk.id).collect(), Vec::new());
         // The chunk is left out, since the files come first and must not move as the ring turns.

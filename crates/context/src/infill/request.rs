@@ -28,6 +28,9 @@ pub struct InfillRequest<'a> {
     pub files: &'a [File<'a>],
     /// Chunks that the client sent, oldest first. If the context has no room for them, the request is refused.
     pub chunks: &'a [File<'a>],
+    /// When the client picked those chunks, in any notation. They tell its requests from those of another client with
+    /// the same chunks. Without them, only the text around the cursor does.
+    pub chunk_times: &'a [&'a str],
     /// Chunks of files that this repository [excludes](Repo::excludes) stay out, also those of earlier requests.
     #[cfg(feature = "repo")]
     pub screened_by: Option<&'a Repo>,
@@ -42,13 +45,14 @@ pub struct InfillRequest<'a> {
 impl<'a> InfillRequest<'a> {
     /// An anchored request with no names and no other text, in the namespace `""`, for 256 new tokens.
     pub fn new(cursor: Cursor<'a>) -> Self {
-        let (path, repository, files, chunks, namespace, layout) = Default::default();
+        let (path, repository, files, chunks, chunk_times, namespace, layout) = Default::default();
         Self {
             cursor,
             path,
             repository,
             files,
             chunks,
+            chunk_times,
             #[cfg(feature = "repo")]
             screened_by: None,
             namespace,

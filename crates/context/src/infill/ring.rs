@@ -9,6 +9,7 @@ use std::sync::Arc;
 use blake3::Hash;
 
 use super::excerpt::Excerpt;
+use super::sender::Sender;
 
 /// How many editors one namespace follows.
 const MAX_RINGS: usize = 8;
@@ -19,8 +20,9 @@ const MAX_RETAINED: usize = 64;
 #[derive(Default)]
 pub(super) struct Rings(VecDeque<Ring>);
 
-#[derive(Default)]
 struct Ring {
+    /// Who sent the last request.
+    sender: Sender,
     /// The chunks of the last request, in its order.
     sent: Vec<Hash>,
     /// The chunks of the last prompt, in the order in which they were first seen.
@@ -33,6 +35,7 @@ impl Rings {
     pub fn arrange(
         &mut self,
         sent: &[Arc<Excerpt>],
+        sender: impl FnOnce() -> Sender,
         room: usize,
         must_go: impl Fn(&Excerpt) -> bool,
     ) -> Vec<Arc<Excerpt>> {
@@ -40,26 +43,28 @@ impl Rings {
             return Vec::new();
         }
         let ids: Vec<Hash> = sent.iter().map(|chunk| chunk.id).collect();
-        let repeated = self.0.iter().position(|ring| ring.sent == ids);
+        let sender = sender();
+        let own_rings = || self.0.iter().enumerate().filter(|(_, ring)| ring.sender.may_be(&sender));
+        let repeated = own_rings().find(|(_, ring)| ring.sent == ids).map(|(index, _)| index);
         let continued = repeated.or_else(|| {
-            let kinships = self.0.iter().enumerate().filter_map(|(index, ring)| Some((index, ring.kinship(sent)?)));
+            let kinships = own_rings().filter_map(|(index, ring)| Some((index, ring.kinship(sent)?)));
             kinships.rev().max_by_key(|&(_, shared)| shared).map(|(index, _)| index)
         });
-        let index = repeated.unwrap_or_else(|| {
-            let ring = continued.and_then(|index| self.0.remove(index)).unwrap_or_default();
-            self.0.push_front(Ring { sent: ids, ..ring });
+        if let Some(index) = repeated {
+            self.0[index].sender = sender;
+        } else {
+            let shown = continued.and_then(|index| self.0.remove(index)).map(|ring| ring.shown).unwrap_or_default();
+            self.0.push_front(Ring { sender, sent: ids, shown });
             self.0.truncate(MAX_RINGS);
-            0
-        });
-        let ring = &mut self.0[index];
+        }
+        let ring = &mut self.0[repeated.unwrap_or(0)];
         ring.update(sent, room, must_go);
         ring.shown.clone()
     }
 }
 
 impl Ring {
-    /// How many of `sent` the last request had too, in order, if that is more than half of either request. The
-    /// protocol names no client, so this is all that keeps one editor's chunks from another.
+    /// How many of `sent` the last request had too, in order, if that is more than half of either request.
     fn kinship(&self, sent: &[Arc<Excerpt>]) -> Option<usize> {
         let places: HashMap<Hash, usize> = self.sent.iter().copied().zip(0..).collect();
         // A licence header counts once, however many files it heads.

@@ -10,7 +10,8 @@ fn chunks(letters: &str) -> Vec<(String, String)> {
 }
 
 fn prompt(assembler: &Assembler, chunks: &[(String, String)], base: InfillRequest) -> Prompt {
-    assembler.assemble(&InfillRequest { chunks: &files(chunks), ..base }).unwrap().prompt
+    let chunk_times = &Vec::from_iter(chunks.iter().map(|(name, _)| name.as_str()));
+    assembler.assemble(&InfillRequest { chunks: &files(chunks), chunk_times, ..base }).unwrap().prompt
 }
 
 /// The names in the headings of the other files.
@@ -73,9 +74,28 @@ fn only_the_model_sees_a_chunk_that_the_request_did_not_send() {
     let [turned, fresh] = [assembler(), assembler()];
     shown(&turned, &chunks("xabc"));
     let ring = chunks("abcy");
-    let infill = turned.assemble(&InfillRequest { chunks: &files(&ring), ..request("", "") }).unwrap();
+    let infill =
+        turned.assemble(&InfillRequest { chunks: &files(&ring), chunk_times: &["a"], ..request("", "") }).unwrap();
     assert_eq!((names(&infill.prompt), infill.own_prompt()), ("xabcy".into(), prompt(&fresh, &ring, request("", ""))));
     assert!(!infill.prompt.spans.iter().any(|span| matches!(&span.label, Label::File { path, .. } if path == "x")));
+}
+
+#[test]
+fn two_editors_with_most_chunks_in_common_keep_a_ring_each() {
+    let (ours, theirs) = (source("ours", 8), source("theirs", 8));
+    let timed: [(&[&str], &str); 2] = [(&["1", "2"], &ours), (&["3", "4"], &ours)];
+    for editors in [timed, [(&[], &ours), (&[], &theirs)], [timed[0], (&[], &ours)]] {
+        let assembler = assembler();
+        let steps =
+            [(0, "xabc", "xabc"), (1, "abcy", "abcy"), (0, "abcz", "xabcz"), (1, "abcz", "abcz"), (1, "bczw", "abczw")];
+        for (typed, (editor, sent, expected)) in steps.into_iter().enumerate() {
+            let ((chunk_times, text), ring) = (editors[editor], chunks(sent));
+            let before = format!("{text}{typed} + 1");
+            let infill =
+                assembler.assemble(&InfillRequest { chunks: &files(&ring), chunk_times, ..request(&before, "") });
+            assert_eq!(names(&infill.unwrap().prompt), expected, "for {sent} with {chunk_times:?}");
+        }
+    }
 }
 
 #[test]

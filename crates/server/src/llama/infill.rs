@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::Json;
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use skipfill_tasks::{Cursor, Editor, File, Fill, Stops};
 use skipfill_text::Prompt;
 
@@ -30,6 +30,8 @@ const MAX_PATH_COMPONENTS: usize = 64;
 struct Chunk {
     text: String,
     filename: Option<SentPath>,
+    /// A list from llama.vim, and a number from llama.vscode.
+    time: Option<Value>,
 }
 
 /// A path that a file could have.
@@ -46,9 +48,11 @@ pub(super) async fn infill(incoming: Incoming) -> Result<Response, Failure> {
         let chunks: Vec<Chunk> = fields.list("input_extra", MAX_FILES)?.unwrap_or_default();
         let limit = |name| Ok::<_, Failure>(fields.get::<WholeNumber>(name)?.map_or(0, |limit| limit.or(0)));
         let milliseconds = limit("t_max_predict_ms")? as u64;
+        let times = Vec::from_iter(chunks.iter().filter_map(|chunk| chunk.time.as_ref()).map(Value::to_string));
         let fill = Fill {
             path: path.as_ref().map(|path| Path::new(&path.0)),
             chunks: &Vec::from_iter(chunks.iter().map(Chunk::as_file)),
+            chunk_times: &Vec::from_iter(times.iter().map(String::as_str)),
             editor: editor(fields)?.unwrap_or_default(),
             stops: Stops { indent: Some(limit("n_indent")?), ..Stops::default() },
             time_limit: (milliseconds > 0).then(|| Duration::from_millis(milliseconds)),

@@ -19,6 +19,8 @@ pub struct Fill<'a> {
     pub path: Option<&'a Path>,
     /// Text from other files that the editor sends, oldest first.
     pub chunks: &'a [File<'a>],
+    /// When the editor picked those chunks, in any notation. They tell it from another editor with the same chunks.
+    pub chunk_times: &'a [&'a str],
     /// The editor's open files and recent edits, which the repository's choice favours.
     pub editor: Editor,
     /// Whose request it is.
@@ -38,9 +40,22 @@ pub struct Fill<'a> {
 impl<'a> Fill<'a> {
     /// A greedy, anchored request for up to 256 tokens, in a window of an unnamed file.
     pub fn new(cursor: Cursor<'a>) -> Self {
-        let (is_whole_file, path, chunks, editor, caller, layout, stops, time_limit) = Default::default();
+        let (is_whole_file, path, chunks, chunk_times, editor, caller, layout, stops, time_limit) = Default::default();
         let (max_tokens, sampling) = (256, Sampling::greedy());
-        Self { cursor, is_whole_file, path, chunks, editor, caller, layout, max_tokens, sampling, stops, time_limit }
+        Self {
+            cursor,
+            is_whole_file,
+            path,
+            chunks,
+            chunk_times,
+            editor,
+            caller,
+            layout,
+            max_tokens,
+            sampling,
+            stops,
+            time_limit,
+        }
     }
 }
 

@@ -84,12 +84,13 @@ impl Completer {
     /// The first half of [`complete`](Self::complete), for a caller that wants the prompt, several suggestions, or
     /// more of the engine's settings. Later prompts are laid out as if this one had been computed.
     pub fn prepare(&self, fill: &Fill) -> Result<Prepared, Error> {
-        let Fill { cursor, chunks, layout, max_tokens, .. } = *fill;
+        let Fill { cursor, chunks, chunk_times, layout, max_tokens, .. } = *fill;
         self.engine().check_text_length(chunks.iter().map(|chunk| chunk.text.len()).sum())?;
         let (namespace, path) = (&fill.caller.name(), fill.path.map(|path| path.to_string_lossy()));
         let request = InfillRequest {
             path: path.as_deref(),
             chunks,
+            chunk_times,
             namespace,
             layout,
             max_tokens,
