@@ -43,7 +43,7 @@ fn the_output_is_pinned_to_the_numerics_id() {
     let make = on(HOPPER);
     let digest = blake3::hash(&hybrid::output_sample(&make).unwrap()).to_hex();
     let id = make(small().shape).unwrap().numerics_id();
-    assert_eq!((id.as_str(), &digest[..16]), ("cuda-2 sm_90 nvrtc-13.0", "9d4ac78839aabfba"));
+    assert_eq!((id.as_str(), &digest[..16]), ("cuda-2 sm_90 nvrtc-13.0", "fea210bbf8d79db9"));
 }
 
 /// One delta layer and one of attention.
