@@ -32,8 +32,8 @@ pub enum Error {
         /// Bytes free where the backend keeps weights.
         available: u64,
     },
-    /// The name is no path, catalog name or hub id.
-    #[error("{name:?} is neither a catalog name nor a hub id such as owner/name{}", hint(*suggestion))]
+    /// The name is no path, catalog name, hub id or model of another program.
+    #[error("{name:?} is neither a name from `skipfill models` nor a hub id such as owner/name{}", hint(*suggestion))]
     UnknownName {
         /// The name as given.
         name: String,

@@ -12,6 +12,7 @@ mod completion;
 #[cfg(unix)]
 mod devices;
 #[cfg(unix)]
+mod downloads;
 mod faults;
 mod habits;
 mod hang_up;

@@ -1,7 +1,7 @@
 //! Settings, and their limits.
 
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{panic, thread};
@@ -43,7 +43,7 @@ impl Engine {
     pub fn builder(model: impl AsRef<OsStr>) -> EngineBuilder {
         let (model, cache_disk) = (model.as_ref().to_owned(), disk::DEFAULT_CAP);
         let (weights, kernel_dir, cache_dir, runtime, own_runtime, loading, stores) = Default::default();
-        let requests = engine::Settings { model_name: short_name(&model), ..Default::default() };
+        let requests = engine::Settings { model_name: store::display_name(&model), ..Default::default() };
         EngineBuilder {
             model,
             weights,
@@ -210,7 +210,7 @@ impl EngineBuilder {
                 // The rules are compiled on first use, which should not be a request's.
                 self.requests.secrets.find(b"");
             }
-            checkpoint.load_text()
+            checkpoint.load_text().map_err(store::with_model_name)
         };
         let (loaded, text) = thread::scope(|scope| {
             let text = thread::Builder::new().spawn_scoped(scope, load_text).map_err(Error::Thread)?;
@@ -223,7 +223,7 @@ impl EngineBuilder {
     }
 
     fn open(&self) -> Result<Checkpoint, Error> {
-        Ok(Checkpoint::open(&store::locate(&self.model)?, self.weights)?)
+        Ok(Checkpoint::open(&store::locate(&self.model)?, self.weights).map_err(store::with_model_name)?)
     }
 
     fn check(&self) -> Result<(), Error> {
@@ -247,10 +247,4 @@ impl EngineBuilder {
         };
         Err(Error::InvalidSetting(problem))
     }
-}
-
-/// A model's name, or the last part of its path: the rest would tell a client about the user's folders.
-fn short_name(name: &OsStr) -> String {
-    let path = Path::new(name);
-    path.file_name().filter(|_| path.exists()).unwrap_or(name).display().to_string()
 }

@@ -134,7 +134,7 @@ impl Engine {
         &self.0.model.runtime
     }
 
-    /// The name that the model was asked for by, or the last part of its path.
+    /// The name that the model was asked for by, or the last part of its path, but never a hash.
     pub fn model_name(&self) -> &str {
         &self.0.config.model_name
     }

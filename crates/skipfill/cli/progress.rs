@@ -9,6 +9,9 @@ pub fn bytes(label: &str) -> impl Fn(u64, u64) + Send + Sync + use<> {
     let bar = waiting(label);
     move |done, total| {
         if bar.length().is_none() {
+            // What a download resumes from is no part of its speed.
+            bar.set_position(done);
+            bar.reset_eta();
             bar.set_style(style("{msg} {wide_bar} {decimal_bytes} of {decimal_total_bytes}, {decimal_bytes_per_sec}"));
         }
         bar.set_length(total);

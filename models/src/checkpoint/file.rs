@@ -21,6 +21,8 @@ const LFS_POINTER: &[u8] = b"version https://git-lfs";
 pub(super) struct OpenFile {
     pub path: PathBuf,
     pub length: u64,
+    /// Whether only its header is sure to be here, since it is being downloaded.
+    pub is_partial: bool,
     content: FileContent,
 }
 
@@ -39,15 +41,21 @@ impl OpenFile {
             return Err(Error::file(path, "not a regular file"));
         }
         let content = FileContent::Disk(File::open(path).in_file(path)?);
-        let file = Self { path: path.to_owned(), length: metadata.len(), content };
+        let file = Self { path: path.to_owned(), length: metadata.len(), is_partial: false, content };
         if file.starts_with(LFS_POINTER) {
             return Err(Error::file(path, "a Git LFS pointer, not the file itself: run `git lfs pull` in its folder"));
         }
         Ok(file)
     }
 
+    /// A file called `name` that will have `length` bytes, the first of which are in `start`.
+    #[cfg(feature = "hub")]
+    pub fn partial(name: &Path, length: u64, start: &Path) -> Result<Self> {
+        Ok(Self { path: name.to_owned(), length, is_partial: true, ..Self::open(start)? })
+    }
+
     pub fn endless(name: &Path, period: Vec<u8>) -> Self {
-        Self { path: name.to_owned(), length: u64::MAX, content: FileContent::Endless(period) }
+        Self { path: name.to_owned(), length: u64::MAX, is_partial: false, content: FileContent::Endless(period) }
     }
 
     pub fn starts_with(&self, expected: &[u8]) -> bool {
@@ -106,7 +114,7 @@ pub(super) fn read_text(path: &Path, limit: u64) -> Result<String> {
     decode_file_with_line_ends(&bytes).in_file(path)
 }
 
-pub(super) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     serde_json::from_str(&read_text(path, SETTINGS_LIMIT)?).in_file(path)
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Tensors, gguf_config, gguf_header::GgufHeader, tensor::Encoding};
+use super::{Tensors, file::OpenFile, gguf_config, gguf_header::GgufHeader, tensor::Encoding};
 use crate::{
     architecture::{Architecture, Config},
     error::{Error, InFile, Result},
@@ -52,8 +52,13 @@ pub(super) fn first_part(path: &Path) -> PathBuf {
     parts(path).swap_remove(0)
 }
 
-pub(super) fn read(path: &Path) -> Result<(Config, Tensors)> {
-    let mut header = GgufHeader::read(path)?;
+/// The name that the file gives its model.
+pub(crate) fn model_name(path: &Path) -> Option<String> {
+    GgufHeader::read(OpenFile::open(path).ok()?).ok()?.metadata.optional("general.name").ok()?
+}
+
+pub(super) fn read(path: &Path, open: &dyn Fn(&Path) -> Result<OpenFile>) -> Result<(Config, Tensors)> {
+    let mut header = GgufHeader::read(open(path)?)?;
     let architecture = header.metadata.required::<String>("general.architecture").in_file(path)?;
     let architecture: Architecture = architecture.parse().in_file(path)?;
     let mut tensors = Tensors::new();
@@ -65,11 +70,11 @@ pub(super) fn read(path: &Path) -> Result<(Config, Tensors)> {
         return Err(Error::file(path, format!("it is one of {count} parts, which must keep their original names")));
     }
     for part in parts.iter().take(count).skip(1) {
-        GgufHeader::read(part)?.add_tensors_to(&mut tensors)?;
+        GgufHeader::read(open(part)?)?.add_tensors_to(&mut tensors)?;
     }
 
     // Llama 3's scaling comes as a divisor for each frequency.
-    let divisors = tensors.remove("rope_freqs.weight");
+    let divisors = tensors.remove("rope_freqs.weight").filter(|divisors| !divisors.file.is_partial);
     let config = gguf_config::read(architecture, &mut header.metadata, &mut tensors, divisors).in_file(path)?;
     if architecture == Architecture::Llama {
         config.shape.check().in_file(path)?;

@@ -3,7 +3,6 @@
 use std::{
     collections::HashMap,
     io::{self, BufReader, Read},
-    path::Path,
     sync::Arc,
 };
 
@@ -41,23 +40,25 @@ struct TensorEntry {
 }
 
 impl GgufHeader {
-    pub fn read(path: &Path) -> Result<Self> {
-        let file = Arc::new(OpenFile::open(path)?);
+    pub fn read(file: OpenFile) -> Result<Self> {
+        let path = &file.path;
         if !file.starts_with(b"GGUF") {
             return Err(Error::file(path, "not a GGUF file (a model in safetensors is named by its folder)"));
         }
-        let (content, length) = {
-            let mut parser =
-                HeaderParser { reader: BufReader::with_capacity(1 << 16, file.reader_at(0)), bytes: 0, items: 0 };
-            (parser.header(), parser.bytes)
-        };
+        let (content, length) = parse(&file);
         let (mut metadata, tensors) =
             content.map_err(|error| Error::file(path, format!("its header is truncated or damaged ({error})")))?;
         let alignment = metadata.optional("general.alignment").in_file(path)?.unwrap_or(DEFAULT_ALIGNMENT);
         if !alignment.is_power_of_two() {
             return Err(Error::file(path, "general.alignment is not a power of two"));
         }
-        Ok(Self { metadata, file, tensors, data_offset: length.next_multiple_of(alignment.into()) })
+        Ok(Self { metadata, file: Arc::new(file), tensors, data_offset: length.next_multiple_of(alignment.into()) })
+    }
+
+    /// Whether the file's bytes end in the middle of its header.
+    #[cfg(feature = "hub")]
+    pub fn is_cut_short(file: &OpenFile) -> bool {
+        file.starts_with(b"GGUF") && parse(file).0.is_err_and(|error| error.kind() == io::ErrorKind::UnexpectedEof)
     }
 
     pub fn add_tensors_to(&self, tensors: &mut Tensors) -> Result<()> {
@@ -72,6 +73,12 @@ impl GgufHeader {
         }
         Ok(())
     }
+}
+
+/// What the header holds, and its length.
+fn parse(file: &OpenFile) -> (io::Result<(Metadata, Vec<TensorEntry>)>, u64) {
+    let mut parser = HeaderParser { reader: BufReader::with_capacity(1 << 16, file.reader_at(0)), bytes: 0, items: 0 };
+    (parser.header(), parser.bytes)
 }
 
 /// Counts what the header claims before it allocates for it.

@@ -3,7 +3,7 @@
 mod codebooks;
 mod config_json;
 mod convert;
-mod file;
+pub(crate) mod file;
 pub(crate) mod folder;
 pub(crate) mod gguf;
 mod gguf_config;
@@ -11,6 +11,8 @@ mod gguf_header;
 mod gguf_metadata;
 mod loader;
 mod noise;
+#[cfg(feature = "hub")]
+pub(crate) mod preview;
 mod rope;
 mod stored;
 mod tensor;
@@ -21,6 +23,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use file::OpenFile;
 pub(crate) use loader::Loader;
 use skipfill_backend::{Backend, Shape, WeightFormat};
 use tensor::{Encoding, Tensor};
@@ -71,7 +74,7 @@ impl Checkpoint {
                 (config, tensors, weights.or(Some(WeightFormat::Q8_0)))
             }
             CheckpointSource::Gguf(path) => {
-                let (config, stored) = gguf::read(path)?;
+                let (config, stored) = gguf::read(path, &OpenFile::open)?;
                 let tensors = take_parameters(&config, stored, &source).in_file(path)?;
                 (config, tensors, weights)
             }
@@ -120,7 +123,7 @@ impl Checkpoint {
     pub fn load_text(&self) -> Result<ModelText> {
         match &self.source {
             CheckpointSource::Folder(path) => text::from_folder(path),
-            CheckpointSource::Gguf(path) => text::from_gguf(path),
+            CheckpointSource::Gguf(path) => text::from_gguf(OpenFile::open(path)?),
             CheckpointSource::Noise(name) => noise::text(name, self.shape().vocabulary),
         }
     }

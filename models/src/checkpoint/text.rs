@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use skipfill_text::{ChatTemplate, GgufVocabulary, Tokenizer};
 
 use super::{
-    file::{SETTINGS_LIMIT, is_present, read_json, read_text},
+    file::{OpenFile, SETTINGS_LIMIT, is_present, read_json, read_text},
     folder::{CHAT_TEMPLATE, CONFIG, GENERATION_CONFIG, SPECIAL_TOKENS, TOKENIZER, TOKENIZER_CONFIG},
     gguf_header::GgufHeader,
     gguf_metadata::Metadata,
@@ -138,8 +138,9 @@ fn read_optional_json<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
 }
 
 /// Reads the header again, so that an open checkpoint need not hold on to a vocabulary.
-pub(super) fn from_gguf(path: &Path) -> Result<ModelText> {
-    from_metadata(GgufHeader::read(path)?.metadata).in_file(path)
+pub(super) fn from_gguf(file: OpenFile) -> Result<ModelText> {
+    let path = file.path.clone();
+    from_metadata(GgufHeader::read(file)?.metadata).in_file(&path)
 }
 
 fn from_metadata(mut metadata: Metadata) -> std::result::Result<ModelText, Box<dyn std::error::Error>> {

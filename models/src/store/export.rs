@@ -1,19 +1,17 @@
-//! Copying a model out of the cache, as real files.
+//! Copying a model out of its folder, as real files.
 
 use std::{
     fs::{self, File},
     io,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
-use super::selection::ModelFiles;
 use crate::error::{Error, InFile, Result};
 
-/// Copies nothing if the folder has a different file under any of the model's names.
-pub(super) fn copy(model: &ModelFiles, folder: &Path) -> Result<ModelFiles> {
+/// Copies the first file of each pair to the second, or nothing if a different file is in any of those places.
+pub(super) fn copy(files: impl Iterator<Item = (PathBuf, PathBuf)>) -> Result<()> {
     let mut missing = Vec::new();
-    for name in &model.names {
-        let (from, to) = (model.folder.join(name), folder.join(name));
+    for (from, to) in files {
         if to.symlink_metadata().is_err() {
             missing.push((from, to));
         } else if digest(&from).in_file(&from)? != digest(&to).in_file(&to)? {
@@ -23,7 +21,7 @@ pub(super) fn copy(model: &ModelFiles, folder: &Path) -> Result<ModelFiles> {
     for (from, to) in missing {
         copy_whole(&from, &to).in_file(&to)?;
     }
-    Ok(ModelFiles { folder: folder.to_owned(), names: model.names.clone() })
+    Ok(())
 }
 
 fn digest(path: &Path) -> io::Result<blake3::Hash> {

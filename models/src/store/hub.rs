@@ -1,17 +1,23 @@
-//! Requests to the hub, through hf-hub, and what it leaves to its caller: timeouts, offline mode and plain messages.
+//! Requests to the hub, with timeouts, offline mode and plain messages.
+//!
+//! Listings and files do not go through hf-hub. It drops a large file's hash from a listing, and does not tell whether
+//! a server has honoured a range.
 
 use std::{
     env, fs,
+    ops::Range,
     path::Path,
-    sync::mpsc::{self, RecvTimeoutError, Sender},
+    sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender},
     thread,
     time::Duration,
 };
 
-use hf_hub::{
-    HFClient, HFError, HFRepositorySync, RepoTypeModel,
-    progress::{DownloadEvent, ProgressEvent, ProgressHandler},
+use hf_hub::{HFClient, HFError, HFRepositorySync, RepoTypeModel};
+use reqwest::{
+    Client, StatusCode, Url,
+    header::{ACCEPT_ENCODING, CONTENT_RANGE, HeaderMap, LINK, RANGE},
 };
+use serde::Deserialize;
 use skipfill_text::one_line;
 
 use super::{location::home_folder, name::HubName};
@@ -19,14 +25,63 @@ use crate::error::{Error, Result};
 
 /// How long the hub may stay silent, unless `HF_HUB_DOWNLOAD_TIMEOUT` says otherwise.
 const PATIENCE_SECONDS: u64 = 60;
+/// The pauses before each further try of a request that has brought nothing.
+const PAUSES: [Duration; 3] = [Duration::from_millis(100), Duration::from_millis(500), Duration::from_secs(2)];
+/// The most pages in a listing, and bytes in a page. A page has 1,000 files.
+const LISTING_LIMITS: (usize, usize) = (100, 16_000_000);
 
 pub(super) struct Hub<'a> {
     pub name: &'a HubName,
     repository: HFRepositorySync<RepoTypeModel>,
+    endpoint: Url,
+    client: Client,
+    token: Option<String>,
+    patience: Duration,
+}
+
+/// A file or folder in a listing.
+#[derive(Deserialize)]
+pub(super) struct TreeEntry {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub path: String,
+    #[serde(default)]
+    pub size: u64,
+    /// Git's hash. For a large file it is that of a pointer.
+    #[serde(default)]
+    pub oid: String,
+    pub lfs: Option<LargeFile>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct LargeFile {
+    /// The SHA-256 of its content.
+    #[serde(default, alias = "sha256")]
+    pub oid: String,
+}
+
+/// Why a request has failed.
+pub(super) enum Fault {
+    /// Asking again may help.
+    Passing(String),
+    /// The time is up, so only a transfer that was moving is worth another try.
+    Silence(String),
+    Lasting(String),
+}
+
+pub(super) type Attempt<T> = std::result::Result<T, Fault>;
+
+/// An answer whose body is still arriving.
+pub(super) struct Answer {
+    status: StatusCode,
+    headers: HeaderMap,
+    length: Option<u64>,
+    chunks: Receiver<Attempt<Vec<u8>>>,
+    patience: Duration,
 }
 
 impl<'a> Hub<'a> {
-    /// Makes no request yet. hf-hub reads `HF_ENDPOINT` and `HF_TOKEN`.
+    /// Makes no request yet.
     pub fn new(cache: &Path, name: &'a HubName) -> Result<Self> {
         let offline = ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"].into_iter().find_map(|key| Some((key, setting(key)?)));
         if let Some((key, flag)) = offline
@@ -34,103 +89,215 @@ impl<'a> Hub<'a> {
         {
             return Err(failure(name, format!("it is not on disk, and {key} is set")));
         }
-        let mut client = HFClient::builder().cache_dir(cache).retry_max_attempts(3);
-        if let Some(token) = saved_token() {
-            client = client.token(token);
+        let endpoint = Url::parse(&setting("HF_ENDPOINT").unwrap_or("https://huggingface.co".to_owned())).ok();
+        let endpoint = endpoint.filter(|url| ["http", "https"].contains(&url.scheme()));
+        let endpoint = endpoint.ok_or_else(|| failure(name, "HF_ENDPOINT is no http or https address"))?;
+        let token = token();
+        let mut hub = HFClient::builder().endpoint(endpoint.as_str()).cache_dir(cache).retry_max_attempts(3);
+        if let Some(token) = &token {
+            hub = hub.token(token);
         }
-        let client = client.build_sync().map_err(|error| failure(name, format!("check HF_ENDPOINT: {error}")))?;
         let (owner, short_name) = hf_hub::split_id(&name.repository);
-        Ok(Self { name, repository: client.model(owner, short_name) })
+        let repository = hub.build_sync().map_err(|error| failure(name, error))?.model(owner, short_name);
+
+        let seconds = setting("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse::<u32>().ok());
+        let patience = Duration::from_secs(seconds.filter(|&seconds| seconds > 0).map_or(PATIENCE_SECONDS, u64::from));
+        // Each request has a runtime of its own, which its connection cannot outlive. The timeout ends the thread of
+        // one that was given up.
+        let client = Client::builder().pool_max_idle_per_host(0).read_timeout(2 * patience);
+        let client = client.user_agent(concat!("skipfill/", env!("CARGO_PKG_VERSION"))).build();
+        Ok(Self { name, repository, endpoint, client: client.map_err(|error| failure(name, error))?, token, patience })
     }
 
-    /// Makes a request on another thread, since hf-hub has no timeouts and would wait on a dead network for ever.
-    pub fn ask<T: Send + 'static>(
-        &self,
-        progress: &dyn Fn(u64),
-        request: impl FnOnce(HFRepositorySync<RepoTypeModel>, Reporter<T>) -> hf_hub::HFResult<T> + Send + 'static,
-    ) -> Result<T> {
-        let seconds = setting("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse().ok());
-        let seconds = seconds.filter(|&seconds| seconds > 0).unwrap_or(PATIENCE_SECONDS);
-        let (repository, (sender, events)) = (self.repository.clone(), mpsc::channel());
-        thread::spawn(move || sender.send(HubEvent::Done(request(repository, Reporter(sender.clone())))).is_ok());
-        let mut received = 0;
+    /// The repository's newest commit.
+    pub fn commit(&self) -> Result<Option<String>> {
+        let (repository, (sender, answer)) = (self.repository.clone(), mpsc::sync_channel(1));
+        // hf-hub has no timeouts, and would wait on a dead network for ever.
+        thread::spawn(move || {
+            sender.send(repository.info().send().map(|info| info.sha).map_err(|error| explain(&error))).is_ok()
+        });
+        receive(&answer, self.patience).map_err(|fault| self.failure(fault))
+    }
+
+    pub fn tree(&self, commit: &str) -> Result<Vec<TreeEntry>> {
+        let mut url = self.url(&format!("api/models/{}/tree/{commit}", self.name.repository));
+        url.set_query(Some("recursive=true"));
+        let mut entries = Vec::new();
+        for _ in 0..LISTING_LIMITS.0 {
+            let (page, next) = self.persist(|_| self.page(url.clone()))?;
+            entries.extend(page);
+            // Only the query is taken, so that the token goes to no other host.
+            let Some(next) = next else { return Ok(entries) };
+            url.set_query(next.query());
+        }
+        Err(failure(self.name, "the repository has too many files"))
+    }
+
+    /// Asks for some bytes of a file. [`Answer::extent`] says which are coming.
+    pub fn read(&self, commit: &str, file: &str, range: Range<u64>) -> Attempt<Answer> {
+        self.get(self.url(&format!("{}/resolve/{commit}/{file}", self.name.repository)), Some(range))
+    }
+
+    /// Repeats `attempt` through passing faults, for as long as it sets its argument to say that it has got further.
+    pub fn persist<T>(&self, mut attempt: impl FnMut(&mut bool) -> Attempt<T>) -> Result<T> {
+        let mut pauses = PAUSES.iter();
         loop {
-            let problem = match events.recv_timeout(Duration::from_secs(seconds)) {
-                Ok(HubEvent::Bytes(bytes)) => {
-                    // A Xet transfer has two counters, which need not agree.
-                    received = bytes.max(received);
-                    progress(received);
-                    continue;
-                }
-                Ok(HubEvent::Done(Ok(answer))) => return Ok(answer),
-                Ok(HubEvent::Done(Err(error))) => explain(&error),
-                Err(RecvTimeoutError::Timeout) => format!("the hub sent nothing for {seconds} s: check the network"),
-                Err(RecvTimeoutError::Disconnected) => "the hub client failed".to_owned(),
-            };
-            return Err(failure(self.name, problem));
+            let mut has_advanced = false;
+            match attempt(&mut has_advanced) {
+                Ok(value) => return Ok(value),
+                Err(Fault::Passing(_) | Fault::Silence(_)) if has_advanced => pauses = PAUSES.iter(),
+                Err(fault @ Fault::Passing(_)) => thread::sleep(*pauses.next().ok_or_else(|| self.failure(fault))?),
+                Err(fault) => return Err(self.failure(fault)),
+            }
         }
     }
+
+    fn failure(&self, (Fault::Passing(problem) | Fault::Silence(problem) | Fault::Lasting(problem)): Fault) -> Error {
+        failure(self.name, problem)
+    }
+
+    fn page(&self, url: Url) -> Attempt<(Vec<TreeEntry>, Option<Url>)> {
+        let (answer, mut body) = (self.get(url, None)?, Vec::new());
+        while body.len() < LISTING_LIMITS.1
+            && let Some(chunk) = answer.chunk()?
+        {
+            body.extend(chunk);
+        }
+        let unreadable = |error| Fault::Lasting(format!("the hub's list of files cannot be read: {error}"));
+        let links = header(&answer.headers, LINK.as_str()).unwrap_or_default();
+        let next = links.split('<').filter_map(|link| link.split_once('>')).find(|(_, role)| role.contains("next"));
+        Ok((serde_json::from_slice(&body).map_err(unreadable)?, next.and_then(|(url, _)| self.endpoint.join(url).ok())))
+    }
+
+    fn url(&self, path: &str) -> Url {
+        let mut url = self.endpoint.clone();
+        url.path_segments_mut().expect("an http address has a path").pop_if_empty().extend(path.split('/'));
+        url
+    }
+
+    /// The request runs on another thread, so that the caller may be in a runtime itself.
+    fn get(&self, url: Url, range: Option<Range<u64>>) -> Attempt<Answer> {
+        let mut request = self.client.get(url).header(ACCEPT_ENCODING, "identity");
+        if let Some(range) = range {
+            request = request.header(RANGE, format!("bytes={}-{}", range.start, range.end - 1));
+        }
+        // reqwest drops it at a redirect to another host.
+        if let Some(token) = &self.token {
+            request = request.bearer_auth(token);
+        }
+        let ((sender, answer), patience) = (mpsc::sync_channel(1), self.patience);
+        thread::spawn(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
+            runtime.block_on(relay(request, sender, patience))
+        });
+        let answer = receive(&answer, patience)?;
+        match answer.status {
+            status if status.is_success() => Ok(answer),
+            status => Err(refusal(status, header(&answer.headers, "x-error-code"))),
+        }
+    }
+}
+
+impl Answer {
+    /// Where in the file the body starts, and the file's size if the server gives it. A server that ignores ranges
+    /// starts at 0.
+    pub fn extent(&self) -> Attempt<(u64, Option<u64>)> {
+        if self.status != StatusCode::PARTIAL_CONTENT {
+            return Ok((0, self.length));
+        }
+        let extent = header(&self.headers, CONTENT_RANGE.as_str()).and_then(|range| {
+            let (start, rest) = range.strip_prefix("bytes ")?.split_once('-')?;
+            Some((start.parse().ok()?, rest.split_once('/')?.1.parse().ok()))
+        });
+        extent.ok_or_else(|| Fault::Lasting("the hub sent a part of a file, and did not say which".to_owned()))
+    }
+
+    /// The next bytes, or `None` at the end.
+    pub fn chunk(&self) -> Attempt<Option<Vec<u8>>> {
+        receive(&self.chunks, self.patience).map(|chunk| Some(chunk).filter(|chunk| !chunk.is_empty()))
+    }
+}
+
+/// Passes on the answer, then its body, then an empty chunk. It stops when nobody listens.
+async fn relay(
+    request: reqwest::RequestBuilder,
+    answer: SyncSender<Attempt<Answer>>,
+    patience: Duration,
+) -> Option<()> {
+    let mut response = match request.send().await {
+        Ok(response) => response,
+        Err(error) => return answer.send(Err(lost_connection(&error))).ok(),
+    };
+    let (sender, chunks) = mpsc::sync_channel(64);
+    let (status, headers, length) = (response.status(), response.headers().clone(), response.content_length());
+    answer.send(Ok(Answer { status, headers, length, chunks, patience })).ok()?;
+    loop {
+        match response.chunk().await {
+            Ok(Some(chunk)) if chunk.is_empty() => {}
+            Ok(Some(chunk)) => sender.send(Ok(chunk.into())).ok()?,
+            Ok(None) => return sender.send(Ok(Vec::new())).ok(),
+            Err(error) => return sender.send(Err(lost_connection(&error))).ok(),
+        }
+    }
+}
+
+fn receive<T>(receiver: &Receiver<Attempt<T>>, patience: Duration) -> Attempt<T> {
+    receiver.recv_timeout(patience).map_err(|error| match error {
+        RecvTimeoutError::Timeout => {
+            Fault::Silence(format!("the hub sent nothing for {} s: check the network", patience.as_secs()))
+        }
+        RecvTimeoutError::Disconnected => Fault::Lasting("the hub client failed".to_owned()),
+    })?
+}
+
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
 }
 
 fn setting(variable: &str) -> Option<String> {
     env::var(variable).ok().filter(|value| !value.is_empty())
 }
 
-/// The token of `hf auth login`. hf-hub would look for it under `$HOME`, which Windows lacks, and expands no `~`.
-fn saved_token() -> Option<String> {
-    if ["HF_TOKEN", "HF_TOKEN_PATH", "HF_HUB_DISABLE_IMPLICIT_TOKEN"].into_iter().any(|key| setting(key).is_some()) {
+/// `HF_TOKEN`, or the token of `hf auth login`.
+fn token() -> Option<String> {
+    if setting("HF_HUB_DISABLE_IMPLICIT_TOKEN").is_some() {
         return None;
     }
-    let token = fs::read_to_string(home_folder()?.join("token")).ok()?;
-    token.split_whitespace().next().map(str::to_owned)
+    let named = || fs::read_to_string(setting("HF_TOKEN_PATH")?).ok();
+    let saved = || fs::read_to_string(home_folder()?.join("token")).ok();
+    setting("HF_TOKEN").or_else(named).or_else(saved)?.split_whitespace().next().map(str::to_owned)
 }
 
-enum HubEvent<T> {
-    Bytes(u64),
-    Done(hf_hub::HFResult<T>),
-}
-
-pub(super) struct Reporter<T>(Sender<HubEvent<T>>);
-
-impl<T: Send> ProgressHandler for Reporter<T> {
-    fn on_progress(&self, event: &ProgressEvent) {
-        let bytes = match event {
-            ProgressEvent::Download(DownloadEvent::Progress { files }) => {
-                files.first().map(|file| file.bytes_completed)
-            }
-            ProgressEvent::Download(DownloadEvent::AggregateProgress { bytes_completed, .. }) => Some(*bytes_completed),
-            _ => None,
-        };
-        if let Some(bytes) = bytes {
-            // Nobody listens after a timeout.
-            self.0.send(HubEvent::Bytes(bytes)).ok();
+fn explain(error: &HFError) -> Fault {
+    match error {
+        HFError::AuthRequired { context } | HFError::Forbidden { context } => {
+            refusal(context.status, context.error_code.as_deref())
         }
+        HFError::RepoNotFound { .. } => refusal(StatusCode::UNAUTHORIZED, None),
+        HFError::Request { source, .. } => lost_connection(source),
+        other => Fault::Lasting(other.to_string()),
     }
 }
 
-fn explain(error: &HFError) -> String {
-    match error {
-        HFError::AuthRequired { context } | HFError::Forbidden { context }
-            if context.error_code.as_deref() == Some("GatedRepo") =>
-        {
-            "the repository is gated: accept its terms on the hub, and set HF_TOKEN".to_owned()
+fn refusal(status: StatusCode, code: Option<&str>) -> Fault {
+    let lasting = |problem: &str| Fault::Lasting(problem.to_owned());
+    match status.as_u16() {
+        _ if code == Some("GatedRepo") => {
+            lasting("the repository is gated: accept its terms on the hub, and set HF_TOKEN")
         }
         // Without a token, the hub answers alike for a missing repository and a private one.
-        HFError::AuthRequired { .. } | HFError::RepoNotFound { .. } => {
-            "there is no such repository, or it is private and needs a valid HF_TOKEN".to_owned()
-        }
-        HFError::Forbidden { .. } => {
-            "the hub refuses access (403): if the repository is gated, check HF_TOKEN".to_owned()
-        }
-        HFError::Request { source, .. } => {
-            let causes = std::iter::successors(Some(source as &dyn std::error::Error), |error| error.source());
-            let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-            let host = source.url().and_then(|url| url.host_str()).unwrap_or("the hub");
-            format!("the connection to {host} failed ({cause}): check the network")
-        }
-        HFError::CacheLockTimeout { .. } => "another program is downloading it: try again when that ends".to_owned(),
-        other => other.to_string(),
+        401 => lasting("there is no such repository, or it is private and needs a valid HF_TOKEN"),
+        403 => lasting("the hub refuses access (403): if the repository is gated, check HF_TOKEN"),
+        408 | 429 | 500.. => Fault::Passing(format!("the hub answers {status}: try again later")),
+        _ => Fault::Lasting(format!("the hub answers {status}")),
     }
+}
+
+fn lost_connection(error: &reqwest::Error) -> Fault {
+    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+    let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+    let host = error.url().and_then(|url| url.host_str()).unwrap_or("the hub");
+    Fault::Passing(format!("the connection to {host} failed ({cause}): check the network"))
 }
 
 pub(super) fn failure(name: &HubName, problem: impl ToString) -> Error {

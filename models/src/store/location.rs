@@ -21,7 +21,7 @@ pub(super) fn home_folder() -> Option<PathBuf> {
 }
 
 /// A leading `~` is expanded, since a Dockerfile or a service file leaves it in.
-fn folder(variable: &str) -> Option<PathBuf> {
+pub(super) fn folder(variable: &str) -> Option<PathBuf> {
     let path = PathBuf::from(env::var_os(variable).filter(|value| !value.is_empty())?);
     match path.strip_prefix("~") {
         Ok(rest) => Some(env::home_dir()?.join(rest)),

@@ -50,12 +50,17 @@ impl ModelFiles {
     /// What [`Checkpoint::open`](crate::Checkpoint::open) takes.
     pub fn path(&self) -> PathBuf {
         let first = self.folder.join(&self.names[0]);
-        if is_gguf_name(&first) { first } else { self.folder.clone() }
+        // Ollama's one file has no extension.
+        if is_gguf_name(&first) || self.names.len() == 1 { first } else { self.folder.clone() }
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        self.names.iter().map(|name| self.folder.join(name))
     }
 
     /// The size of the files, or `None` if one is missing.
     pub fn bytes_if_whole(&self) -> Option<u64> {
-        self.names.iter().map(|name| Some(self.folder.join(name).metadata().ok()?.len())).sum()
+        self.paths().map(|path| Some(path.metadata().ok()?.len())).sum()
     }
 }
 

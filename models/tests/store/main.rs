@@ -1,6 +1,10 @@
 //! Finding, downloading, listing and removing models, against a mock hub.
 
+mod foreign;
+mod gguf;
+mod headers;
 mod mock_hub;
+mod resuming;
 
 use std::{
     cell::RefCell,
@@ -10,6 +14,7 @@ use std::{
     thread,
 };
 
+use gguf::Gguf;
 use mock_hub::{Fault, ID, MockHub, TOKEN};
 use serde_json::json;
 use skipfill_models::{Checkpoint, Error, store};
@@ -48,6 +53,8 @@ fn a_pulled_model_is_found_listed_and_removed_without_the_network() {
         assert_eq!(hub.downloads(), ["config.json", "tokenizer_config.json", "tokenizer.json", "model.safetensors"]);
         assert!(path.ends_with(fs::read_to_string(hub.cached().join("refs/main")).unwrap()));
 
+        assert_eq!(store::display_name(path.as_ref()), ID);
+
         hub.state().requests.clear();
         assert_eq!([store::locate(ID).unwrap(), pull(ID).unwrap()], [path.clone(), path.clone()]);
         assert_eq!(store::list().unwrap(), [store::Stored { name: ID.to_owned(), path, bytes: size }]);
@@ -59,9 +66,12 @@ fn a_pulled_model_is_found_listed_and_removed_without_the_network() {
 
 #[test]
 fn a_failed_download_is_never_taken_for_a_whole_one() {
-    for (fault, cause) in
-        [(Fault::HangUp, "failed"), (Fault::ErrorPage, "20 bytes"), (Fault::Silence, "nothing for 2 s")]
-    {
+    for (fault, cause) in [
+        (Fault::HangUpAt(999), "failed"),
+        (Fault::FlippedBit, "the hash"),
+        (Fault::ErrorPage, "20 bytes"),
+        (Fault::Silence, "nothing for 2 s"),
+    ] {
         MockHub::run(|hub| {
             hub.state().fault = Some(fault);
             with_var("HF_HUB_DOWNLOAD_TIMEOUT", (fault == Fault::Silence).then_some("2"), || {
@@ -170,20 +180,31 @@ fn the_cache_variables_are_honoured() {
 fn ggufs_of_one_repository_come_and_go_separately() {
     MockHub::run(|hub| {
         hub.state().files.clear();
-        for name in ["m-q4_0.gguf", "m-q8_0-00001-of-00002.gguf", "m-q8_0-00002-of-00002.gguf", "m-f16.gguf"] {
-            hub.add(name, name.as_bytes());
-        }
+        let [whole, first, second] = [(0, 1), (0, 2), (1, 2)].map(|part| Gguf { part, ..Gguf::TINY }.bytes());
+        hub.add("m-q4_0.gguf", &whole);
+        hub.add("m-f16.gguf", b"not asked for");
+        hub.add("m-q8_0-00001-of-00002.gguf", &first);
+        hub.add("m-q8_0-00002-of-00002.gguf", &second);
         assert_fails(pull("maker/tiny:Q6_K"), "among m-f16.gguf, m-q4_0.gguf, m-q8_0-00001-of-00002.gguf");
         let split = pull(ID).unwrap();
-        assert_eq!(hub.downloads(), ["m-q8_0-00001-of-00002.gguf", "m-q8_0-00002-of-00002.gguf"]);
+        assert_loads(&split);
+        assert_eq!(hub.state().sent, first.len() + second.len());
         assert_not_downloaded("maker/tiny:Q4_0");
 
         hub.state().commit += 1;
         let small = pull("maker/tiny:Q4_0").unwrap();
         assert_eq!(store::locate("maker/tiny:Q8_0").unwrap(), split);
         assert_fails(store::remove("maker/tiny:F16"), "no such model");
-        assert!(store::remove("maker/tiny:Q8_0").unwrap() >= 52 && !split.exists());
-        assert_eq!(fs::read(small).unwrap(), b"m-q4_0.gguf");
+        assert!(store::remove("maker/tiny:Q8_0").unwrap() == (first.len() + second.len()) as u64 && !split.exists());
+        assert_eq!(fs::read(&small).unwrap(), whole);
+        for name in ["hf.co/maker/tiny:Q4_0", "https://huggingface.co/maker/tiny:q4_0", "hf.co/maker/tiny:latest"] {
+            assert_eq!([store::locate(name).unwrap(), pull(name).unwrap()], [small.clone(), small.clone()]);
+        }
+        assert_not_downloaded("hf.co/maker/tiny:F16");
+        assert_eq!(
+            store::display_name(small.canonicalize().unwrap().as_ref()),
+            if cfg!(unix) { "maker/tiny:m-q4_0.gguf" } else { "m-q4_0.gguf" }
+        );
     });
 }
 

@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use serde_json::json;
-use skipfill::{catalog, store};
+use serde_json::{Value, json};
+use skipfill::catalog;
+use skipfill::store::{self, Foreign, Partial, Stored};
 
 use crate::report::{Shown, size, titled};
 
@@ -13,7 +14,7 @@ Examples:
   skipfill models --json
   skipfill models rm smollm2-135m";
 
-/// List the downloaded models and the catalog, or remove a model
+/// List the models on this machine and the catalog, or remove a model
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Models {
@@ -26,7 +27,7 @@ pub struct Models {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Delete a downloaded model from the Hugging Face cache, which other tools share
+    /// Delete a download, whole or partial, from the Hugging Face cache, which other tools share
     #[command(after_help = "Examples:\n  skipfill models rm smollm2-135m")]
     Rm {
         /// Its name, as `skipfill models` shows it
@@ -49,18 +50,31 @@ impl Models {
 }
 
 fn list() -> Result<Shown> {
-    let stored = store::list()?;
-    let absent = catalog::ENTRIES.iter().filter(|entry| stored.iter().all(|model| model.name != entry.name));
-    let (mut rows, mut downloaded, mut available) = (Vec::new(), Vec::new(), Vec::new());
-    for model in &stored {
-        let path = model.path.display().to_string();
-        downloaded.push(json!({ "name": model.name, "bytes": model.bytes, "path": path }));
-        rows.push([model.name.clone(), size(model.bytes), path]);
+    let (stored, partial) = (store::list()?, store::list_partial()?);
+    let mut rows = Vec::new();
+    let mut json = json!({ "downloaded": [], "partial": [], "foreign": [], "available": [] });
+    let mut add = |group: &str, entry: Value, row: [String; 3]| {
+        json[group].as_array_mut().expect("each group is a list").push(entry);
+        rows.push(row);
+    };
+    for Stored { name, path, bytes } in stored.iter().cloned() {
+        let path = path.display().to_string();
+        add("downloaded", json!({ "name": name, "bytes": bytes, "path": path }), [name, size(bytes), path]);
     }
-    for entry in absent {
-        available.push(json!({ "name": entry.name, "repository": entry.repository }));
-        rows.push([entry.name, "-", entry.repository].map(str::to_owned));
+    for Partial { name, bytes, total } in partial.iter().cloned() {
+        let entry = json!({ "name": name, "bytes": bytes, "total_bytes": total });
+        let on_disk = format!("{} of {}", size(bytes), size(total));
+        add("partial", entry, [name, on_disk, "partial: `skipfill pull` resumes it".to_owned()]);
     }
-    let text = titled(["NAME", "ON DISK", "WHERE"], rows.into_iter());
-    Ok(Shown { json: json!({ "downloaded": downloaded, "available": available }), text })
+    for Foreign { program, model: Stored { name, path, bytes } } in store::list_foreign() {
+        let entry = json!({ "name": name, "bytes": bytes, "path": path.display().to_string(), "program": program });
+        add("foreign", entry, [name, size(bytes), format!("{program}, read-only")]);
+    }
+    let here: Vec<_> =
+        stored.iter().map(|model| &*model.name).chain(partial.iter().map(|model| &*model.name)).collect();
+    for entry in catalog::ENTRIES.iter().filter(|entry| !here.contains(&entry.name)) {
+        let row = [entry.name, "-", entry.repository].map(str::to_owned);
+        add("available", json!({ "name": entry.name, "repository": entry.repository }), row);
+    }
+    Ok(Shown { json, text: titled(["NAME", "ON DISK", "WHERE"], rows.into_iter()) })
 }

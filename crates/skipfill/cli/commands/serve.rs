@@ -72,7 +72,7 @@ impl Serve {
 
         let (mut pinned, mut aliases) = (Vec::<PinnedModel>::new(), self.alias.into_iter());
         for source in sources {
-            let engine = model::build(|| models.builder(&source))?;
+            let engine = model::build(&models.flags, || models.builder(&source))?;
             let name = aliases.next().unwrap_or_else(|| engine.model_name().to_owned());
             let is_new = pinned.iter().all(|other| other.name != name);
             ensure!(is_new, "two models are called {name}: give each --model an --alias of its own");

@@ -43,7 +43,7 @@ impl ComputeFlags {
 #[command(next_help_heading = "Model")]
 pub struct ModelFlags {
     #[command(flatten)]
-    compute: ComputeFlags,
+    pub compute: ComputeFlags,
     /// The most tokens in a prompt and its reply [default: the model's, or what the cache holds]
     #[arg(short, long, value_name = "TOKENS", alias = "ctx-size")]
     context: Option<usize>,

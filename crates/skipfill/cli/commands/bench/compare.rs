@@ -62,7 +62,7 @@ impl CompareFlags {
         ensure!(threads != Some(0), "the number of threads must be at least 1");
         let name = self.compute.name(catalog::DEFAULT_BASE);
         if let Err(ModelError::NotDownloaded { name }) = store::locate(name) {
-            model::pull(&name, None)?;
+            model::pull_to_run(&name, device, weights)?;
         }
         let cpu = CpuOptions { threads: threads.and_then(NonZeroUsize::new), kernels };
         Ok(Subject { model: name.to_owned(), weights, device, cpu })
