@@ -28,10 +28,11 @@ class Server:
     def __init__(self, url: str, pid: int = 0) -> None:
         self.address, self.pid = urlsplit(url).netloc, pid
 
-    def post(self, path: str, body: dict[str, Any]) -> Any:
+    def post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
         connection = http.client.HTTPConnection(self.address, timeout=3600)
         connection.request("POST", path, json.dumps(body | {"temperature": 0}), {"Content-Type": "application/json"})
-        return json.load(connection.getresponse())
+        reply: dict[str, Any] = json.load(connection.getresponse())
+        return reply
 
     def complete(self, tokens: list[int], reply_tokens: int = 1) -> tuple[int, list[int]]:
         """The prompt tokens that were computed, and the reply."""
@@ -122,9 +123,8 @@ def agent(bench: Bench) -> None:
             time.sleep(IDLE_SECONDS if step % 10 == 0 else 0)
         files = [path for path in Path(bench.folder).rglob("*") if path.parent.name == "blocks"]
         blocks, written = sum(path.stat().st_size for path in files), server.written_bytes() - before
-        print(
-            f"{len(tokens)} tokens, {computed} computed: {written / 1e6:.0f} MB written for {blocks / 1e6:.0f} MB of blocks"
-        )
+        print(f"{len(tokens)} tokens, of which {computed} were computed as prompts")
+        print(f"{written / 1e6:.0f} MB written for {blocks / 1e6:.0f} MB of blocks")
 
 
 def main() -> None:

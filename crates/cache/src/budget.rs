@@ -3,13 +3,13 @@
 use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 
-use crate::pool::Pool;
+use crate::pool::UnitPool;
 
 /// An index whose units come from a budget.
 pub(crate) trait Member {
-    fn pool(&self) -> &Pool;
+    fn pool(&self) -> &UnitPool;
 
-    fn pool_mut(&mut self) -> &mut Pool;
+    fn pool_mut(&mut self) -> &mut UnitPool;
 
     /// When the longest unused of its cached units was last used.
     fn oldest_use(&self) -> Option<u64>;
@@ -48,17 +48,17 @@ impl Budget {
 
     /// The bytes that hold something to reuse, or are held by a lease.
     pub fn used(&self) -> usize {
-        self.sum(Pool::used_bytes)
+        self.sum(UnitPool::used_bytes)
     }
 
     /// The bytes that leases could still get, if all else were evicted.
     pub fn available(&self) -> usize {
-        self.bytes().saturating_sub(self.sum(Pool::leased_bytes))
+        self.bytes().saturating_sub(self.sum(UnitPool::leased_bytes))
     }
 
     /// The bytes that no cache has taken.
     pub fn uncommitted(&self) -> usize {
-        self.bytes().saturating_sub(self.sum(Pool::committed_bytes))
+        self.bytes().saturating_sub(self.sum(UnitPool::committed_bytes))
     }
 
     /// How many pools of blocks and of state slots draw on it.
@@ -73,7 +73,7 @@ impl Budget {
     }
 
     pub(crate) fn trim(&self) {
-        while self.sum(Pool::committed_bytes) > self.bytes() && self.make_room().is_some() {}
+        while self.sum(UnitPool::committed_bytes) > self.bytes() && self.make_room().is_some() {}
     }
 
     pub(crate) fn join<M: Member + 'static>(&self, member: impl FnOnce(Rc<Cell<u64>>) -> M) -> Rc<RefCell<M>> {
@@ -114,7 +114,7 @@ impl Budget {
         with_time.min_by_key(|&(time, _)| time)?.1.borrow_mut().evict_one()
     }
 
-    fn sum(&self, count: impl Fn(&Pool) -> usize) -> usize {
+    fn sum(&self, count: impl Fn(&UnitPool) -> usize) -> usize {
         self.0.members.borrow().iter().filter_map(Weak::upgrade).map(|member| count(member.borrow().pool())).sum()
     }
 }

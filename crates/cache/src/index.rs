@@ -7,7 +7,7 @@ use std::rc::Rc;
 use crate::budget::Member;
 use crate::evicted::Evicted;
 use crate::host_slots::HostSlots;
-use crate::pool::Pool;
+use crate::pool::UnitPool;
 use crate::siblings::{Match, Siblings, longest};
 use crate::{Key, shared_start};
 
@@ -54,7 +54,7 @@ struct Open {
 
 #[derive(Default)]
 pub(crate) struct Index {
-    pub pool: Pool,
+    pub pool: UnitPool,
     /// Every block that was ever handed out.
     blocks: Vec<Block>,
     /// Published blocks. No sibling's tokens are the start of another's.
@@ -69,7 +69,7 @@ pub(crate) struct Index {
 
 impl Index {
     pub fn new(capacity: usize, block_bytes: usize, clock: Rc<Cell<u64>>) -> Self {
-        Self { pool: Pool::new(capacity, block_bytes, 0), clock, ..Self::default() }
+        Self { pool: UnitPool::new(capacity, block_bytes, 0), clock, ..Self::default() }
     }
 
     /// The published child of `parent` that shares the longest start with `tokens`.
@@ -238,11 +238,11 @@ impl Index {
 }
 
 impl Member for Index {
-    fn pool(&self) -> &Pool {
+    fn pool(&self) -> &UnitPool {
         &self.pool
     }
 
-    fn pool_mut(&mut self) -> &mut Pool {
+    fn pool_mut(&mut self) -> &mut UnitPool {
         &mut self.pool
     }
 

@@ -45,7 +45,7 @@ pub use index::Ending;
 use index::Index;
 pub use key::Key;
 use lease::StateSlots;
-pub use lease::{Lease, SnapshotPart, Spill};
+pub use lease::{Lease, SnapshotPart, Spill, StateDemand};
 pub use snapshot::{Snapshot, SnapshotKind};
 pub use snapshot_plan::SnapshotPlan;
 pub use spacing::widest_gap;

@@ -1,7 +1,7 @@
 //! Counts numbered units of memory of one size, blocks or state slots, and what they take of a budget.
 
 #[derive(Default)]
-pub(crate) struct Pool {
+pub(crate) struct UnitPool {
     pub capacity: usize,
     pub unit_bytes: usize,
     /// This many units that are not cached take nothing from the budget.
@@ -14,7 +14,7 @@ pub(crate) struct Pool {
     released: Vec<u32>,
 }
 
-impl Pool {
+impl UnitPool {
     pub fn new(capacity: usize, unit_bytes: usize, uncharged: usize) -> Self {
         Self { capacity, unit_bytes, uncharged, ..Self::default() }
     }

@@ -42,16 +42,23 @@ impl SnapshotPlan {
         Self { wanted, shared, last_in_reply: length }
     }
 
-    /// Has `lease` take those that fall in its next step, which ends at `end`, and one at each of `partings`. One at
+    /// Has `lease` take those that fall in its next step, which ends at `end`, and one at each of `branch_points`. One at
     /// the step's end is kept when the next step begins.
-    pub fn reserve(&mut self, lease: &mut Lease, tokens: &[u32], end: usize, partings: &[usize]) {
+    pub fn reserve(
+        &mut self,
+        lease: &mut Lease,
+        tokens: &[u32],
+        end: usize,
+        branch_points: &[usize],
+        spare_bytes: &mut usize,
+    ) {
         let start = lease.position();
         if start >= self.last_in_reply + DECODE_INTERVAL {
             self.last_in_reply = start;
             lease.keep_state(tokens, Retention::Tail);
         }
         let mut due: Vec<_> =
-            partings.iter().map(|&at| (at, Retention::Spaced)).chain(self.wanted.iter().copied()).collect();
+            branch_points.iter().map(|&at| (at, Retention::Spaced)).chain(self.wanted.iter().copied()).collect();
         due.retain(|(position, _)| (start..end).contains(position));
         // The most wanted come first, in case memory runs out.
         due.sort_unstable_by(|left, right| right.cmp(left));
@@ -61,7 +68,7 @@ impl SnapshotPlan {
             if position == start {
                 lease.keep_state(tokens, retention)
             } else {
-                lease.reserve_snapshot(position, retention)
+                lease.reserve_snapshot(position, retention, spare_bytes)
             }
         }
     }

@@ -63,19 +63,28 @@ impl Answer {
 }
 
 pub(crate) struct AnswerCache {
-    recent: Mutex<Recent>,
+    recent: Arc<RecentAnswers>,
     lower: Arc<LowerTiers>,
 }
 
-/// The answers in RAM, each with its size. The least recently used goes first.
+/// The answers in RAM, for all of a runtime's models.
+pub(crate) struct RecentAnswers(Mutex<Recent>);
+
+impl Default for RecentAnswers {
+    fn default() -> Self {
+        Self(Mutex::new(Recent { answers: LruCache::unbounded(), bytes: 0 }))
+    }
+}
+
+/// Each has its size. The least recently used goes first.
 struct Recent {
     answers: LruCache<Key, (Arc<Answer>, usize)>,
     bytes: usize,
 }
 
 impl AnswerCache {
-    pub fn new(lower: Arc<LowerTiers>) -> Self {
-        Self { recent: Mutex::new(Recent { answers: LruCache::unbounded(), bytes: 0 }), lower }
+    pub fn new(recent: Arc<RecentAnswers>, lower: Arc<LowerTiers>) -> Self {
+        Self { recent, lower }
     }
 
     pub fn tier(&self) -> Tier {
@@ -122,14 +131,16 @@ impl AnswerCache {
             let json_unless_secret = move || {
                 let reply = answer.pieces.iter().map(|piece| piece.token);
                 let tokens: Vec<u32> = owner.prompt.tokens.iter().copied().chain(reply).collect();
-                serde_json::value::to_raw_value(&*answer).ok().filter(|_| owner.durable(&tokens, true) == tokens.len())
+                serde_json::value::to_raw_value(&*answer)
+                    .ok()
+                    .filter(|_| owner.persistable_length(&tokens, true) == tokens.len())
             };
             self.lower.write_answer(&request.root, key, Arc::new(json_unless_secret), is_new_to_tier);
         }
     }
 
     fn recent(&self) -> MutexGuard<'_, Recent> {
-        self.recent.lock().unwrap_or_else(PoisonError::into_inner)
+        self.recent.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -14,9 +14,9 @@ use skipfill_models::{Checkpoint, store};
 use skipfill_text::SecretRules;
 
 use crate::device::Device;
-use crate::engine::{self, Engine};
+use crate::engine::{Engine, RequestSettings};
 use crate::error::Error;
-use crate::loading;
+use crate::loading::LoadSettings;
 use crate::prompts::Prompts;
 use crate::request_state::check_namespace;
 use crate::runtime::{Runtime, RuntimeBuilder};
@@ -33,9 +33,9 @@ pub struct EngineBuilder {
     cache_disk: u64,
     runtime: Option<Runtime>,
     own_runtime: RuntimeBuilder,
-    loading: loading::Settings,
+    loading: LoadSettings,
     stores: Stores,
-    requests: engine::Settings,
+    requests: RequestSettings,
 }
 
 impl Engine {
@@ -43,7 +43,7 @@ impl Engine {
     pub fn builder(model: impl AsRef<OsStr>) -> EngineBuilder {
         let (model, cache_disk) = (model.as_ref().to_owned(), disk::DEFAULT_CAP);
         let (weights, kernel_dir, cache_dir, runtime, own_runtime, loading, stores) = Default::default();
-        let requests = engine::Settings { model_name: store::display_name(&model), ..Default::default() };
+        let requests = RequestSettings { model_name: store::display_name(&model), ..Default::default() };
         EngineBuilder {
             model,
             weights,
@@ -228,7 +228,7 @@ impl EngineBuilder {
 
     fn check(&self) -> Result<(), Error> {
         check_namespace(&self.requests.namespace).map_err(Error::InvalidSetting)?;
-        let loading::Settings { device, kernels, block_size: size, context, .. } = self.loading;
+        let LoadSettings { device, kernels, block_size: size, context, .. } = self.loading;
         let problem = if self.runtime.is_some() && self.own_runtime != Runtime::builder() {
             "set the threads and the RAM cache on the runtime, not on an engine that joins it".to_owned()
         } else if !(1..=MAX_BLOCK_SIZE).contains(&size) || !size.is_multiple_of(BLOCK_SIZE_MULTIPLE) {

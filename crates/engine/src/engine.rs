@@ -24,7 +24,7 @@ use crate::runtime::{ModelHandle, Runtime};
 use crate::stats::{Stats, Tier};
 
 /// How an engine treats requests.
-pub(crate) struct Settings {
+pub(crate) struct RequestSettings {
     pub model_name: String,
     pub namespace: String,
     pub secrets: SecretRules,
@@ -34,7 +34,7 @@ pub(crate) struct Settings {
     pub queue_limit: usize,
 }
 
-impl Default for Settings {
+impl Default for RequestSettings {
     fn default() -> Self {
         let (model_name, namespace, secrets, timeout) = Default::default();
         Self { model_name, namespace, secrets, timeout, answers: true, speculation: true, queue_limit: usize::MAX }
@@ -67,10 +67,10 @@ impl Engine {
         loaded: Loaded,
         prompts: Prompts,
         stores: Stores,
-        settings: Settings,
+        settings: RequestSettings,
     ) -> Result<Self, Error> {
         let Loaded { mut model, hardware, capacity, ram_bytes, weight_bytes, .. } = loaded;
-        let Settings { model_name, namespace, secrets, timeout, answers, speculation, queue_limit } = settings;
+        let RequestSettings { model_name, namespace, secrets, timeout, answers, speculation, queue_limit } = settings;
         let (block_size, block_bytes) = (capacity.block_size, model.device().block_bytes(capacity.block_size));
         let model_root = Key::root(&model.fingerprint(), &model.device().numerics_id(), block_size);
         let (description, disk, prompts) = (model.device().description(), stores.disk.clone(), Arc::new(prompts));
@@ -78,7 +78,7 @@ impl Engine {
         let sizes = Sizes { block_size, block_bytes, state_bytes: model.device().state_bytes() };
         let (lower, exports) = LowerTiers::start(stores, sizes, &runtime.waker()).map_err(Error::Thread)?;
         let (secrets, lower) = ((!lower.is_empty()).then_some(secrets), Arc::new(lower));
-        let answers = answers.then(|| Arc::new(AnswerCache::new(lower.clone())));
+        let answers = answers.then(|| Arc::new(AnswerCache::new(runtime.answers(), lower.clone())));
         let model =
             LoadedModel { model, host, capacity, weight_bytes, speculation, lower, exports, status: Arc::default() };
         Ok(Self(Arc::new(Shared {
@@ -123,7 +123,7 @@ impl Engine {
         self.prompts().prepare(request.input)
     }
 
-    /// Ends all requests within a short step, waits until the disk has what they computed, and frees the
+    /// Ends all requests within a few decode steps' time, waits until the disk has what they computed, and frees the
     /// model. It is for a program that exits without dropping its engine, as on a signal.
     pub fn close(&self) {
         self.0.model.close();
@@ -200,7 +200,7 @@ impl Engine {
         self.0.model.stats()
     }
 
-    /// How much this engine holds of each tier. It reads the disk's index, and leaves out a disk that has none.
+    /// How much this engine holds of the GPU and of RAM, and how full the tiers are that it shares. It reads the disk's index, and leaves out a disk that has none.
     pub fn tiers(&self) -> Vec<Tier> {
         let (stats, ram) = (self.stats(), self.runtime().ram());
         let held = ((stats.cached_blocks + stats.blocks_in_use) * stats.block_bytes + stats.snapshot_bytes) as u64;

@@ -65,7 +65,7 @@ impl Generation {
     }
 
     /// Says that the pieces taken so far are enough. No more come, and [`finish`](Self::finish) gives them as the
-    /// reply within a short step, with [`Finish::Interrupted`] unless they were all that there was.
+    /// reply within a few decode steps' time, with [`Finish::Interrupted`] unless they were all that there was.
     pub fn stop(&mut self) {
         self.stopper()();
     }

@@ -29,7 +29,7 @@ const LEAST_GPU_CONTEXT: usize = 4096;
 const HEADROOM_SHARE: u64 = 16;
 const MAX_HEADROOM: u64 = 512 << 20;
 
-pub(crate) struct Settings {
+pub(crate) struct LoadSettings {
     pub device: Device,
     pub kernels: Option<KernelSet>,
     pub block_size: usize,
@@ -38,7 +38,7 @@ pub(crate) struct Settings {
     pub on_progress: Box<dyn Fn(u64, u64) + Send + Sync>,
 }
 
-impl Default for Settings {
+impl Default for LoadSettings {
     fn default() -> Self {
         let (device, kernels, cache_gpu, context) = Default::default();
         let (block_size, on_progress) = (DEFAULT_BLOCK_SIZE, Box::new(|_, _| {}));
@@ -57,7 +57,7 @@ pub(crate) struct Loaded {
     pub ram_bytes: u64,
 }
 
-impl Settings {
+impl LoadSettings {
     pub fn load(
         &self,
         checkpoint: &Checkpoint,

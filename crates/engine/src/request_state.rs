@@ -118,7 +118,7 @@ impl TierRequest for RequestState {
     }
 
     /// Until the request has ended, the rest of a line could still make a secret of its start.
-    fn durable(&self, tokens: &[u32], has_ended: bool) -> usize {
+    fn persistable_length(&self, tokens: &[u32], has_ended: bool) -> usize {
         let secret = self.scan(tokens.get(self.prompt.tokens.len()..).unwrap_or_default());
         let clean = self.before_volatile(secret.map_or(tokens.len(), |secret| secret.position.min(tokens.len())));
         if has_ended {

@@ -10,6 +10,7 @@ use std::time::Instant;
 use skipfill_cache::lower::LowerTiers;
 use skipfill_cpu::ThreadPool;
 
+use crate::answers::RecentAnswers;
 use crate::error::Error;
 use crate::runner::{Inbox, InboxSender, LoadedModel, Message, ModelId, Runner, Status, Submission};
 use crate::stats::{Stats, Tier};
@@ -19,10 +20,11 @@ const MAX_THREADS: usize = 512;
 /// The threads and the RAM budget that several [`Engine`](crate::Engine)s share. Clones are the same runtime, which
 /// lives for as long as any of them or of its engines does.
 #[derive(Clone)]
-pub struct Runtime(Arc<Threads>);
+pub struct Runtime(Arc<Shared>);
 
-struct Threads {
+struct Shared {
     pool: ThreadPool,
+    answers: Arc<RecentAnswers>,
     inbox: Arc<InboxSender>,
     runner: Option<JoinHandle<()>>,
     cache_ram: OnceLock<u64>,
@@ -64,7 +66,15 @@ impl RuntimeBuilder {
         let runner =
             Some(thread.spawn(move || Runner::new(messages, used, Instant::now).run()).map_err(Error::Thread)?);
         let cache_ram = self.cache_ram.map_or_else(OnceLock::new, OnceLock::from);
-        Ok(Runtime(Arc::new(Threads { pool, inbox, runner, cache_ram, ram_used, models_loaded: AtomicU64::new(0) })))
+        Ok(Runtime(Arc::new(Shared {
+            pool,
+            answers: Arc::default(),
+            inbox,
+            runner,
+            cache_ram,
+            ram_used,
+            models_loaded: AtomicU64::new(0),
+        })))
     }
 }
 
@@ -87,6 +97,10 @@ impl Runtime {
 
     pub(crate) fn pool(&self) -> &ThreadPool {
         &self.0.pool
+    }
+
+    pub(crate) fn answers(&self) -> Arc<RecentAnswers> {
+        self.0.answers.clone()
     }
 
     pub(crate) fn waker(&self) -> Waker {
@@ -112,7 +126,7 @@ impl Runtime {
     }
 }
 
-impl Drop for Threads {
+impl Drop for Shared {
     fn drop(&mut self) {
         self.inbox.send(Message::Exit);
         // A panic has already reached every request as `Error::Stopped`.

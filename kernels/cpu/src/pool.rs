@@ -180,6 +180,15 @@ fn spin_until(done: impl Fn() -> bool) -> bool {
 mod tests {
     use super::*;
 
+    /// Reports its calls, and is done after the third.
+    struct Counted(std::sync::mpsc::Sender<usize>, AtomicUsize);
+    impl IdleTask for Counted {
+        fn advance(&self) -> bool {
+            let call = self.1.fetch_add(1, SeqCst);
+            self.0.send(call).is_ok() && call < 2
+        }
+    }
+
     #[test]
     fn each_task_runs_once() {
         let mut pool = Pool::new(3).unwrap();
@@ -202,13 +211,6 @@ mod tests {
 
     #[test]
     fn an_idle_worker_does_an_idle_task_until_it_is_done() {
-        struct Counted(std::sync::mpsc::Sender<usize>, AtomicUsize);
-        impl IdleTask for Counted {
-            fn advance(&self) -> bool {
-                let call = self.1.fetch_add(1, SeqCst);
-                self.0.send(call).is_ok() && call < 2
-            }
-        }
         let (pool, (sender, calls)) = (Pool::new(3).unwrap(), std::sync::mpsc::channel());
         let idle_task = Arc::new(Counted(sender, AtomicUsize::new(0)));
         pool.add_idle_task(Arc::<Counted>::downgrade(&idle_task));

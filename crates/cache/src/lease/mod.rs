@@ -6,9 +6,9 @@ mod state;
 use std::{cell::RefCell, mem, rc::Rc, thread};
 
 pub use restore::Spill;
-pub use state::SnapshotPart;
 use state::StateHold;
 pub(crate) use state::StateSlots;
+pub use state::{SnapshotPart, StateDemand};
 
 use crate::index::{Index, Parent};
 use crate::siblings::Match;

@@ -65,14 +65,13 @@ impl Lease {
         self.state.is_some()
     }
 
-    /// The budget of its state slots, the bytes that it lacks of them, and the bytes that it can count on beyond what the
-    /// budget has available: the working states, and its step's snapshots, which can be evicted once it ends.
-    pub fn state_demand(&self) -> Option<(&Budget, usize, usize)> {
-        let StateHold { slots, current, next, taken, .. } = self.state.as_ref()?;
+    /// What it lacks for its next step's states.
+    pub fn state_demand(&self) -> Option<StateDemand<'_>> {
+        let StateHold { slots, current, next, .. } = self.state.as_ref()?;
         let pool = &slots.states.borrow().pool;
-        let missing = WORKING_STATES - current.iter().chain(next).count();
-        let credit = pool.uncharged.saturating_sub(pool.in_use) + taken.len();
-        Some((&slots.budget, missing * pool.unit_bytes, credit * pool.unit_bytes))
+        let missing_bytes = (WORKING_STATES - current.iter().chain(next).count()) * pool.unit_bytes;
+        let uncharged_bytes = pool.uncharged.saturating_sub(pool.in_use) * pool.unit_bytes;
+        Some(StateDemand { budget: &slots.budget, missing_bytes, uncharged_bytes })
     }
 
     /// Takes hold of the deepest snapshot of `tokens` whose blocks are in memory, if that is past its own state.
@@ -173,12 +172,14 @@ impl Lease {
         state.next.is_some()
     }
 
-    /// Has the next step take a snapshot at `position`, before its end, if there is memory for one.
-    pub(crate) fn reserve_snapshot(&mut self, position: usize, retention: Retention) {
+    /// Has the next step take a snapshot at `position`, before its end, if `spare_bytes` are enough for one.
+    pub(crate) fn reserve_snapshot(&mut self, position: usize, retention: Retention, spare_bytes: &mut usize) {
         let Some(state) = self.state.as_mut().filter(|_| self.root.is_some()) else { return };
-        if state.slots.budget.available() >= state.slots.states.borrow().pool.unit_bytes
+        let left = spare_bytes.checked_sub(state.slots.states.borrow().pool.unit_bytes);
+        if let Some(left) = left
             && let Some(slot) = state.allocate()
         {
+            *spare_bytes = left;
             state.taken.push((position, retention, slot));
             state.taken.sort_unstable();
         }
@@ -283,4 +284,15 @@ pub enum SnapshotPart {
     Block(u32),
     /// The state goes into this slot.
     State(u32),
+}
+
+/// The memory that a hybrid's sequence lacks for its states.
+#[derive(Clone, Copy)]
+pub struct StateDemand<'a> {
+    /// What its model's state slots draw on.
+    pub budget: &'a Budget,
+    /// The bytes that it lacks.
+    pub missing_bytes: usize,
+    /// What all of its model's sequences together can still get of the working states, which cost the budget nothing.
+    pub uncharged_bytes: usize,
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use serde_json::value::RawValue;
 
 use super::payload::Trailer;
-use super::tier::{Block, Cancelled, Missing, Offer, Reach, Read, Tier, TierRequest};
+use super::tier::{Cancelled, DeliveredBlock, LowerTier, Missing, Offer, Reach, Read, TierRequest};
 use crate::disk::{Claim, End, Metric, Root, Store};
 use crate::{Key, Snapshot, SnapshotKind};
 
@@ -30,7 +30,7 @@ impl DiskTier {
     }
 
     /// Whether a recent request has already dealt with all that comes before this one's volatile text.
-    fn is_typing_on(&self, Offer { request, tokens, computed, has_ended, .. }: &Offer) -> bool {
+    fn was_just_written(&self, Offer { request, tokens, computed, has_ended, .. }: &Offer) -> bool {
         let Some(volatile) = request.volatile_start().filter(|start| *has_ended && start <= computed) else {
             return false;
         };
@@ -41,7 +41,7 @@ impl DiskTier {
     }
 }
 
-impl Tier for DiskTier {
+impl LowerTier for DiskTier {
     fn is_local(&self) -> bool {
         true
     }
@@ -49,7 +49,7 @@ impl Tier for DiskTier {
     fn read_blocks(
         &self,
         &Read { request, tokens, mut position, limit, .. }: &Read,
-        deliver: &mut dyn FnMut(Block) -> Result<(), Cancelled>,
+        deliver: &mut dyn FnMut(DeliveredBlock) -> Result<(), Cancelled>,
     ) -> Result<Option<Reach>, Cancelled> {
         let root = request.root();
         let load = |stored| {
@@ -67,7 +67,7 @@ impl Tier for DiskTier {
                 Ok((trailer, bytes)) => {
                     is_in_reply = trailer.prompt_length as usize <= found.tokens;
                     if end <= limit {
-                        deliver(Block { end, bytes, trailer })?;
+                        deliver(DeliveredBlock { end, bytes, trailer })?;
                         position = end;
                     }
                 }
@@ -84,11 +84,11 @@ impl Tier for DiskTier {
     }
 
     fn missing_blocks(&self, offer: &Offer) -> Missing {
-        if self.is_typing_on(offer) {
+        if self.was_just_written(offer) {
             return Missing::default();
         }
         let root = offer.request.root();
-        let durable = offer.request.durable(&offer.tokens, offer.has_ended).min(offer.computed);
+        let durable = offer.request.persistable_length(&offer.tokens, offer.has_ended).min(offer.computed);
         let length = if offer.has_ended { durable } else { durable - durable % root.block_size };
         if offer.has_ended {
             self.store.touch(root, &offer.tokens[..length]);
@@ -141,7 +141,8 @@ impl Tier for DiskTier {
         let next_block_end = (position / root.block_size + 1) * root.block_size;
         // The first test spares a prompt that is nearly all cached the scan for secrets.
         let could_fill_a_block = request.before_volatile(tokens.len()) >= next_block_end;
-        let durable = could_fill_a_block.then(|| request.durable(prompt, request.max_tokens() <= BRIEF_REPLY))?;
+        let durable =
+            could_fill_a_block.then(|| request.persistable_length(prompt, request.max_tokens() <= BRIEF_REPLY))?;
         (durable >= next_block_end).then(|| self.store.claim(root, &prompt[..durable]))
     }
 

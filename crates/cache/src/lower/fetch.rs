@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::payload::Sizes;
-use super::tier::{Block, Cancelled, Reach, Read, Tier, TierRequest};
+use super::tier::{Cancelled, DeliveredBlock, LowerTier, Reach, Read, TierRequest};
 use crate::disk::{Claim, End};
 use crate::{Lease, Snapshot, SnapshotPart};
 
@@ -58,8 +58,8 @@ impl ClaimGuard {
 }
 
 enum Delivery {
-    Block { block: Block, is_local: bool, _permit: Permit },
-    Snapshot { snapshot: Snapshot, is_local: bool },
+    Block { block: DeliveredBlock, is_local: bool, _permit: ReadPermit },
+    Snapshot { snapshot: Snapshot, is_local: bool, _permit: Option<ReadPermit> },
     Reach { reach: Reach, is_local: bool },
     Done(Duration),
 }
@@ -82,7 +82,7 @@ impl Fetch {
                     fetched.hit(is_local).tokens += lease.position() - before;
                     fetched.token_seconds = block.trailer.token_seconds;
                 }
-                Ok(Delivery::Snapshot { snapshot: Snapshot { position, payload }, is_local }) => {
+                Ok(Delivery::Snapshot { snapshot: Snapshot { position, payload }, is_local, .. }) => {
                     let (before, (state, block)) = (lease.position(), payload.split_at(self.sizes.state_bytes));
                     lease.fill_snapshot(&tokens[..position], |part| match part {
                         SnapshotPart::Block(_) => import(part, &block[..self.sizes.block_bytes]),
@@ -101,9 +101,10 @@ impl Fetch {
 /// What all of a model's fetches share.
 pub(super) struct Readers {
     /// Nearest first.
-    pub tiers: Vec<Arc<dyn Tier>>,
+    pub tiers: Vec<Arc<dyn LowerTier>>,
     pub sizes: Sizes,
-    pub permits: Permits,
+    pub permits: ReadPermits,
+    pub snapshot_permits: ReadPermits,
     pub max_wait: Duration,
     pub waker: Waker,
 }
@@ -158,7 +159,7 @@ impl Reader<'_> {
     }
 
     /// Sends what `tier` has now. For a hybrid that is its deepest snapshot, after the blocks before it.
-    fn read_tier(&mut self, tier: &dyn Tier) -> Result<Option<Reach>, Cancelled> {
+    fn read_tier(&mut self, tier: &dyn LowerTier) -> Result<Option<Reach>, Cancelled> {
         let (sizes, start) = (self.readers.sizes, self.read.position);
         if sizes.state_bytes == 0 {
             return self.read_blocks(tier);
@@ -169,18 +170,19 @@ impl Reader<'_> {
         let reach = self.read_blocks(tier)?;
         let blocks_end = std::mem::replace(&mut self.read.position, start);
         positions.retain(|&position| whole_blocks(position) <= blocks_end);
+        let _permit = positions.first().map(|_| self.readers.snapshot_permits.take());
         let snapshot = tier.read_snapshot(&self.read, &positions, sizes.snapshot_bytes());
         let is_damaged =
             tier.is_local() && snapshot.as_ref().map(|snapshot| snapshot.position) != positions.first().copied();
         if let Some(snapshot) = snapshot {
             self.read.position = snapshot.position;
-            self.send(Delivery::Snapshot { snapshot, is_local: tier.is_local() })?;
+            self.send(Delivery::Snapshot { snapshot, is_local: tier.is_local(), _permit })?;
         }
         Ok(reach.map(|reach| if is_damaged { Reach { end: End::Damaged, ..reach } } else { reach }))
     }
 
     /// Sends the blocks that `tier` has now.
-    fn read_blocks(&mut self, tier: &dyn Tier) -> Result<Option<Reach>, Cancelled> {
+    fn read_blocks(&mut self, tier: &dyn LowerTier) -> Result<Option<Reach>, Cancelled> {
         let (mut position, mut writers_token_seconds) = (self.read.position, None);
         let reach = tier.read_blocks(&self.read, &mut |block| {
             position = block.end;
@@ -193,7 +195,7 @@ impl Reader<'_> {
     }
 
     /// Sends the blocks that others are computing, as they reach `tier`.
-    fn follow_other_processes(&mut self, tier: &dyn Tier, claim: &Claim) -> Result<(), Cancelled> {
+    fn follow_other_processes(&mut self, tier: &dyn LowerTier, claim: &Claim) -> Result<(), Cancelled> {
         let Sizes { block_size, state_bytes, .. } = self.readers.sizes;
         loop {
             // Asked before looking, or blocks written just before their claim ended would be missed.
@@ -223,7 +225,7 @@ impl Reader<'_> {
         if self.claim_ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) { Ok(()) } else { Err(Cancelled) }
     }
 
-    fn report(&self, tier: &dyn Tier, reach: Option<Reach>) -> Result<(), Cancelled> {
+    fn report(&self, tier: &dyn LowerTier, reach: Option<Reach>) -> Result<(), Cancelled> {
         let Some(reach) = reach else { return Ok(()) };
         self.sender.send(Delivery::Reach { reach, is_local: tier.is_local() }).map_err(|_| Cancelled)
     }
@@ -236,23 +238,23 @@ impl Reader<'_> {
 }
 
 /// Bounds the blocks that all readers together have read and no request has taken yet.
-pub(super) struct Permits(flume::Sender<()>, flume::Receiver<()>);
+pub(super) struct ReadPermits(flume::Sender<()>, flume::Receiver<()>);
 
-struct Permit(flume::Receiver<()>);
+struct ReadPermit(flume::Receiver<()>);
 
-impl Permits {
+impl ReadPermits {
     pub fn new(count: usize) -> Self {
         let (take, give_back) = flume::bounded(count);
         Self(take, give_back)
     }
 
-    fn take(&self) -> Permit {
+    fn take(&self) -> ReadPermit {
         self.0.send(()).expect("the receiver is held here too");
-        Permit(self.1.clone())
+        ReadPermit(self.1.clone())
     }
 }
 
-impl Drop for Permit {
+impl Drop for ReadPermit {
     fn drop(&mut self) {
         _ = self.0.try_recv();
     }

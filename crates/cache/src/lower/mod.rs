@@ -27,17 +27,19 @@ use serde::de::DeserializeOwned;
 use crate::Key;
 use crate::disk::{self, Metric, Root};
 pub use conversations::{Conversations, LastTurn};
-use fetch::{ClaimGuard, Permits, Readers};
+use fetch::{ClaimGuard, ReadPermits, Readers};
 pub use fetch::{Fetch, Fetched, TierHit};
 pub use payload::Sizes;
 use payload::Trailer;
-use tier::{Offer, Tier};
+use tier::{LowerTier, Offer};
 pub use tier::{Reach, SnapshotOffer, TierRequest};
 pub use write_back::{AnswerJson, Export};
 use write_back::{Job, Progress, Writer};
 
 /// The most bytes that have been read and that no request has taken yet.
 const BYTES_IN_FLIGHT: usize = 32 << 20;
+/// The same for a hybrid's snapshots, as a count.
+const SNAPSHOTS_IN_FLIGHT: usize = 2;
 /// The least time between two flushes of a running request's blocks.
 const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
 /// How long closing waits for writes that show no progress.
@@ -121,12 +123,17 @@ impl FlushCursor {
         (self.claim, self.token_seconds) = (Some(fetch.claim.clone()), fetched.token_seconds);
     }
 
+    /// Gives up that claim, so that nobody waits for a request that has stopped computing.
+    pub fn drop_claim(&mut self) {
+        self.claim = None;
+    }
+
     /// Whether a request that has `computed` tokens should flush: steadily, and at once when its claim is fulfilled.
     pub fn is_due(&self, request: &dyn TierRequest, computed: usize, now: Instant) -> bool {
         let block_size = request.root().block_size;
-        let has_news = request.before_volatile(computed) / block_size > self.position / block_size;
+        let has_new_blocks = request.before_volatile(computed) / block_size > self.position / block_size;
         let is_fulfilled = self.claim.is_some() && computed >= request.prompt().len();
-        is_fulfilled || has_news && self.last.is_done() && now - self.time >= FLUSH_INTERVAL
+        is_fulfilled || has_new_blocks && self.last.is_done() && now - self.time >= FLUSH_INTERVAL
     }
 }
 
@@ -147,7 +154,7 @@ pub struct Computed<'a> {
 impl LowerTiers {
     /// Starts the write-back threads. Serve what they send to the receiver each time that `waker` is woken.
     pub fn start(stores: Stores, sizes: Sizes, waker: &Waker) -> io::Result<(Self, mpsc::Receiver<Export>)> {
-        let (mut tiers, block_bytes) = (Vec::<Arc<dyn Tier>>::new(), sizes.block_bytes);
+        let (mut tiers, block_bytes) = (Vec::<Arc<dyn LowerTier>>::new(), sizes.block_bytes);
         if let Some(store) = stores.disk {
             tiers.push(Arc::new(disk_tier::DiskTier::new(store, block_bytes)));
         }
@@ -157,13 +164,20 @@ impl LowerTiers {
             tiers.push(Arc::new(shared_tier::SharedTier { store, block_bytes, max_wait, timeout }));
         }
         let ((exports, receiver), (beat, heartbeats)) = (mpsc::channel(), flume::bounded(1));
-        let start = |tier: &Arc<dyn Tier>| {
+        let start = |tier: &Arc<dyn LowerTier>| {
             let (tier, exports, waker, heartbeats) = (tier.clone(), exports.clone(), waker.clone(), beat.clone());
             Writer { tier, sizes, exports, waker, heartbeats }.start()
         };
         let writers = tiers.iter().map(start).collect::<io::Result<_>>()?;
-        let permits = Permits::new(BYTES_IN_FLIGHT.div_ceil(block_bytes));
-        let readers = Arc::new(Readers { tiers, sizes, permits, max_wait: stores.max_wait, waker: waker.clone() });
+        let permits = ReadPermits::new(BYTES_IN_FLIGHT.div_ceil(block_bytes));
+        let readers = Arc::new(Readers {
+            tiers,
+            sizes,
+            permits,
+            snapshot_permits: ReadPermits::new(SNAPSHOTS_IN_FLIGHT),
+            max_wait: stores.max_wait,
+            waker: waker.clone(),
+        });
         Ok((Self { readers, writers, heartbeats }, receiver))
     }
 
@@ -196,8 +210,8 @@ impl LowerTiers {
         token_seconds: Option<f32>,
     ) -> Option<Fetch> {
         // RAM goes further than this request's text could ever have been written, as it does on every keystroke.
-        let is_past_stored = request.before_volatile(position) < position;
-        if self.is_empty() || position >= wanted || is_past_stored {
+        let is_past_volatile_start = request.before_volatile(position) < position;
+        if self.is_empty() || position >= wanted || is_past_volatile_start {
             return None;
         }
         self.readers.clone().start(request, (position, wanted), waited, token_seconds)
@@ -285,7 +299,7 @@ impl LowerTiers {
         }
     }
 
-    fn tiers(&self) -> impl Iterator<Item = (&Arc<dyn Tier>, &jobs::Sender<Job>)> {
+    fn tiers(&self) -> impl Iterator<Item = (&Arc<dyn LowerTier>, &jobs::Sender<Job>)> {
         self.readers.tiers.iter().zip(&self.writers)
     }
 }

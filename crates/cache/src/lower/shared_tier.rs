@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::value::RawValue;
 
 use super::payload::Trailer;
-use super::tier::{Block, Cancelled, Missing, Offer, Reach, Read, Tier, TierRequest};
+use super::tier::{Cancelled, DeliveredBlock, LowerTier, Missing, Offer, Reach, Read, TierRequest};
 use crate::disk::{End, MAX_ANSWER_BYTES, Root};
 use crate::shared::{Stop, Store};
 use crate::{Key, Snapshot, SnapshotKind};
@@ -43,7 +43,7 @@ fn computing(tokens: usize, token_seconds: f32) -> Duration {
     Duration::try_from_secs_f32(tokens as f32 * token_seconds).unwrap_or_default()
 }
 
-impl Tier for SharedTier {
+impl LowerTier for SharedTier {
     fn is_local(&self) -> bool {
         false
     }
@@ -52,7 +52,7 @@ impl Tier for SharedTier {
     fn read_blocks(
         &self,
         &Read { request, tokens, mut position, limit, waited, token_seconds }: &Read,
-        deliver: &mut dyn FnMut(Block) -> Result<(), Cancelled>,
+        deliver: &mut dyn FnMut(DeliveredBlock) -> Result<(), Cancelled>,
     ) -> Result<Option<Reach>, Cancelled> {
         if position >= tokens.len().min(limit) {
             return Ok(None);
@@ -64,8 +64,9 @@ impl Tier for SharedTier {
             return reach(position, End::Exhausted);
         }
 
-        let keys =
-            root.chain(&prompt[..request.durable(prompt, true).min(limit)], *block_size).skip(position / block_size);
+        let keys = root
+            .chain(&prompt[..request.persistable_length(prompt, true).min(limit)], *block_size)
+            .skip(position / block_size);
         let mut download = self.store.read(keys.collect(), self.block_bytes + Trailer::BYTES, self.time_left(waited));
         loop {
             let mut bytes = match download.receive() {
@@ -78,7 +79,7 @@ impl Tier for SharedTier {
             };
             download.credit(computing(*block_size, token_seconds.unwrap_or(trailer.token_seconds)));
             position = tokens.len().min((position / block_size + 1) * block_size);
-            deliver(Block { end: position, bytes, trailer })?;
+            deliver(DeliveredBlock { end: position, bytes, trailer })?;
         }
     }
 
@@ -91,7 +92,7 @@ impl Tier for SharedTier {
         if !self.store.is_writable() || self.store.is_known_to_hold(&keys) {
             return Missing::default();
         }
-        keys.truncate(request.durable(tokens, *has_ended) / root.block_size);
+        keys.truncate(request.persistable_length(tokens, *has_ended) / root.block_size);
         let lacks = self.store.lacks(&keys, self.max_wait).unwrap_or_default();
         Missing { length: keys.len() * root.block_size, blocks: (0..lacks.len()).filter(|&at| lacks[at]).collect() }
     }
@@ -109,7 +110,7 @@ impl Tier for SharedTier {
         if !self.is_worth_asking(gain, token_seconds) {
             return Vec::new();
         }
-        let tokens = &tokens[..request.durable(request.prompt(), true).min(tokens.len())];
+        let tokens = &tokens[..request.persistable_length(request.prompt(), true).min(tokens.len())];
         self.store.find_snapshots(request.root(), tokens, position + 1..=tokens.len(), self.time_left(waited))
     }
 
@@ -137,7 +138,7 @@ impl Tier for SharedTier {
 
     fn read_answer(&self, request: &dyn TierRequest, key: Key) -> Option<Box<RawValue>> {
         let time = self.time_left(Duration::ZERO).min(self.timeout.unwrap_or(Duration::MAX));
-        let key = (request.durable(request.prompt(), true) == request.prompt().len()).then_some(key)?;
+        let key = (request.persistable_length(request.prompt(), true) == request.prompt().len()).then_some(key)?;
         serde_json::from_slice(&self.store.read(vec![key], MAX_ANSWER_BYTES, time).receive().ok()?).ok()
     }
 

@@ -21,7 +21,7 @@ pub trait TierRequest: Send + Sync {
     fn volatile_start(&self) -> Option<usize>;
 
     /// How many of `tokens`, the prompt and any reply so far, may leave RAM. It may take milliseconds.
-    fn durable(&self, tokens: &[u32], has_ended: bool) -> usize;
+    fn persistable_length(&self, tokens: &[u32], has_ended: bool) -> usize;
 
     /// The most tokens in its reply.
     fn max_tokens(&self) -> usize;
@@ -70,7 +70,7 @@ pub(super) struct Read<'a> {
 }
 
 /// A block that a tier has read.
-pub(super) struct Block {
+pub(super) struct DeliveredBlock {
     /// It holds the prompt's tokens up to here.
     pub end: usize,
     pub bytes: Vec<u8>,
@@ -125,7 +125,7 @@ pub(super) struct Missing {
 }
 
 /// A store below RAM. Its calls block, and trouble is a miss or a skipped write.
-pub(super) trait Tier: Send + Sync {
+pub(super) trait LowerTier: Send + Sync {
     /// Whether it is on this machine. Requests wait a moment for a local tier to be written, and never for another.
     fn is_local(&self) -> bool;
 
@@ -133,7 +133,7 @@ pub(super) trait Tier: Send + Sync {
     fn read_blocks(
         &self,
         read: &Read,
-        deliver: &mut dyn FnMut(Block) -> Result<(), Cancelled>,
+        deliver: &mut dyn FnMut(DeliveredBlock) -> Result<(), Cancelled>,
     ) -> Result<Option<Reach>, Cancelled>;
 
     /// The blocks of `offer` that it lacks and may hold.

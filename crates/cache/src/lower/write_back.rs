@@ -16,7 +16,7 @@ use serde_json::value::RawValue;
 use super::fetch::ClaimGuard;
 use super::jobs;
 use super::payload::{Sizes, Trailer};
-use super::tier::{Missing, Offer, Tier};
+use super::tier::{LowerTier, Missing, Offer};
 use crate::disk::{Metric, Root};
 use crate::{Key, SnapshotKind};
 
@@ -90,7 +90,7 @@ pub(super) struct Progress {
 }
 
 pub(super) struct Writer {
-    pub tier: Arc<dyn Tier>,
+    pub tier: Arc<dyn LowerTier>,
     pub sizes: Sizes,
     pub exports: mpsc::Sender<Export>,
     pub waker: Waker,
@@ -176,7 +176,7 @@ impl Writer {
 
     /// A state holds all the text before it and cannot be masked, so none past a secret or a volatile token is written.
     fn write_snapshots(&self, Offer { request, tokens, has_ended, snapshots, trailer, .. }: &Offer) {
-        let durable = LazyCell::new(|| request.durable(tokens, *has_ended));
+        let durable = LazyCell::new(|| request.persistable_length(tokens, *has_ended));
         for &(wanted, kind) in &snapshots.wanted {
             let (position, kind) = match kind {
                 SnapshotKind::Shared => (wanted, kind),

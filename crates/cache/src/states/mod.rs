@@ -11,7 +11,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use crate::budget::Member;
-use crate::pool::Pool;
+use crate::pool::UnitPool;
 pub(crate) use tag::{Lineage, Retention, Tag};
 pub(crate) use thinning::Horizon;
 use thinning::Link;
@@ -33,7 +33,7 @@ struct Slot {
 
 #[derive(Default)]
 pub(crate) struct States {
-    pub pool: Pool,
+    pub pool: UnitPool,
     slots: Vec<Slot>,
     clock: Rc<Cell<u64>>,
     /// Snapshots that a GPU has evicted to host memory, oldest first.
@@ -45,7 +45,7 @@ pub(crate) struct States {
 
 impl States {
     pub fn new(slots: usize, state_bytes: usize, clock: Rc<Cell<u64>>) -> Self {
-        Self { pool: Pool::new(slots, state_bytes, WORKING_STATES), clock, ..Self::default() }
+        Self { pool: UnitPool::new(slots, state_bytes, WORKING_STATES), clock, ..Self::default() }
     }
 
     /// The slots that hold a state of this sequence, with their positions, in order.
@@ -181,11 +181,11 @@ impl States {
 }
 
 impl Member for States {
-    fn pool(&self) -> &Pool {
+    fn pool(&self) -> &UnitPool {
         &self.pool
     }
 
-    fn pool_mut(&mut self) -> &mut Pool {
+    fn pool_mut(&mut self) -> &mut UnitPool {
         &mut self.pool
     }
 

@@ -33,24 +33,24 @@ pub(crate) struct Inbox {
     // The standard channel drops what is queued when its receiver goes, so a panic leaves no request hanging.
     receiver: mpsc::Receiver<Message>,
     /// The flag that a forward pass checks between layers.
-    pub(super) has_mail: Arc<AtomicBool>,
+    pub(super) should_pause: Arc<AtomicBool>,
 }
 
 pub(crate) struct InboxSender {
     sender: mpsc::Sender<Message>,
-    has_mail: Arc<AtomicBool>,
+    should_pause: Arc<AtomicBool>,
 }
 
 impl Inbox {
     pub fn new() -> (Arc<InboxSender>, Self) {
-        let ((sender, receiver), has_mail) = (mpsc::channel(), Arc::<AtomicBool>::default());
-        (Arc::new(InboxSender { sender, has_mail: has_mail.clone() }), Self { receiver, has_mail })
+        let ((sender, receiver), should_pause) = (mpsc::channel(), Arc::<AtomicBool>::default());
+        (Arc::new(InboxSender { sender, should_pause: should_pause.clone() }), Self { receiver, should_pause })
     }
 
     /// All that has come, or else the first that comes within `timeout`.
     pub(super) fn take(&self, timeout: Duration) -> Vec<Message> {
         let first = self.receiver.recv_timeout(timeout);
-        self.has_mail.store(false, SeqCst);
+        self.should_pause.store(false, SeqCst);
         first.into_iter().chain(self.receiver.try_iter()).collect()
     }
 }
@@ -59,7 +59,7 @@ impl InboxSender {
     /// False if the runner has gone.
     pub fn send(&self, message: Message) -> bool {
         let is_sent = self.sender.send(message).is_ok();
-        self.has_mail.store(true, SeqCst);
+        self.should_pause.store(true, SeqCst);
         is_sent
     }
 }

@@ -123,15 +123,16 @@ impl ModelRunner {
         }
     }
 
-    /// Plans and builds a step, unless one is paused. `spare_bytes` is the memory that no sequence needs.
-    pub fn start_step(&mut self, running: &mut [&mut Sequence], spare_bytes: usize) {
+    /// Plans and builds a step, unless one is paused. `spare_bytes` is what no sequence needs of the budget for
+    /// blocks, and then of that for states.
+    pub fn start_step(&mut self, running: &mut [&mut Sequence], spare_bytes: &[usize]) {
         if self.progress.is_some() {
             return;
         }
         let counts: Vec<_> = running.iter().map(|sequence| sequence.counts()).collect();
         let plan = self.planner.plan(&counts, |leader, follower| running[follower].can_follow(running[leader]));
         // A draft reaches into two more blocks at most, and is never worth a preemption.
-        if self.speculation && !plan.has_prefill && spare_bytes >= 2 * running.len() * self.stats.block_bytes {
+        if self.speculation && !plan.has_prefill && spare_bytes[0] >= 2 * running.len() * self.stats.block_bytes {
             let mut budget = DraftBudget::new(plan.rows.iter().sum());
             running.iter_mut().for_each(|sequence| sequence.draft(&mut budget, &self.planner.cost_model));
         }
@@ -139,12 +140,13 @@ impl ModelRunner {
         for (sequence, &rows) in running.iter_mut().zip(&plan.rows) {
             if rows > 0 { sequence.allocate(rows) } else { sequence.leave_step() }
         }
+        let mut spare_bytes = spare_bytes[spare_bytes.len() - 1];
         self.step.clear();
         for (index, &rows) in plan.rows.iter().enumerate().filter(|&(_, &rows)| rows > 0) {
             let followers = running.iter().zip(&plan.rows).filter(|&(_, &rows)| rows == 0);
-            let partings: Vec<usize> =
-                followers.filter_map(|(follower, _)| follower.parting_from(running[index])).collect();
-            running[index].join(&mut self.step, rows, &partings);
+            let branch_points: Vec<usize> =
+                followers.filter_map(|(follower, _)| follower.branch_point_from(running[index])).collect();
+            running[index].join(&mut self.step, rows, &branch_points, &mut spare_bytes);
         }
         self.progress = Some(StepProgress { plan, layers_done: 0, time: Duration::ZERO });
     }

@@ -59,6 +59,10 @@ pub(crate) enum StepRole {
 }
 
 impl Schedulable for Sequence {
+    fn model(&self) -> u64 {
+        self.model.0
+    }
+
     fn is_background(&self) -> bool {
         self.request.hints.is_background
     }
@@ -75,6 +79,7 @@ impl Schedulable for Sequence {
 
     fn suspend(&mut self) {
         self.reuse.suspend();
+        self.flush_cursor.drop_claim();
         self.lease.keep_own_state(&self.output.tokens);
         self.lease.release();
         self.draft.clear();
@@ -82,13 +87,16 @@ impl Schedulable for Sequence {
     }
 
     fn demands(&self) -> impl Iterator<Item = Demand> {
-        let blocks = (self.lease.budget(), self.lease.bytes_missing(self.output.tokens.len()));
-        let states = self.lease.state_demand();
-        let demand = move |(budget, missing_bytes): (&Budget, usize)| {
-            let credit = states.filter(|(other, ..)| other.id() == budget.id()).map_or(0, |(.., credit)| credit);
-            Demand { budget: budget.id(), missing_bytes, available_bytes: budget.available() + credit }
+        let demand = |budget: &Budget, missing_bytes, uncharged_bytes| Demand {
+            budget: budget.id(),
+            missing_bytes,
+            available_bytes: budget.available(),
+            uncharged_bytes,
         };
-        [blocks].into_iter().chain(states.map(|(budget, missing, _)| (budget, missing))).map(demand)
+        let blocks = demand(self.lease.budget(), self.lease.bytes_missing(self.output.tokens.len()), 0);
+        let states =
+            self.lease.state_demand().map(|states| demand(states.budget, states.missing_bytes, states.uncharged_bytes));
+        [blocks].into_iter().chain(states)
     }
 }
 
@@ -172,7 +180,7 @@ impl Sequence {
         may_fetch: bool,
         token_seconds: Option<f32>,
     ) -> Result<Option<Finish>, Error> {
-        self.output.constraint.await_mask()?;
+        self.output.constraint.poll_mask()?;
         let Self { reuse, lease, request, flush_cursor, .. } = self;
         let tokens = self.output.reusable();
         reuse.take_from_memory(lease, tokens, device, memory)?;
@@ -214,19 +222,20 @@ impl Sequence {
     }
 
     /// The position at which it parts from `leader`, if it waits for `leader` to compute the tokens before that.
-    pub fn parting_from(&self, leader: &Self) -> Option<usize> {
+    pub fn branch_point_from(&self, leader: &Self) -> Option<usize> {
         let (start, _) = self.lease.frontier().filter(|_| self.lease.has_state() && self.can_follow(leader))?;
         Some(start + shared_start(&self.output.reusable()[start..], &leader.output.tokens[start..]))
     }
 
-    /// Adds its next `rows` tokens and its draft to `step`. A hybrid takes a snapshot at each of `partings`.
-    pub fn join(&mut self, step: &mut Step, rows: usize, partings: &[usize]) {
+    /// Adds its next `rows` tokens and its draft to `step`. A hybrid takes a snapshot at each of `branch_points`,
+    /// out of `spare_bytes`.
+    pub fn join(&mut self, step: &mut Step, rows: usize, branch_points: &[usize], spare_bytes: &mut usize) {
         let (start, end) = (self.lease.position(), self.lease.position() + rows);
         let wanted = end.saturating_sub(self.output.reusable().len()) + self.draft.len();
         let logits =
             step.push(&[&self.output.tokens[start..end], &self.draft].concat(), start, self.lease.blocks(), wanted);
         self.role = StepRole::Member { run: step.runs().len() - 1, logits };
-        self.snapshots.reserve(&mut self.lease, &self.output.tokens, end, partings);
+        self.snapshots.reserve(&mut self.lease, &self.output.tokens, end, branch_points, spare_bytes);
         if let Some((read, last, snapshots)) = self.lease.state_slots() {
             let writes = snapshots.chain([(end + self.draft.len(), last)]);
             step.set_states(read, &Vec::from_iter(writes.map(|(at, slot)| StateWrite { tokens: at - start, slot })));
@@ -280,7 +289,7 @@ impl Sequence {
             if self.output.finish().is_some() || draft.get(accepted) != Some(&token) {
                 break;
             }
-            self.output.constraint.await_mask()?;
+            self.output.constraint.poll_mask()?;
             if self.is_stalled() {
                 break;
             }
@@ -348,7 +357,7 @@ impl Sequence {
     }
 
     fn send(&self, event: Event) {
-        // If the caller has gone, the next turn ends the sequence.
+        // If the caller has gone, the next tick ends the sequence.
         _ = self.events.send(event);
     }
 }

@@ -1,5 +1,6 @@
-//! The runner's part in writing to the lower tiers. It offers them what sequences have computed, and their threads then
-//! ask for the blocks that they lack.
+//! The runner's part in write-back. A sequence *offers* the lower tiers the tokens that it has computed: about once a
+//! second, as its flush cursor says, and when it ends. Each tier's thread works out which blocks it lacks, and asks the
+//! runner to *export* them, which is one copy each. That thread then writes them.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -64,7 +65,7 @@ impl WriteBack {
     }
 
     /// Stores the conversations that have paused, and returns how long the next has left.
-    pub fn store_paused(&mut self, is_idle: bool, now: Instant) -> Duration {
+    pub fn store_idle_conversations(&mut self, is_idle: bool, now: Instant) -> Duration {
         while self.conversations.time_left(is_idle, now).is_zero() && self.store_oldest(now) {}
         self.conversations.time_left(is_idle, now)
     }

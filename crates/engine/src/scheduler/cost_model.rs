@@ -1,7 +1,7 @@
 //! What a row (one token of a step) costs, going by measured steps, and so the token budget of a step.
 //!
-//! Prefill is chunked in two sizes. A *short* step takes a few decode steps' time, so that other requests hardly wait.
-//! A *long* one is faster for each row, and is used while no request is decoding.
+//! Chunked prefill has two token budgets. A step with a *small chunk* takes a few decode steps' time, so that other
+//! requests hardly wait. A *large chunk* is faster for each row, and is used while no request is decoding.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -13,27 +13,27 @@ pub(crate) const MAX_CPU_STEP_ROWS: usize = 512_usize.next_multiple_of(TILE_ROWS
 /// It takes this many to keep all of a GPU's multiprocessors busy.
 pub(crate) const MAX_GPU_STEP_ROWS: usize = 2048;
 
-/// A short step aims at the time of this many decode steps, to stay within four despite rounding and noise.
-const SHORT_STEP_DECODES: f64 = 3.0;
-/// Deep in a small model's prompt, even one tile takes longer than a short step may.
+/// A small chunk aims at the time of this many decode steps, to stay within four despite rounding and noise.
+const SMALL_CHUNK_DECODES: f64 = 3.0;
+/// Deep in a small model's prompt, even one tile takes longer than a small chunk may.
 const LEAST_ROWS: usize = TILE_ROWS / 2;
-/// The rows of a short step until its cost is measured.
-pub(super) const FIRST_SHORT_ROWS: usize = 2 * TILE_ROWS;
+/// The rows of a small chunk until its cost is measured.
+pub(super) const FIRST_SMALL_CHUNK_ROWS: usize = 2 * TILE_ROWS;
 /// A step of so few rows costs what one row does.
 const DECODE_ROWS: usize = 4;
 /// Attention makes a row cost more the later it lies, so each band of this many positions has its own cost.
 const BAND_POSITIONS: usize = 1024;
 
 const GPU_TILE_ROWS: usize = 64;
-/// A GPU's long step cannot be aborted, so a new request may have to wait this long.
+/// A GPU's large chunk cannot be aborted, so a new request may have to wait this long.
 const GPU_STEP_SECONDS: f64 = 0.1;
-/// The rows of a GPU's long step until its cost is measured.
+/// The rows of a GPU's large chunk until its cost is measured.
 const FIRST_GPU_ROWS: usize = 512;
 
 pub(crate) struct CostModel {
-    short_rows: RangeInclusive<usize>,
+    small_chunk_rows: RangeInclusive<usize>,
     tile_rows: usize,
-    long: LongStep,
+    long: LargeChunk,
     decode_seconds: Option<f64>,
     /// For each band, a whole step's time over its rows, so that sizing steps by it settles on the target time.
     row_seconds: Vec<Option<f64>>,
@@ -41,8 +41,8 @@ pub(crate) struct CostModel {
     prefill_seconds: Option<f64>,
 }
 
-enum LongStep {
-    /// It can be aborted after each of its layers, so each layer may take as long as a short step.
+enum LargeChunk {
+    /// It can be aborted after each of its layers, so each layer may take as long as a small chunk.
     Abortable { layers: usize },
     /// It runs to its end, and has as many rows as fit its time.
     Timed { rows: usize },
@@ -50,25 +50,25 @@ enum LongStep {
 
 impl CostModel {
     pub fn for_cpu(most_rows: usize, layers: usize) -> Self {
-        Self::new(LEAST_ROWS..=most_rows, TILE_ROWS, LongStep::Abortable { layers })
+        Self::new(LEAST_ROWS..=most_rows, TILE_ROWS, LargeChunk::Abortable { layers })
     }
 
     pub fn for_gpu(most_rows: usize) -> Self {
-        Self::new(GPU_TILE_ROWS..=most_rows, GPU_TILE_ROWS, LongStep::Timed { rows: FIRST_GPU_ROWS.min(most_rows) })
+        Self::new(GPU_TILE_ROWS..=most_rows, GPU_TILE_ROWS, LargeChunk::Timed { rows: FIRST_GPU_ROWS.min(most_rows) })
     }
 
-    /// Short steps of `rows`, and long ones of up to `layers` times as many.
+    /// Small chunks of `rows`, and large ones of up to `layers` times as many.
     #[cfg(test)]
     pub fn fixed(rows: usize, layers: usize) -> Self {
-        Self::new(rows..=rows, TILE_ROWS, LongStep::Abortable { layers })
+        Self::new(rows..=rows, TILE_ROWS, LargeChunk::Abortable { layers })
     }
 
-    fn new(short_rows: RangeInclusive<usize>, tile_rows: usize, long: LongStep) -> Self {
-        Self { short_rows, tile_rows, long, decode_seconds: None, row_seconds: Vec::new(), prefill_seconds: None }
+    fn new(small_chunk_rows: RangeInclusive<usize>, tile_rows: usize, long: LargeChunk) -> Self {
+        Self { small_chunk_rows, tile_rows, long, decode_seconds: None, row_seconds: Vec::new(), prefill_seconds: None }
     }
 
     pub(super) fn can_abort(&self) -> bool {
-        matches!(self.long, LongStep::Abortable { .. })
+        matches!(self.long, LargeChunk::Abortable { .. })
     }
 
     /// What a token of prefill takes, once that is measured.
@@ -80,24 +80,31 @@ impl CostModel {
     /// lower than at an earlier position.
     pub fn row_cost(&self, position: usize) -> f64 {
         let cost = |band: usize| Some((*self.row_seconds.get(band)?)? / self.decode_seconds?);
-        let (band, high) = (position / BAND_POSITIONS, SHORT_STEP_DECODES / FIRST_SHORT_ROWS as f64);
+        let (band, high) = (position / BAND_POSITIONS, SMALL_CHUNK_DECODES / FIRST_SMALL_CHUNK_ROWS as f64);
         cost(band).unwrap_or_else(|| (0..band).rev().find_map(cost).unwrap_or(high).max(high))
     }
 
-    pub(super) fn short_rows(&self, position: usize) -> usize {
-        self.in_tiles(SHORT_STEP_DECODES / self.row_cost(position))
+    pub(super) fn small_chunk_rows(&self, position: usize) -> usize {
+        self.in_tiles(SMALL_CHUNK_DECODES / self.row_cost(position))
     }
 
-    /// The first of the fewest long steps, of at most `most` rows, among which `remaining` rows divide evenly.
-    /// `latency_share` shortens each layer, for the sake of a smaller model's requests.
-    pub(super) fn long_rows(&self, position: usize, remaining: usize, most: usize, latency_share: f64) -> usize {
+    /// The first of the fewest large chunks, of at most `most` rows, among which `remaining` rows divide evenly.
+    /// `max_wait_ratio` shortens each layer, for the sake of a smaller model's requests.
+    pub(super) fn large_chunk_rows(
+        &self,
+        position: usize,
+        remaining: usize,
+        most: usize,
+        max_wait_ratio: f64,
+    ) -> usize {
         let timely = match self.long {
-            // Unrounded, since a layer of the smallest short step may be too long already.
-            LongStep::Abortable { layers } => {
-                let short = (SHORT_STEP_DECODES / self.row_cost(position)).clamp(1.0, *self.short_rows.end() as f64);
-                (short * latency_share * layers as f64) as usize
+            // Unrounded, since a layer of the smallest small chunk may be too long already.
+            LargeChunk::Abortable { layers } => {
+                let short =
+                    (SMALL_CHUNK_DECODES / self.row_cost(position)).clamp(1.0, *self.small_chunk_rows.end() as f64);
+                (short * max_wait_ratio * layers as f64) as usize
             }
-            LongStep::Timed { rows } => rows,
+            LargeChunk::Timed { rows } => rows,
         };
         let most = (timely.min(most) / self.tile_rows * self.tile_rows).max(1);
         remaining.div_ceil(remaining.div_ceil(most)).next_multiple_of(self.tile_rows).min(most).min(remaining)
@@ -106,7 +113,7 @@ impl CostModel {
     fn in_tiles(&self, rows: f64) -> usize {
         // Rows get cheaper as steps grow, so a tile that nearly fits will.
         let rows = (rows + self.tile_rows as f64 / 4.0) as usize;
-        (rows / self.tile_rows * self.tile_rows).clamp(*self.short_rows.start(), *self.short_rows.end())
+        (rows / self.tile_rows * self.tile_rows).clamp(*self.small_chunk_rows.start(), *self.small_chunk_rows.end())
     }
 
     /// Takes note of a finished step of `rows`, whose prefill was at `position`.
@@ -116,16 +123,16 @@ impl CostModel {
         } else if !has_prefill {
             return;
         }
-        let (short, row_seconds) = (self.short_rows(position), time.as_secs_f64() / rows as f64);
-        if matches!(self.long, LongStep::Timed { rows: long } if 2 * rows >= long) {
-            self.long = LongStep::Timed { rows: self.in_tiles(GPU_STEP_SECONDS / row_seconds) };
+        let (short, row_seconds) = (self.small_chunk_rows(position), time.as_secs_f64() / rows as f64);
+        if matches!(self.long, LargeChunk::Timed { rows: long } if 2 * rows >= long) {
+            self.long = LargeChunk::Timed { rows: self.in_tiles(GPU_STEP_SECONDS / row_seconds) };
         }
-        // A keystroke's few rows cost much more each than a short step's will.
-        if rows < short.min(FIRST_SHORT_ROWS) {
+        // A keystroke's few rows cost much more each than a small chunk's will.
+        if rows < short.min(FIRST_SMALL_CHUNK_ROWS) {
             return;
         }
         blend(&mut self.prefill_seconds, row_seconds);
-        // Those of a GPU's long step cost much less.
+        // Those of a GPU's large chunk cost much less.
         if self.can_abort() || rows <= 2 * short {
             let band = position / BAND_POSITIONS;
             self.row_seconds.resize(self.row_seconds.len().max(band + 1), None);
@@ -149,7 +156,7 @@ mod tests {
         let cost = |rows, depth| Duration::from_micros((12_000 + rows * (row_micros << (depth / 4096))) as u64);
         model.record(1, 0, false, cost(1, 0));
         for &depth in depths.iter().cycle().take(200) {
-            let rows = model.short_rows(depth);
+            let rows = model.small_chunk_rows(depth);
             model.record(rows, depth, true, cost(rows, depth));
             model.record(7, depth, true, cost(7, depth));
         }
@@ -157,45 +164,48 @@ mod tests {
     }
 
     #[test]
-    fn a_short_step_settles_at_three_decode_steps_in_whole_tiles() {
+    fn a_small_chunk_settles_at_three_decode_steps_in_whole_tiles() {
         for (row_micros, expected) in [(600, 36), (200, 120), (10, 504), (1500, 12), (50_000, 6)] {
-            assert_eq!(settled(row_micros, &[0]).short_rows(0), expected);
+            assert_eq!(settled(row_micros, &[0]).small_chunk_rows(0), expected);
         }
     }
 
     #[test]
-    fn long_steps_divide_a_prompt_evenly_in_whole_tiles() {
+    fn large_chunks_divide_a_prompt_evenly_in_whole_tiles() {
         let model = CostModel::for_cpu(516, 24);
-        let first = |remaining| model.long_rows(0, remaining, 516, 1.0);
+        let first = |remaining| model.large_chunk_rows(0, remaining, 516, 1.0);
         assert_eq!([2, 512, 517, 1040, 4096].map(first), [2, 512, 264, 348, 516]);
-        assert_eq!([0, 11, 100].map(|most| model.long_rows(0, 960, most, 1.0)), [1, 1, 96]);
+        assert_eq!([0, 11, 100].map(|most| model.large_chunk_rows(0, 960, most, 1.0)), [1, 1, 96]);
     }
 
     #[test]
-    fn a_layer_of_a_long_step_takes_no_longer_than_a_short_step() {
+    fn a_layer_of_a_large_chunk_takes_no_longer_than_a_small_chunk() {
         let model = settled(300, &[0, 16_384]);
-        assert_eq!([0, 16_384].map(|depth| model.long_rows(depth, 1 << 30, 504, 1.0)), [504, 132]);
+        assert_eq!([0, 16_384].map(|depth| model.large_chunk_rows(depth, 1 << 30, 504, 1.0)), [504, 132]);
         // Beside a model of a quarter its size.
-        assert_eq!(model.long_rows(16_384, 1 << 30, 504, 0.25), 24);
+        assert_eq!(model.large_chunk_rows(16_384, 1 << 30, 504, 0.25), 24);
     }
 
     #[test]
-    fn a_long_step_on_a_gpu_settles_at_its_time_and_leaves_short_ones_alone() {
+    fn a_large_chunk_on_a_gpu_settles_at_its_time_and_leaves_short_ones_alone() {
         for (row_micros, expected) in [(10, 2048), (100, 960), (5000, GPU_TILE_ROWS)] {
             let mut model = CostModel::for_gpu(2048);
             model.record(1, 0, false, Duration::from_millis(3));
             for _ in 0..20 {
-                let rows = model.long_rows(0, 1 << 30, 2048, 1.0);
+                let rows = model.large_chunk_rows(0, 1 << 30, 2048, 1.0);
                 model.record(rows, 0, true, Duration::from_micros((3000 + rows * row_micros) as u64));
             }
-            assert_eq!((model.long_rows(0, 1 << 30, 2048, 1.0), model.short_rows(0)), (expected, GPU_TILE_ROWS));
+            assert_eq!(
+                (model.large_chunk_rows(0, 1 << 30, 2048, 1.0), model.small_chunk_rows(0)),
+                (expected, GPU_TILE_ROWS)
+            );
         }
     }
 
     #[test]
     fn each_depth_has_its_own_size_and_starts_small() {
         let model = settled(100, &[0, 8192]);
-        assert_eq!([0, 4096, 8192, 30_000].map(|depth| model.short_rows(depth)), [240, 24, 48, 24]);
-        assert_eq!(settled(1500, &[0]).short_rows(4096), 12);
+        assert_eq!([0, 4096, 8192, 30_000].map(|depth| model.small_chunk_rows(depth)), [240, 24, 48, 24]);
+        assert_eq!(settled(1500, &[0]).small_chunk_rows(4096), 12);
     }
 }

@@ -1,6 +1,6 @@
 //! What runs next. It decides from counts and from the times that it is given, and has no model, device or clock.
 //!
-//! [`Queues`] admits and preempts requests. [`Turns`] picks the model that computes next, and that model's
+//! [`Queues`] admits and preempts requests. [`TimeSlices`] picks the model that computes next, and that model's
 //! [`StepPlanner`] shares out the rows of its step, going by a [`CostModel`].
 
 mod abort_bucket;
@@ -10,13 +10,13 @@ mod planner;
 mod queues;
 #[cfg(test)]
 mod tests;
-mod turns;
+mod time_slices;
 
 pub(crate) use cost_model::{CostModel, MAX_CPU_STEP_ROWS, MAX_GPU_STEP_ROWS};
 pub(crate) use drafts::{DraftBudget, MAX_DRAFT_ROWS};
 pub(crate) use planner::{MAX_SCORED_ROWS, SequenceCounts, StepPlan, StepPlanner};
 pub(crate) use queues::{Demand, MAX_RUNNING, Queues, Schedulable};
-pub(crate) use turns::Turns;
+pub(crate) use time_slices::TimeSlices;
 
 /// Rows of logits in a step. A step with drafts has fewer rows than this altogether.
 pub(crate) const MAX_WANTED_ROWS: usize = MAX_RUNNING + MAX_SCORED_ROWS;

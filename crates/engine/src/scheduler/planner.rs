@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::abort_bucket::AbortBucket;
-use super::cost_model::{CostModel, FIRST_SHORT_ROWS, TILE_ROWS};
+use super::cost_model::{CostModel, FIRST_SMALL_CHUNK_ROWS, TILE_ROWS};
 
 /// The most rows of a step whose logits score a prompt. Each has a whole vocabulary of them, and costs more.
-pub(crate) const MAX_SCORED_ROWS: usize = FIRST_SHORT_ROWS;
+pub(crate) const MAX_SCORED_ROWS: usize = FIRST_SMALL_CHUNK_ROWS;
 
 /// What the planner knows of a running sequence.
 #[derive(Clone, Copy, Default)]
@@ -28,33 +28,33 @@ pub(crate) struct StepPlan {
     pub has_prefill: bool,
     /// The latest position at which a prompt goes on.
     position: usize,
-    /// How long the step is expected to take, where a short step is 1.
-    length: f64,
-    latency_share: f64,
+    /// How long the step is expected to take, where a small chunk is 1.
+    relative_duration: f64,
+    max_wait_ratio: f64,
 }
 
 impl StepPlan {
     /// Whether the step should stop after a layer to let the runner look at what has come.
     pub fn may_pause(&self, layers_done: usize, layers: usize) -> bool {
-        self.length_left(layers_done, layers) > self.latency_share
+        self.duration_left(layers_done, layers) > self.max_wait_ratio
     }
 
     /// Whether a paused step should be aborted for a new request to the same model.
     pub fn should_abort(&self, layers_done: usize, layers: usize) -> bool {
-        self.length_left(layers_done, layers) > 1.0
+        self.duration_left(layers_done, layers) > 1.0
     }
 
     /// It counts the layer just done too, since a request may have been waiting since its start.
-    fn length_left(&self, layers_done: usize, layers: usize) -> f64 {
-        self.length * (layers - layers_done + 1) as f64 / layers as f64
+    fn duration_left(&self, layers_done: usize, layers: usize) -> f64 {
+        self.relative_duration * (layers - layers_done + 1) as f64 / layers as f64
     }
 }
 
 pub(crate) struct StepPlanner {
     pub cost_model: CostModel,
-    /// How much of one of this model's short steps a new request may wait. It is below 1 beside a smaller model,
+    /// How much of one of this model's small chunks a new request may wait. It is below 1 beside a smaller model,
     /// whose keystrokes should wait no longer than for its own steps.
-    pub latency_share: f64,
+    pub max_wait_ratio: f64,
     abort_bucket: AbortBucket,
     /// Whether the last step left prefill out for the sake of a first token. Two in a row never do.
     has_deferred_prefill: bool,
@@ -62,7 +62,12 @@ pub(crate) struct StepPlanner {
 
 impl StepPlanner {
     pub fn new(cost_model: CostModel, most_rows: usize) -> Self {
-        Self { cost_model, latency_share: 1.0, abort_bucket: AbortBucket::full(most_rows), has_deferred_prefill: false }
+        Self {
+            cost_model,
+            max_wait_ratio: 1.0,
+            abort_bucket: AbortBucket::full(most_rows),
+            has_deferred_prefill: false,
+        }
     }
 
     /// `running` is oldest first. `can_follow(leader, follower)` says whether one is about to compute the token that
@@ -77,9 +82,9 @@ impl StepPlanner {
         let position = leaders.iter().map(|&index| running[index].position).max().unwrap_or(0);
 
         // A large batch has long decode steps of its own, so prefill gets as many rows as it has.
-        let short = self.cost_model.short_rows(position);
+        let short = self.cost_model.small_chunk_rows(position);
         let short = if short < 2 * decoding { (2 * decoding).next_multiple_of(TILE_ROWS) } else { short };
-        let mut left = short.max(self.long_rows(running, position)) - decoding;
+        let mut left = short.max(self.large_chunk_rows(running, position)) - decoding;
         let mut scored_left = MAX_SCORED_ROWS;
         let oldest = leaders.iter().min().map(|&index| (index, left.div_ceil(4)));
         for (index, most) in oldest.into_iter().chain(leaders.iter().map(|&index| (index, usize::MAX))) {
@@ -93,19 +98,25 @@ impl StepPlanner {
         }
         self.has_deferred_prefill = !self.has_deferred_prefill && defer_prefill(running, &mut rows);
 
-        let length =
+        let relative_duration =
             (rows.iter().sum::<usize>() as f64).max(self.decode_rows(position).min(short as f64)) / short as f64;
-        StepPlan { rows, has_prefill: !leaders.is_empty(), position, length, latency_share: self.latency_share }
+        StepPlan {
+            rows,
+            has_prefill: !leaders.is_empty(),
+            position,
+            relative_duration,
+            max_wait_ratio: self.max_wait_ratio,
+        }
     }
 
-    /// If all have prompts to compute, a long step that goes no further than the shortest delays no first token.
-    fn long_rows(&self, running: &[SequenceCounts], position: usize) -> usize {
+    /// While nobody decodes, the chunk is large. It is no longer than the shortest prompt, so it delays no first token.
+    fn large_chunk_rows(&self, running: &[SequenceCounts], position: usize) -> usize {
         let least = running.iter().map(|counts| counts.remaining).min().unwrap_or(0);
         let would_hold_up = running.iter().any(|counts| counts.is_background) && !self.cost_model.can_abort();
         if least <= 1 || would_hold_up {
             return 0;
         }
-        self.cost_model.long_rows(position, least, self.abort_bucket.rows(), self.latency_share)
+        self.cost_model.large_chunk_rows(position, least, self.abort_bucket.rows(), self.max_wait_ratio)
     }
 
     /// The rows of prefill that take as long as a decode step. No step takes less.

@@ -1,12 +1,15 @@
 //! Admission and preemption: which requests run and which wait, for all models together.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 /// Each running sequence may need a row of logits, which is 600 kB for Qwen.
 pub(crate) const MAX_RUNNING: usize = 64;
 
 /// A sequence, as far as the queues know it.
 pub(crate) trait Schedulable {
+    /// Tells its model apart from the others.
+    fn model(&self) -> u64;
+
     /// Whether it is a warm-up, for which nobody waits.
     fn is_background(&self) -> bool;
 
@@ -28,10 +31,12 @@ pub(crate) struct Demand {
     pub missing_bytes: usize,
     /// What no running sequence holds of that budget.
     pub available_bytes: usize,
+    /// What its model gets free of charge, once for all its sequences.
+    pub uncharged_bytes: usize,
 }
 
 pub(crate) struct Queues<S> {
-    /// Oldest first. A warm-up runs alone.
+    /// Oldest first. A warm-up runs only while its model has no other request.
     pub running: Vec<S>,
     /// Oldest first. They hold no memory.
     pub waiting: VecDeque<S>,
@@ -49,8 +54,9 @@ impl<S: Schedulable> Queues<S> {
     /// Starts sequences while `spare_bytes` are left over. They start in order of arrival, so that a large request is
     /// not passed for ever.
     pub fn admit(&mut self, spare_bytes: usize) {
-        if self.running.first().is_some_and(S::is_background) && !self.waiting.iter().all(S::is_background) {
-            self.suspend(0);
+        let is_wanted = |model| self.waiting.iter().any(|other| !other.is_background() && other.model() == model);
+        if let Some(warm_up) = self.warm_up().filter(|&index| is_wanted(self.running[index].model())) {
+            self.suspend(warm_up);
         }
         while self.running.len() < MAX_RUNNING
             && let Some(mut sequence) = self.next_in_line()
@@ -58,26 +64,41 @@ impl<S: Schedulable> Queues<S> {
             sequence.resume();
             self.running.push(sequence);
             let youngest = self.running.len() - 1;
-            if self.spare_bytes(youngest).is_none_or(|spare| spare < spare_bytes) {
-                return self.suspend(youngest);
+            if self.spare_bytes(youngest).is_none_or(|spare| spare[0] < spare_bytes) {
+                // Another model's warm-up gives up its memory first.
+                let warm_up = self.warm_up().filter(|&index| index != youngest);
+                self.suspend(youngest);
+                let Some(warm_up) = warm_up else { return };
+                self.suspend(warm_up);
             }
         }
     }
 
-    /// Suspends the youngest sequence whose budget is short, and returns it. The oldest thus runs to its end.
+    /// Suspends a sequence whose budget is short, and returns it: a warm-up, or else the youngest. The oldest request
+    /// thus runs to its end.
     pub fn preempt(&mut self) -> Option<&S> {
-        let demands = self.demands();
-        self.suspend(self.running.iter().rposition(|sequence| spare_bytes(sequence, &demands).is_none())?);
+        let spare = self.spare_by_budget();
+        let is_short = |sequence: &S| sequence.demands().any(|demand| spare[&demand.budget] < 0);
+        let short = (0..self.running.len()).filter(|&index| is_short(&self.running[index]));
+        self.suspend(short.max_by_key(|&index| self.running[index].is_background())?);
         self.waiting.front()
     }
 
-    /// What the budget of a running sequence's blocks has beyond all demands on it, or `None` if any of its is short.
-    pub fn spare_bytes(&self, index: usize) -> Option<usize> {
-        spare_bytes(&self.running[index], &self.demands())
+    /// What each of a running sequence's budgets has beyond all demands on it, or `None` if one is short.
+    pub fn spare_bytes(&self, index: usize) -> Option<Vec<usize>> {
+        let spare = self.spare_by_budget();
+        self.running[index].demands().map(|demand| spare[&demand.budget].try_into().ok()).collect()
     }
 
-    fn demands(&self) -> Vec<Demand> {
-        self.running.iter().flat_map(S::demands).collect()
+    fn spare_by_budget(&self) -> BTreeMap<usize, i128> {
+        let (mut spare, mut credited) = (BTreeMap::new(), BTreeSet::new());
+        for sequence in &self.running {
+            for Demand { budget, missing_bytes, available_bytes, uncharged_bytes } in sequence.demands() {
+                let credit = if uncharged_bytes > 0 && credited.insert(sequence.model()) { uncharged_bytes } else { 0 };
+                *spare.entry(budget).or_insert(available_bytes as i128) += credit as i128 - missing_bytes as i128;
+            }
+        }
+        spare
     }
 
     /// Takes out the sequences that have ended. The others stay in place, since there may be thousands.
@@ -93,7 +114,14 @@ impl<S: Schedulable> Queues<S> {
 
     fn next_in_line(&mut self) -> Option<S> {
         let foreground = self.waiting.iter().position(|sequence| !sequence.is_background());
-        self.waiting.remove(foreground.or(self.running.is_empty().then_some(0))?)
+        let is_idle = |warm_up: &S| self.running.iter().all(|other| other.model() != warm_up.model());
+        let warm_up = || self.waiting.iter().position(is_idle).filter(|_| self.warm_up().is_none());
+        self.waiting.remove(foreground.or_else(warm_up)?)
+    }
+
+    /// The one warm-up that may be running.
+    fn warm_up(&self) -> Option<usize> {
+        self.running.iter().position(S::is_background)
     }
 
     fn suspend(&mut self, index: usize) {
@@ -101,12 +129,4 @@ impl<S: Schedulable> Queues<S> {
         sequence.suspend();
         self.waiting.push_front(sequence);
     }
-}
-
-fn spare_bytes(sequence: &impl Schedulable, all: &[Demand]) -> Option<usize> {
-    let spare = |demand: Demand| {
-        let on_same_budget = all.iter().filter(|other| other.budget == demand.budget);
-        demand.available_bytes.checked_sub(on_same_budget.map(|other| other.missing_bytes).sum())
-    };
-    sequence.demands().map(spare).reduce(|blocks, states| states.and(blocks))?
 }

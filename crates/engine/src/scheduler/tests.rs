@@ -4,17 +4,27 @@ use std::time::Duration;
 
 use super::*;
 
-/// Its name, its budget of 10 bytes, and what it lacks of that. A capital letter names a warm-up.
+/// Its name, its budget of 10 bytes, and what it lacks of that. A capital letter names a warm-up, and those from `x` on
+/// go to a second model, which gets 4 bytes free of charge.
 struct Fake(char, usize, usize);
 
 impl Schedulable for Fake {
+    fn model(&self) -> u64 {
+        u64::from(self.0.to_ascii_lowercase() >= 'x')
+    }
     fn is_background(&self) -> bool {
         self.0.is_uppercase()
     }
     fn resume(&mut self) {}
     fn suspend(&mut self) {}
     fn demands(&self) -> impl Iterator<Item = Demand> {
-        [Demand { budget: self.1, missing_bytes: self.2, available_bytes: 10 }].into_iter()
+        [Demand {
+            budget: self.1,
+            missing_bytes: self.2,
+            available_bytes: 10,
+            uncharged_bytes: 4 * self.model() as usize,
+        }]
+        .into_iter()
     }
 }
 
@@ -43,7 +53,23 @@ fn the_youngest_on_a_short_budget_is_preempted_and_is_next_in_line() {
 }
 
 #[test]
-fn a_warm_up_runs_alone_and_only_while_no_request_does() {
+fn what_a_model_gets_free_of_charge_counts_once_and_holds_no_other_model_up() {
+    let arrivals = [Fake('x', 0, 4), Fake('a', 0, 9), Fake('y', 0, 1), Fake('z', 0, 1)];
+    assert_eq!(admit(&mut Queues::new(), arrivals, 0), "xay|z");
+}
+
+#[test]
+fn a_warm_up_runs_beside_another_models_request_unless_that_needs_its_memory() {
+    let mut queues = Queues::new();
+    assert_eq!(admit(&mut queues, [Fake('A', 0, 6), Fake('x', 0, 5)], 0), "xA|");
+    queues.running[0].2 += 4;
+    assert_eq!(queues.preempt().map(|fake| fake.0), Some('A'));
+    queues.running[0].2 -= 4;
+    assert_eq!([admit(&mut queues, [], 0), admit(&mut queues, [Fake('y', 0, 6)], 0)], ["xA|", "xy|A"]);
+}
+
+#[test]
+fn a_warm_up_runs_alone_and_only_while_its_model_has_no_request() {
     let mut queues = Queues::new();
     assert_eq!(admit(&mut queues, [Fake('A', 0, 1), Fake('B', 0, 1)], 0), "A|B");
     assert_eq!(admit(&mut queues, [Fake('c', 1, 1)], 0), "c|AB");
@@ -91,7 +117,7 @@ fn a_step_is_long_only_while_nobody_decodes_or_would_wait_for_it() {
 
 #[test]
 fn a_step_is_finished_if_that_takes_no_longer_than_a_short_one() {
-    // A layer of 384 rows is worth 16, so a short step is three, the one in which the request came included.
+    // A layer of 384 rows is worth 16, so a small chunk is three, the one in which the request came included.
     let long = plan(&mut planner(), &[384]);
     assert_eq!(
         [21, 22].map(|done| [long.may_pause(done, LAYERS), long.should_abort(done, LAYERS)]),
@@ -103,7 +129,7 @@ fn a_step_is_finished_if_that_takes_no_longer_than_a_short_one() {
 #[test]
 fn beside_a_smaller_model_even_a_decode_step_pauses_but_is_not_aborted() {
     let mut planner = planner();
-    planner.latency_share = 0.125;
+    planner.max_wait_ratio = 0.125;
     let decode = plan(&mut planner, &[1]);
     assert!(decode.may_pause(1, LAYERS) && !decode.should_abort(1, LAYERS));
     assert_eq!(plan(&mut planner, &[1 << 20]).rows, [72]);

@@ -1,4 +1,4 @@
-//! Long steps, and what aborts them. Time is counted in rows: a layer of a step costs its share of them.
+//! Large chunks, and what aborts them. Time is counted in rows: a layer of a step costs its share of them.
 
 use skipfill_cache::lower::Export;
 
@@ -22,7 +22,7 @@ fn aborted(rig: &Rig) -> Vec<(usize, usize)> {
 }
 
 #[test]
-fn one_cold_prompt_after_another_takes_even_long_steps_from_the_first() {
+fn one_cold_prompt_after_another_takes_even_large_chunks_from_the_first() {
     let mut rig = rig();
     rig.submit(request(&prompt(0, 512), 2));
     assert_eq!(rig.drain_at(cost_model), [[512], [1]]);
@@ -31,7 +31,7 @@ fn one_cold_prompt_after_another_takes_even_long_steps_from_the_first() {
 }
 
 #[test]
-fn a_long_step_is_aborted_for_a_request_and_changes_no_reply() {
+fn a_large_chunk_is_aborted_for_a_request_and_changes_no_reply() {
     let (mut rig, mut undisturbed) = (rig(), rig());
     let requests = [request(&prompt(0, 400), 5).logprobs(3), request(&prompt(0, 20), 5).logprobs(3)];
     rig.submit(requests[0].clone());
@@ -48,7 +48,7 @@ fn a_long_step_is_aborted_for_a_request_and_changes_no_reply() {
 }
 
 #[test]
-fn a_cancelled_long_step_stops_after_its_layer_and_publishes_nothing() {
+fn a_cancelled_large_chunk_stops_after_its_layer_and_publishes_nothing() {
     let mut rig = rig();
     rig.run(request(&prompt(0, 21), 0));
     let cancelled = rig.submit(request(&prompt(0, 400), 1));
@@ -60,7 +60,7 @@ fn a_cancelled_long_step_stops_after_its_layer_and_publishes_nothing() {
 
 #[test]
 fn a_step_is_finished_if_that_takes_no_longer_than_a_short_one() {
-    // A layer of 384 rows is worth 16, so a short step is three, the one in which the request came included.
+    // A layer of 384 rows is worth 16, so a small chunk is three, the one in which the request came included.
     for (layer, expected) in [(21, 1), (22, 0)] {
         let mut rig = rig();
         rig.submit(request(&prompt(0, 384), 1));
@@ -72,7 +72,7 @@ fn a_step_is_finished_if_that_takes_no_longer_than_a_short_one() {
 }
 
 #[test]
-fn warm_ups_and_mere_messages_wait_for_the_end_of_a_long_step() {
+fn warm_ups_and_mere_messages_wait_for_the_end_of_a_large_chunk() {
     let mut rig = rig();
     let warm_up = rig.prepare(request(&prompt(9, 30), 0).background());
     for (kind, message, expected) in [(0, Message::Wake, vec![[200]]), (1, warm_up, vec![[200], [30]])] {
@@ -84,7 +84,7 @@ fn warm_ups_and_mere_messages_wait_for_the_end_of_a_long_step() {
 }
 
 #[test]
-fn a_long_step_pauses_for_an_export_which_leaves_its_own_rows_out() {
+fn a_large_chunk_pauses_for_an_export_which_leaves_its_own_rows_out() {
     let (mut rig, tokens) = (rig(), prompt(0, 400));
     let (sender, exports) = mpsc::channel();
     rig.model().exports = exports;
@@ -109,7 +109,7 @@ fn a_long_step_pauses_for_an_export_which_leaves_its_own_rows_out() {
 }
 
 #[test]
-fn a_deadline_stops_a_long_step_after_its_layer() {
+fn a_deadline_stops_a_large_chunk_after_its_layer() {
     let mut rig = rig();
     Arc::get_mut(&mut rig.config).unwrap().timeout = Some(Duration::from_secs(5));
     let (caller, now) = (rig.submit(request(&prompt(0, 400), 1)), rig.now.clone());
@@ -119,7 +119,7 @@ fn a_deadline_stops_a_long_step_after_its_layer() {
 }
 
 #[test]
-fn a_waiting_request_that_hangs_up_costs_a_long_step_nothing() {
+fn a_waiting_request_that_hangs_up_costs_a_large_chunk_nothing() {
     let mut rig = rig();
     rig.submit(request(&prompt(0, 200), 1));
     let warm_up = rig.submit(request(&prompt(1, 30), 0).background());
@@ -129,7 +129,7 @@ fn a_waiting_request_that_hangs_up_costs_a_long_step_nothing() {
 }
 
 #[test]
-fn cold_requests_that_arrive_together_compute_their_shared_start_once_in_long_steps() {
+fn cold_requests_that_arrive_together_compute_their_shared_start_once_in_large_chunks() {
     let mut rig = rig();
     rig.submit(request(&prompt(0, 600), 1));
     let second = rig.prepare(request(&prompt(0, 610), 1));

@@ -2,7 +2,7 @@
 
 use super::probe::Fault;
 use super::*;
-use crate::engine::Settings;
+use crate::engine::RequestSettings;
 use crate::loading::Loaded;
 use crate::{Engine, Runtime};
 
@@ -42,7 +42,7 @@ fn engine(runtime: &Runtime) -> (Engine, Arc<Mutex<Record>>) {
     let (ram_bytes, prompts) = (100 * probe.device().block_bytes(16) as u64, tiny.prompts(capacity));
     let (model, hardware, context) = (Box::new(probe), Default::default(), prompts.context);
     let loaded = Loaded { model, hardware, capacity, context, weight_bytes: 1, ram_bytes };
-    let settings = Settings { answers: false, ..Settings::default() };
+    let settings = RequestSettings { answers: false, ..RequestSettings::default() };
     let engine = Engine::start(runtime, loaded, prompts, Stores::default(), settings);
     (engine.unwrap(), record)
 }

@@ -12,7 +12,7 @@ fn rig(blocks: usize) -> Rig {
     Rig::new(&tiny, one_thread(), capacity(blocks, 16))
 }
 
-/// Runs a request in long steps, and returns how many tokens of its prompt it computed.
+/// Runs a request in large chunks, and returns how many tokens of its prompt it computed.
 fn computed(rig: &mut Rig, tokens: &[u32], max_tokens: usize) -> usize {
     // A marker in a reply would make the next prompt volatile.
     let markers = (256..rig.config.prompts.vocabulary as u32).map(|id| (id, f32::NEG_INFINITY));

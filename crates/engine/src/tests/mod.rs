@@ -259,7 +259,7 @@ impl Rig {
     fn step_at(&mut self, cost_model: CostModel) -> Vec<(usize, usize)> {
         self.model().planner.cost_model = cost_model;
         _ = self.runner.receive(Duration::ZERO);
-        let may_sleep = self.runner.turn();
+        let may_sleep = self.runner.tick();
         if std::mem::take(&mut self.aborts_next_step) {
             self.runner.queues.running.iter_mut().for_each(|sequence| sequence.leave_step());
         }

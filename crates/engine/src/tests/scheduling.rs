@@ -7,7 +7,7 @@ fn total(steps: &[Vec<usize>]) -> usize {
 }
 
 #[test]
-fn a_lone_prompt_takes_short_steps_and_then_costs_one_row() {
+fn a_lone_prompt_takes_small_chunks_and_then_costs_one_row() {
     let mut rig = Rig::with_blocks(200);
     for (length, cold) in [(110, vec![[48], [48], [14]]), (32, vec![[32]]), (1, vec![[1]])] {
         rig.submit(request(&prompt(length % 250, length), 1));
@@ -76,7 +76,7 @@ fn bypassing_the_cache_neither_reads_nor_writes_nor_shares() {
 }
 
 #[test]
-fn a_short_request_passes_a_long_prefill_in_short_steps() {
+fn a_short_request_passes_a_long_prefill_in_small_chunks() {
     // The long prompt starts like the short one in the second case, and must not make it wait.
     for short in [prompt(1, 12), [prompt(0, 3), prompt(1, 9)].concat()] {
         let mut rig = Rig::with_blocks(100);
@@ -167,6 +167,25 @@ fn a_warm_up_runs_only_between_requests_and_loses_no_work() {
         assert!(steps.iter().all(|rows| rows.len() == 1), "{steps:?}");
         assert_eq!((total(&steps), steps.last()), (200 + 10 + length as usize + 1, Some(&vec![10])));
         assert_eq!((warm_ups.map(|caller| rig.reused(caller)), rig.stats().preemptions), ([0, 0], 0));
+    }
+}
+
+#[test]
+fn nobody_waits_for_a_suspended_warm_ups_claim() {
+    let (mut rig, folder, tokens) = (Rig::with_blocks(100), tempfile::tempdir().unwrap(), prompt(0, 400));
+    let store = rig.add_disk(folder.path());
+    rig.submit(request(&tokens, 0).background());
+    while rig.record.lock().unwrap().rows.is_empty() {
+        rig.step();
+    }
+    let other_process = store.claim(&rig.runner.queues.running[0].request.root, &tokens);
+    let should_wait = || other_process.should_wait(10, Duration::from_secs(3600));
+    assert!(should_wait());
+    rig.submit(request(&[1], 100));
+    rig.step();
+    // The claim's own thread removes it.
+    while should_wait() {
+        std::thread::yield_now();
     }
 }
 

@@ -65,7 +65,7 @@ pub(crate) enum Constraint {
 
 impl Constraint {
     /// Waits a moment for the next mask, if another thread is working on it.
-    pub fn await_mask(&mut self) -> Result<(), Error> {
+    pub fn poll_mask(&mut self) -> Result<(), Error> {
         if let Self::Grammar(guide) = self { guide.receive() } else { Ok(()) }
     }
 

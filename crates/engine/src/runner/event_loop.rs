@@ -14,17 +14,17 @@ use super::inbox::{Inbox, Message};
 use super::model::ModelRunner;
 use super::sequence::{ModelId, Sequence};
 use crate::error::Error;
-use crate::scheduler::{Queues, Turns};
+use crate::scheduler::{Queues, TimeSlices};
 
 /// How often requests that all wait for other threads are checked for their deadlines.
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 /// Copying this much for write-back takes a fraction of a millisecond, which is all that it delays a running request.
-const EXPORT_BYTES_PER_TURN: usize = 2 << 20;
+const EXPORT_BYTES_PER_TICK: usize = 2 << 20;
 
 pub(crate) struct Runner {
     pub queues: Queues<Sequence>,
     pub models: BTreeMap<ModelId, ModelRunner>,
-    turns: Turns<ModelId>,
+    time_slices: TimeSlices<ModelId>,
     /// What models on a GPU leave of `ram_bytes` to those on the CPU.
     ram: Budget,
     ram_bytes: usize,
@@ -35,15 +35,15 @@ pub(crate) struct Runner {
 
 impl Runner {
     pub fn new(inbox: Inbox, ram_used: Arc<AtomicU64>, clock: impl Fn() -> Instant + 'static) -> Self {
-        let (queues, models, turns) = (Queues::new(), BTreeMap::new(), Turns::new());
-        Self { queues, models, turns, ram: Budget::new(0), ram_bytes: 0, ram_used, inbox, clock: Box::new(clock) }
+        let (queues, models, time_slices) = (Queues::new(), BTreeMap::new(), TimeSlices::new());
+        Self { queues, models, time_slices, ram: Budget::new(0), ram_bytes: 0, ram_used, inbox, clock: Box::new(clock) }
     }
 
-    /// Takes turns while there is work, and sleeps while there is none.
+    /// Works while there is work, and sleeps while there is none.
     pub fn run(mut self) {
         let mut timeout = Duration::MAX;
         while self.receive(timeout).is_continue() {
-            timeout = self.turn();
+            timeout = self.tick();
         }
     }
 
@@ -65,15 +65,15 @@ impl Runner {
                 Message::Load { id, model, ram_bytes, done: _done } => {
                     self.models.insert(id, ModelRunner::new(*model, &self.ram));
                     self.ram_bytes = ram_bytes;
-                    self.share_out();
+                    self.divide_budget();
                 }
                 Message::Close(id, _done) => {
-                    self.stop_model(id, || Error::Closed);
+                    self.close_model(id);
                     self.models.entry(id).and_modify(|model| while model.write_back.store_oldest(now) {});
                 }
                 Message::Unload(id, sender) => {
                     let unloaded = self.models.remove(&id).map(|runner| runner.model);
-                    self.share_out();
+                    self.divide_budget();
                     unloaded.into_iter().for_each(|model| _ = sender.send(model));
                 }
                 Message::Exit => return ControlFlow::Break(()),
@@ -83,7 +83,7 @@ impl Runner {
     }
 
     /// Schedules, and computes one step or a part of it. Returns how long the runner may then sleep.
-    pub fn turn(&mut self) -> Duration {
+    pub fn tick(&mut self) -> Duration {
         let now = (self.clock)();
         self.sequences().for_each(|sequence| sequence.outcome = sequence.interruption(now));
         self.retire();
@@ -98,7 +98,8 @@ impl Runner {
         let computed_bytes = self.compute();
         self.retire();
         let (is_idle, now) = (self.queues.is_empty(), (self.clock)());
-        let next_pause = self.models.values_mut().map(|model| model.write_back.store_paused(is_idle, now)).min();
+        let next_pause =
+            self.models.values_mut().map(|model| model.write_back.store_idle_conversations(is_idle, now)).min();
         let has_more_exports = self.serve_exports(computed_bytes);
         // A copy to a GPU ends within milliseconds and wakes nobody.
         let is_restoring = self.queues.running.iter().any(|sequence| sequence.reuse.is_restoring());
@@ -111,38 +112,38 @@ impl Runner {
         }
     }
 
-    /// Gives the model whose turn it is the device. Returns the bytes of KV cache that it added, if any was ready.
+    /// Gives one model a time slice. Returns the bytes of KV cache that it added, if any was ready.
     fn compute(&mut self) -> Option<usize> {
         let ready = self.queues.running.iter().filter(|sequence| !sequence.is_stalled());
         let ready: Vec<ModelId> = ready.map(|sequence| sequence.model).collect();
-        let id = self.turns.next(&ready)?;
+        let id = self.time_slices.next(&ready)?;
         let spare_bytes =
             self.queues.spare_bytes(self.queues.running.iter().position(|sequence| sequence.model == id)?)?;
-        self.with_model(id, |model, running, _| model.start_step(running, spare_bytes));
+        self.with_model(id, |model, running, _| model.start_step(running, &spare_bytes));
         self.release_memory();
 
         let is_contended = ready.iter().any(|&other| other != id);
         let deadline = self.sequences().filter_map(|sequence| sequence.request.deadline).min();
-        let (has_mail, started) = (self.inbox.has_mail.clone(), (self.clock)());
+        let (flag, started) = (self.inbox.should_pause.clone(), (self.clock)());
         let computed_bytes = self.with_model(id, |model, running, clock| {
-            let should_pause = || is_contended || has_mail.load(SeqCst) || deadline.is_some_and(|at| clock() >= at);
+            let should_pause = || is_contended || flag.load(SeqCst) || deadline.is_some_and(|at| clock() >= at);
             let rows = model.run_step(running, should_pause, clock);
             rows * model.stats.block_bytes / model.stats.block_size
         });
-        self.turns.charge(id, (self.clock)() - started);
+        self.time_slices.charge(id, (self.clock)() - started);
         Some(computed_bytes.unwrap_or(0))
     }
 
-    /// Copies blocks out for write-back: a little, and as much again as the turn has computed, so that the disk keeps
+    /// Copies blocks out for write-back: a little, and as much again as the tick has computed, so that the disk keeps
     /// up with a long prefill. Returns whether more may be waiting.
     fn serve_exports(&mut self, computed_bytes: Option<usize>) -> bool {
-        let mut allowance = EXPORT_BYTES_PER_TURN + computed_bytes.unwrap_or(0);
-        for model in self.models.values_mut() {
-            while let Some(bytes) = model.serve_export() {
+        let mut allowance = EXPORT_BYTES_PER_TICK + computed_bytes.unwrap_or(0);
+        for id in Vec::from_iter(self.models.keys().copied()) {
+            while let Some(bytes) = self.with_model(id, |model, _, _| model.serve_export()).flatten() {
                 allowance = allowance.saturating_sub(bytes);
                 if allowance == 0 {
-                    // A long step pauses after its next layer, for the rest.
-                    self.inbox.has_mail.store(true, SeqCst);
+                    // A large chunk pauses after its next layer, for the rest.
+                    self.inbox.should_pause.store(true, SeqCst);
                     return true;
                 }
             }
@@ -155,7 +156,7 @@ impl Runner {
     fn retire(&mut self) -> bool {
         let (mut ended, now) = (self.queues.take_ended(|sequence| sequence.outcome.is_some()), (self.clock)());
         for sequence in &mut ended {
-            self.models.entry(sequence.model).and_modify(|model| model.finish(sequence, now));
+            self.with_model(sequence.model, |model, _, _| model.finish(sequence, now));
         }
         self.release_memory();
         self.publish_stats();
@@ -164,20 +165,20 @@ impl Runner {
         has_any
     }
 
-    fn stop_model(&mut self, id: ModelId, error: fn() -> Error) {
+    fn close_model(&mut self, id: ModelId) {
         self.models.get(&id).inspect(|model| model.status.has_stopped.store(true, SeqCst));
         self.sequences()
             .filter(|sequence| sequence.model == id)
-            .for_each(|sequence| sequence.outcome = Some(Err(error())));
+            .for_each(|sequence| sequence.outcome = Some(Err(Error::Closed)));
         self.retire();
     }
 
     /// Divides RAM and waiting time among the models that are now loaded.
-    fn share_out(&mut self) {
+    fn divide_budget(&mut self) {
         let (share, mut left) = (self.ram_bytes / self.models.len().max(1), self.ram_bytes);
         let smallest = self.models.values().map(|model| model.weight_bytes).min().unwrap_or(0);
         for model in self.models.values_mut() {
-            model.planner.latency_share = smallest as f64 / model.weight_bytes as f64;
+            model.planner.max_wait_ratio = smallest as f64 / model.weight_bytes as f64;
             if model.memory.is_on_gpu() {
                 left -= model.memory.cache.limit_host_bytes(share.min(left)).min(left);
             }
@@ -223,9 +224,13 @@ impl Runner {
         let mut running: Vec<_> = self.queues.running.iter_mut().filter(|sequence| sequence.model == id).collect();
         let result = catch_unwind(AssertUnwindSafe(|| work(model, &mut running, &self.clock)));
         if result.is_err() {
-            self.stop_model(id, || Error::Stopped);
-            self.models.remove(&id);
-            self.share_out();
+            self.models.remove(&id).inspect(|model| model.status.has_stopped.store(true, SeqCst));
+            // Its index may be broken, so nothing more is written, and releasing a sequence may panic again.
+            for mut sequence in self.queues.take_ended(|sequence| sequence.model == id) {
+                sequence.outcome = Some(Err(Error::Stopped));
+                _ = catch_unwind(AssertUnwindSafe(|| sequence.end((self.clock)())));
+            }
+            self.divide_budget();
         }
         result.ok()
     }

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-/// The models that had work at the last turn, each with the time that it has had beyond the one that had least.
-pub(crate) struct Turns<Id>(Vec<(Id, Duration)>);
+/// The models that had work at the last time slice, each with the time that it has had beyond the one that had least.
+pub(crate) struct TimeSlices<Id>(Vec<(Id, Duration)>);
 
-impl<Id: Copy + PartialEq> Turns<Id> {
+impl<Id: Copy + PartialEq> TimeSlices<Id> {
     pub fn new() -> Self {
         Self(Vec::new())
     }
 
-    /// Chooses among the `ready` models. One that was idle goes first, so a keystroke waits for one turn at most.
+    /// Chooses among the `ready` models. One that was idle goes first, so a keystroke waits for one time slice at most.
     pub fn next(&mut self, ready: &[Id]) -> Option<Id> {
         self.0.retain(|(id, _)| ready.contains(id));
         let least = self.0.iter().map(|&(_, time)| time).min().unwrap_or_default();
@@ -34,14 +34,14 @@ mod tests {
 
     #[test]
     fn a_newcomer_goes_first_and_then_both_get_equal_time() {
-        let mut turns = Turns::new();
+        let mut slices = TimeSlices::new();
         let mut take = |ready: &[char]| {
-            let model = turns.next(ready).unwrap();
-            turns.charge(model, Duration::from_millis(if model == 'L' { 30 } else { 10 }));
+            let model = slices.next(ready).unwrap();
+            slices.charge(model, Duration::from_millis(if model == 'L' { 30 } else { 10 }));
             model
         };
         assert_eq!(String::from_iter((0..3).map(|_| take(&['L']))), "LLL");
         assert_eq!(String::from_iter((0..9).map(|_| take(&['L', 's']))), "sLsssLsss");
-        assert_eq!(turns.next(&[]), None);
+        assert_eq!(slices.next(&[]), None);
     }
 }
