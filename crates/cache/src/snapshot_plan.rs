@@ -11,6 +11,8 @@ use crate::states::Retention;
 const DECODE_INTERVAL: usize = 64;
 /// A snapshot that spares fewer tokens than this is not worth its bytes on disk.
 const LEAST_STORED_GAIN: usize = 32;
+/// The same for a branch, which may never be taken again.
+const LEAST_BRANCH_GAIN: usize = 256;
 
 /// The default takes no snapshot, as for a dense model.
 #[derive(Default)]
@@ -27,12 +29,13 @@ impl SnapshotPlan {
         let (length, volatile_start) = (request.prompt().len(), request.volatile_start());
         let mut shared: Vec<usize> = request.shared_ends().into_iter().chain(volatile_start).collect();
         let mut wanted = positions(length, &shared, &request.message_ends());
+        shared.retain(|&position| Some(position) != volatile_start || position >= LEAST_STORED_GAIN);
         // Each keystroke would offer the same ones again.
         shared.retain(|&position| volatile_start.is_none() || position > start || fetched.shared.tokens > 0);
 
         // A branch that was taken once is taken again. Where it leaves a reply, only this conversation takes it.
         let leaves_reply = ending == Ending::OtherReply || fetched.disk.reach.is_some_and(|reach| reach.is_in_reply);
-        let is_shared = (start + LEAST_STORED_GAIN..=request.before_volatile(length.saturating_sub(2)))
+        let is_shared = (start + LEAST_BRANCH_GAIN..=request.before_volatile(length.saturating_sub(2)))
             .contains(&branch)
             && !leaves_reply;
         shared.extend(is_shared.then_some(branch));
@@ -80,10 +83,11 @@ impl SnapshotPlan {
         let held = lease.snapshot_positions(&tokens[..length]);
         let shared = self.shared.iter().filter(|position| held.contains(position));
         let mut wanted: Vec<_> = shared.map(|&position| (position, SnapshotKind::Shared)).collect();
-        if !held.is_empty() && request.volatile_start().is_none() {
-            let turn = request.turn().min(length);
-            let reply_end = (length >= turn + LEAST_STORED_GAIN).then_some(length);
-            wanted.extend([turn].into_iter().chain(reply_end).map(|at| (at, SnapshotKind::Conversation { turn })));
+        let mut ends: Vec<usize> = request.turn_ends().iter().map(|&end| end.min(length)).collect();
+        if let Some((&turn, &last)) = ends.first().zip(ends.last()).filter(|_| !held.is_empty()) {
+            ends.extend((length >= last + LEAST_STORED_GAIN).then_some(length));
+            ends.retain(|&end| end >= LEAST_STORED_GAIN);
+            wanted.extend(ends.into_iter().map(|end| (end, SnapshotKind::Conversation { turn })));
         }
         SnapshotOffer { wanted, held }
     }

@@ -41,7 +41,11 @@ impl Lookup {
         let miss = self.explain_blocks(request, cache).unwrap_or(Miss::Appended);
         // Before a change, a hybrid is expected to compute a little more than what follows it.
         let after_match = cache.prompt - self.memory.map_or(0, |(matched, _)| matched);
-        let expected = if matches!(miss, Miss::Appended) || after_match <= 1 { 0 } else { widest_gap(after_match) };
+        let expected = match miss {
+            _ if after_match <= 1 => 0,
+            Miss::Appended => 1,
+            _ => widest_gap(after_match),
+        };
         let has_other_cause = matches!(miss, Miss::Damaged | Miss::Secret);
         Some(if self.without_snapshot > expected && !has_other_cause { Miss::NoSnapshot } else { miss })
     }

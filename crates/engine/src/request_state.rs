@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use skipfill_cache::Key;
 use skipfill_cache::disk::Root;
 use skipfill_cache::lower::TierRequest;
-use skipfill_text::{Boundary, Prompt, SecretMatch, SecretRules, Tokenizer};
+use skipfill_text::{Boundary, Label, Prompt, Role, SecretMatch, SecretRules, Tokenizer};
 
 use crate::error::Error;
 use crate::output::Options;
@@ -42,6 +42,7 @@ pub(crate) struct RequestState {
     /// Set when the caller has gone or has seen enough.
     pub is_stopped: AtomicBool,
     volatile_start: Option<usize>,
+    turn_ends: Vec<usize>,
     prompt_secret: OnceLock<Option<SecretMatch>>,
 }
 
@@ -62,6 +63,7 @@ impl RequestState {
             root: Root { key, audience, namespace, model, block_size: config.block_size },
             deadline: config.timeout.and_then(|timeout| arrived.checked_add(timeout)),
             volatile_start: first_volatile(&prompt, &prompts.text.tokenizer),
+            turn_ends: turn_ends(&prompt, &prompts.text.tokenizer),
             is_stopped: AtomicBool::new(false),
             prompt_secret: OnceLock::new(),
             config,
@@ -96,6 +98,11 @@ impl RequestState {
             Some(volatile) => self.scan(&[]).filter(|secret| secret.position < volatile),
             None => self.scan(&[]).or_else(|| self.scan(reply)),
         }
+    }
+
+    /// Whether it may be a turn of a conversation, rather than a keystroke or a template's input.
+    fn may_go_on(&self) -> bool {
+        self.volatile_start.is_none() && self.caching.provenance.is_none()
     }
 
     fn scan(&self, reply: &[u32]) -> Option<SecretMatch> {
@@ -135,11 +142,19 @@ impl TierRequest for RequestState {
     }
 
     fn shared_ends(&self) -> Vec<usize> {
-        self.prompt.boundaries().iter().filter(|(_, kind)| *kind != Boundary::MessageEnd).map(|&(at, _)| at).collect()
+        let of_chat = self.prompt.boundaries().iter().filter(|(_, kind)| *kind != Boundary::MessageEnd);
+        // The next question may be about the same files. A template's files change from request to request.
+        let files = self.prompt.spans.iter().rfind(|span| matches!(span.label, Label::File { .. }));
+        let files = files.filter(|_| self.may_go_on()).map(|span| span.tokens.end);
+        of_chat.map(|&(at, _)| at).chain(files.filter(|&end| end < self.prompt.tokens.len())).collect()
+    }
+
+    fn turn_ends(&self) -> &[usize] {
+        if self.may_go_on() { &self.turn_ends } else { &[] }
     }
 
     fn message_ends(&self) -> Vec<usize> {
-        self.prompt.boundaries().iter().filter(|(_, kind)| *kind == Boundary::MessageEnd).map(|&(at, _)| at).collect()
+        message_ends(&self.prompt)
     }
 }
 
@@ -150,6 +165,25 @@ pub(crate) fn check_namespace(name: &str) -> Result<(), String> {
         ));
     }
     Ok(())
+}
+
+fn message_ends(prompt: &Prompt) -> Vec<usize> {
+    prompt.boundaries().iter().filter(|(_, kind)| *kind == Boundary::MessageEnd).map(|&(at, _)| at).collect()
+}
+
+/// The end of the last message. Before it comes that of the user's last one if reasoning follows that, which templates
+/// drop once the user writes again.
+fn turn_ends(prompt: &Prompt, tokenizer: &Tokenizer) -> Vec<usize> {
+    let ends = message_ends(prompt);
+    let last = ends.last().copied().unwrap_or(prompt.tokens.len() - 1);
+    let user = prompt.spans.iter().rfind(|span| matches!(span.label, Label::Message { role: Role::User, .. }));
+    let has_reasoning = |&end: &usize| {
+        let text: Vec<u8> =
+            prompt.tokens[end..last].iter().flat_map(|&id| tokenizer.token_bytes(id)).copied().collect();
+        String::from_utf8_lossy(&text).contains("</think>")
+    };
+    let user_end = user.and_then(|span| ends.into_iter().find(|&end| end >= span.tokens.end));
+    user_end.filter(has_reasoning).into_iter().chain([last]).collect()
 }
 
 fn first_volatile(prompt: &Prompt, tokenizer: &Tokenizer) -> Option<usize> {

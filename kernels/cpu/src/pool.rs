@@ -202,7 +202,11 @@ mod tests {
     #[test]
     fn a_sleeping_worker_wakes() {
         let mut pool = Pool::new(2).unwrap();
-        thread::sleep(3 * WAIT_BEFORE_IDLE_TASKS);
+        // A worker sleeps once it finds its idle tasks done.
+        let (sender, calls) = std::sync::mpsc::channel();
+        let idle_task = Arc::new(Counted(sender, AtomicUsize::new(2)));
+        pool.add_idle_task(Arc::<Counted>::downgrade(&idle_task));
+        calls.recv().unwrap();
         let both = std::sync::Barrier::new(2);
         let leaders = AtomicUsize::new(0);
         pool.for_each(2, |_, _| _ = leaders.fetch_add(both.wait().is_leader().into(), SeqCst));

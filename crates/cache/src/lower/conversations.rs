@@ -10,7 +10,7 @@ use super::tier::{SnapshotOffer, TierRequest};
 const PAUSE: Duration = Duration::from_millis(1500);
 /// The same while other requests keep the engine busy.
 const PAUSE_WHILE_BUSY: Duration = Duration::from_secs(60);
-const MAX_CONVERSATIONS: usize = 16;
+const MAX_CONVERSATIONS: usize = 64;
 
 /// The conversations whose last turns are not stored yet, oldest first.
 #[derive(Default)]
@@ -33,7 +33,7 @@ impl Conversations {
     pub fn push(&mut self, turn: LastTurn, now: Instant) {
         let goes_on_from = |earlier: &dyn TierRequest| {
             earlier.root().key == turn.request.root().key
-                && turn.tokens.starts_with(&earlier.prompt()[..earlier.turn()])
+                && turn.tokens.starts_with(&earlier.prompt()[..earlier.turn_ends()[0]])
         };
         self.0.retain(|(earlier, _)| !goes_on_from(&*earlier.request));
         self.0.drain(..(self.0.len() + 1).saturating_sub(MAX_CONVERSATIONS));

@@ -144,9 +144,8 @@ impl Reader<'_> {
             let reach = self.read_tier(&**tier)?;
             self.report(&**tier, reach)?;
         }
-        // A hybrid's short prefill stores no snapshot at once, so nobody should wait for it.
-        let is_long = self.readers.sizes.is_long_prefill(self.read.tokens.len().saturating_sub(self.read.position));
-        let claimed = tiers.iter().filter(|_| is_long).find_map(|tier| Some((tier, tier.claim(&self.read)?)));
+        let claimed =
+            self.awaited_block().and_then(|_| tiers.iter().find_map(|tier| Some((tier, tier.claim(&self.read)?))));
         if let Some((tier, claim)) = &claimed {
             self.follow_other_processes(&***tier, claim)?;
         }
@@ -194,19 +193,25 @@ impl Reader<'_> {
         reach
     }
 
+    /// The block for which it is worth waiting, if another process is computing it. For a hybrid that is the last one
+    /// before a snapshot that is stored at once: a shared one, or that of a long prompt.
+    fn awaited_block(&self) -> Option<usize> {
+        let (sizes, Read { request, tokens, position, .. }) = (self.readers.sizes, &self.read);
+        if sizes.state_bytes == 0 {
+            return Some(position / sizes.block_size);
+        }
+        let shared = request.shared_ends().into_iter().filter(|&end| end > position + sizes.block_size).min();
+        let end = shared.or(sizes.is_long_prefill(tokens.len().saturating_sub(*position)).then_some(tokens.len()))?;
+        // A claim leaves out an unfinished last line.
+        Some((end / sizes.block_size).saturating_sub(2).max(position / sizes.block_size))
+    }
+
     /// Sends the blocks that others are computing, as they reach `tier`.
     fn follow_other_processes(&mut self, tier: &dyn LowerTier, claim: &Claim) -> Result<(), Cancelled> {
-        let Sizes { block_size, state_bytes, .. } = self.readers.sizes;
         loop {
             // Asked before looking, or blocks written just before their claim ended would be missed.
             let before = self.read.position;
-            // A hybrid gains only from a process that computes all of its prompt, and then stores a snapshot.
-            let awaited = if state_bytes == 0 {
-                before
-            } else {
-                before.max(self.read.tokens.len().saturating_sub(2 * block_size))
-            };
-            let should_wait = claim.should_wait(awaited / block_size, self.readers.max_wait);
+            let should_wait = self.awaited_block().is_some_and(|block| claim.should_wait(block, self.readers.max_wait));
             let reach = self.read_tier(tier)?;
             if self.read.position > before {
                 self.report(tier, reach)?;

@@ -16,7 +16,7 @@ pub struct Sizes {
 }
 
 impl Sizes {
-    /// Whether a prefill of so many tokens is worth storing its snapshot at once. It is always so for a dense model.
+    /// Whether a prefill of so many tokens is worth storing its snapshot at once.
     pub fn is_long_prefill(self, tokens: usize) -> bool {
         tokens / self.block_size * self.block_bytes >= BLOCK_BYTES_PER_SNAPSHOT_BYTE * self.state_bytes
     }

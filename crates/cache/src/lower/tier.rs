@@ -26,16 +26,15 @@ pub trait TierRequest: Send + Sync {
     /// The most tokens in its reply.
     fn max_tokens(&self) -> usize;
 
-    /// Where a chat's tools and its system text end, which other conversations have too.
+    /// Where the parts end that other prompts have too, such as a chat's tools and its system text.
     fn shared_ends(&self) -> Vec<usize>;
 
     /// Where a chat's messages end, ascending.
     fn message_ends(&self) -> Vec<usize>;
 
-    /// How many tokens its conversation's next prompt is sure to repeat.
-    fn turn(&self) -> usize {
-        self.message_ends().pop().unwrap_or(self.prompt().len() - 1)
-    }
+    /// Where its conversation's next prompt may part from this one, ascending. That prompt is sure to repeat the tokens
+    /// before the first. It is empty if there will be no next prompt.
+    fn turn_ends(&self) -> &[usize];
 
     /// How many of the first `length` tokens come before any volatile one.
     fn before_volatile(&self, length: usize) -> usize {

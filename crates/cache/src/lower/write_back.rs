@@ -177,13 +177,19 @@ impl Writer {
     /// A state holds all the text before it and cannot be masked, so none past a secret or a volatile token is written.
     fn write_snapshots(&self, Offer { request, tokens, has_ended, snapshots, trailer, .. }: &Offer) {
         let durable = LazyCell::new(|| request.persistable_length(tokens, *has_ended));
+        let mut first_in_conversation = None;
         for &(wanted, kind) in &snapshots.wanted {
             let (position, kind) = match kind {
                 SnapshotKind::Shared => (wanted, kind),
                 SnapshotKind::Conversation { turn } => {
-                    let limit = if *has_ended { wanted.min(*durable) } else { wanted };
-                    let Some(&position) = snapshots.held.iter().rfind(|&&held| held <= limit) else { continue };
-                    (position, SnapshotKind::Conversation { turn: turn.min(position) })
+                    let Some(&position) = snapshots.held.iter().rfind(|&&held| held <= wanted.min(*durable)) else {
+                        continue;
+                    };
+                    // All get the same turn, or a later one would replace the first.
+                    (
+                        position,
+                        SnapshotKind::Conversation { turn: turn.min(*first_in_conversation.get_or_insert(position)) },
+                    )
                 }
             };
             // The scan comes first, since not even the key of a snapshot with a secret may be asked for.

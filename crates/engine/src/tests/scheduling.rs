@@ -173,7 +173,8 @@ fn a_warm_up_runs_only_between_requests_and_loses_no_work() {
 #[test]
 fn nobody_waits_for_a_suspended_warm_ups_claim() {
     let (mut rig, folder, tokens) = (Rig::with_blocks(100), tempfile::tempdir().unwrap(), prompt(0, 400));
-    let store = rig.add_disk(folder.path());
+    rig.add_disk(folder.path());
+    let store = Store::open(folder.path(), DEFAULT_CAP).unwrap();
     rig.submit(request(&tokens, 0).background());
     while rig.record.lock().unwrap().rows.is_empty() {
         rig.step();

@@ -52,6 +52,26 @@ fn conversations_share_a_system_text_from_the_second_on_and_after_a_restart() {
 }
 
 #[test]
+fn a_second_question_about_a_file_reuses_all_of_it() {
+    let (machine, file) = (machine(), lines(900));
+    let about =
+        |question| exact(Request::chat([Message::user(format!("{file}{question}"))]).quotes_file("a.txt", &*file));
+    let [_, second] = ["What is this?", "Is it sorted?"].map(|question| machine.once(about(question)).cache);
+    assert!(second.disk > 900 && second.without_snapshot == 0, "{second:?}");
+}
+
+#[test]
+fn a_turn_that_drops_the_reasoning_starts_at_the_users_last_message() {
+    let (machine, question) = (machine(), lines(800));
+    let chat =
+        |rest: &[Message]| machine.once(exact(Request::chat([&[Message::user(&*question)], rest].concat()))).cache;
+    chat(&[]);
+    chat(&[Message::assistant("<think>It takes some thought.</think>Well.")]);
+    let cache = chat(&[Message::assistant("Well."), Message::user("And now?")]);
+    assert!(cache.disk > 800, "{cache:?}");
+}
+
+#[test]
 fn a_miss_for_lack_of_a_snapshot_says_so() {
     let machine = machine();
     machine.once(ask(&lines(500)));
@@ -72,9 +92,8 @@ fn no_state_past_a_secret_or_a_cursor_reaches_the_disk() {
         let [first, second] = [(); 2].map(|()| machine.once(ask(&text)));
         assert_same(&first, &second);
         assert!((300..=600).contains(&second.cache.disk) && !machine.holds(barrier), "{:?}", second.cache);
-        assert_eq!(machine.once(ask(&text)).cache.disk, 600);
-        // So the folder holds no snapshot but those that these runs read.
-        assert_eq!(snapshot_files(&machine).len(), 1 + usize::from(second.cache.disk < 600));
+        // So the folder holds no snapshot but the one that was just read.
+        assert_eq!(snapshot_files(&machine).len(), 1);
     }
 }
 

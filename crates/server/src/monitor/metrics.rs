@@ -128,7 +128,7 @@ fn register_tiers(models: &[Arc<Model>], registry: &mut Registry) {
     }
     registry.register("tier_used_bytes", "What each tier holds", used);
     registry.register("tier_capacity_bytes", "The most that each tier may hold", capacity);
-    registry.register("model_cache_bytes", "What each model has in each tier above the disk", by_model);
+    registry.register("model_cache_bytes", "What each model has in RAM and on its GPU", by_model);
 }
 
 fn register_models(models: &[Arc<Model>], registry: &mut Registry) {

@@ -19,9 +19,9 @@ pub(super) fn snapshots(engine: &Engine) -> Vec<Snapshots> {
     if engine.gpu().is_some() { vec![resident("gpu"), spilled] } else { vec![resident("ram")] }
 }
 
-/// The disk holds the blocks of models that are not loaded too, so every engine reports all of it.
+/// The models share the disk and the stored answers, so every engine reports all of those.
 pub(super) fn is_counted_by_model(tier: &Tier) -> bool {
-    tier.name != "disk"
+    !["disk", "answer"].contains(&tier.name)
 }
 
 /// Adds up the tiers of several models. They share the capacity of RAM and of the disk.
