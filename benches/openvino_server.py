@@ -81,9 +81,9 @@ class Adapter:
 
     def run(self) -> None:
         while True:
-            patience = 0.0
-            while select.select([self.listener], [], [], patience if self.jobs else None)[0]:
-                patience = GATHER_SECONDS if self.accept() > 1 else 0.0
+            timeout = 0.0
+            while select.select([self.listener], [], [], timeout if self.jobs else None)[0]:
+                timeout = GATHER_SECONDS if self.accept() > 1 else 0.0
             self.step()
 
     def accept(self) -> int:

@@ -52,7 +52,7 @@ pub(super) fn download(
     limit: MemoryLimit,
     progress: &dyn Fn(u64, u64),
 ) -> Result<ModelFiles> {
-    let hub = Hub::new(&repository.cache, name)?;
+    let hub = Hub::new(name)?;
     let _lock = repository.lock()?;
     if let Some(model) = repository.find(name)? {
         return Ok(model);

@@ -1,30 +1,25 @@
 //! Requests to the hub, with timeouts, offline mode and plain messages.
-//!
-//! Listings and files do not go through hf-hub. It drops a large file's hash from a listing, and does not tell whether
-//! a server has honoured a range.
 
 use std::{
     env, fs,
     ops::Range,
-    path::Path,
     sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender},
     thread,
     time::Duration,
 };
 
-use hf_hub::{HFClient, HFError, HFRepositorySync, RepoTypeModel};
 use reqwest::{
     Client, StatusCode, Url,
     header::{ACCEPT_ENCODING, CONTENT_RANGE, HeaderMap, LINK, RANGE},
 };
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use skipfill_text::one_line;
 
 use super::{location::home_folder, name::HubName};
 use crate::error::{Error, Result};
 
 /// How long the hub may stay silent, unless `HF_HUB_DOWNLOAD_TIMEOUT` says otherwise.
-const PATIENCE_SECONDS: u64 = 60;
+const TIMEOUT_SECONDS: u64 = 60;
 /// The pauses before each further try of a request that has brought nothing.
 const PAUSES: [Duration; 3] = [Duration::from_millis(100), Duration::from_millis(500), Duration::from_secs(2)];
 /// The most pages in a listing, and bytes in a page. A page has 1,000 files.
@@ -32,11 +27,10 @@ const LISTING_LIMITS: (usize, usize) = (100, 16_000_000);
 
 pub(super) struct Hub<'a> {
     pub name: &'a HubName,
-    repository: HFRepositorySync<RepoTypeModel>,
     endpoint: Url,
     client: Client,
     token: Option<String>,
-    patience: Duration,
+    timeout: Duration,
 }
 
 /// A file or folder in a listing.
@@ -77,12 +71,12 @@ pub(super) struct Answer {
     headers: HeaderMap,
     length: Option<u64>,
     chunks: Receiver<Attempt<Vec<u8>>>,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl<'a> Hub<'a> {
     /// Makes no request yet.
-    pub fn new(cache: &Path, name: &'a HubName) -> Result<Self> {
+    pub fn new(name: &'a HubName) -> Result<Self> {
         let offline = ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"].into_iter().find_map(|key| Some((key, setting(key)?)));
         if let Some((key, flag)) = offline
             && ["1", "on", "yes", "true"].contains(&&*flag.to_lowercase())
@@ -93,30 +87,23 @@ impl<'a> Hub<'a> {
         let endpoint = endpoint.filter(|url| ["http", "https"].contains(&url.scheme()));
         let endpoint = endpoint.ok_or_else(|| failure(name, "HF_ENDPOINT is no http or https address"))?;
         let token = token();
-        let mut hub = HFClient::builder().endpoint(endpoint.as_str()).cache_dir(cache).retry_max_attempts(3);
-        if let Some(token) = &token {
-            hub = hub.token(token);
-        }
-        let (owner, short_name) = hf_hub::split_id(&name.repository);
-        let repository = hub.build_sync().map_err(|error| failure(name, error))?.model(owner, short_name);
-
         let seconds = setting("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse::<u32>().ok());
-        let patience = Duration::from_secs(seconds.filter(|&seconds| seconds > 0).map_or(PATIENCE_SECONDS, u64::from));
+        let timeout = Duration::from_secs(seconds.filter(|&seconds| seconds > 0).map_or(TIMEOUT_SECONDS, u64::from));
         // Each request has a runtime of its own, which its connection cannot outlive. The timeout ends the thread of
         // one that was given up.
-        let client = Client::builder().pool_max_idle_per_host(0).read_timeout(2 * patience);
+        let client = Client::builder().pool_max_idle_per_host(0).read_timeout(2 * timeout);
         let client = client.user_agent(concat!("skipfill/", env!("CARGO_PKG_VERSION"))).build();
-        Ok(Self { name, repository, endpoint, client: client.map_err(|error| failure(name, error))?, token, patience })
+        Ok(Self { name, endpoint, client: client.map_err(|error| failure(name, error))?, token, timeout })
     }
 
     /// The repository's newest commit.
     pub fn commit(&self) -> Result<Option<String>> {
-        let (repository, (sender, answer)) = (self.repository.clone(), mpsc::sync_channel(1));
-        // hf-hub has no timeouts, and would wait on a dead network for ever.
-        thread::spawn(move || {
-            sender.send(repository.info().send().map(|info| info.sha).map_err(|error| explain(&error))).is_ok()
-        });
-        receive(&answer, self.patience).map_err(|fault| self.failure(fault))
+        #[derive(Deserialize)]
+        struct Repository {
+            sha: Option<String>,
+        }
+        let url = self.url(&format!("api/models/{}", self.name.repository));
+        self.persist(|_| self.page::<Repository>(url.clone())).map(|(repository, _)| repository.sha)
     }
 
     pub fn tree(&self, commit: &str) -> Result<Vec<TreeEntry>> {
@@ -124,7 +111,7 @@ impl<'a> Hub<'a> {
         url.set_query(Some("recursive=true"));
         let mut entries = Vec::new();
         for _ in 0..LISTING_LIMITS.0 {
-            let (page, next) = self.persist(|_| self.page(url.clone()))?;
+            let (page, next) = self.persist(|_| self.page::<Vec<TreeEntry>>(url.clone()))?;
             entries.extend(page);
             // Only the query is taken, so that the token goes to no other host.
             let Some(next) = next else { return Ok(entries) };
@@ -156,7 +143,7 @@ impl<'a> Hub<'a> {
         failure(self.name, problem)
     }
 
-    fn page(&self, url: Url) -> Attempt<(Vec<TreeEntry>, Option<Url>)> {
+    fn page<T: DeserializeOwned>(&self, url: Url) -> Attempt<(T, Option<Url>)> {
         let (answer, mut body) = (self.get(url, None)?, Vec::new());
         while body.len() < LISTING_LIMITS.1
             && let Some(chunk) = answer.chunk()?
@@ -185,12 +172,12 @@ impl<'a> Hub<'a> {
         if let Some(token) = &self.token {
             request = request.bearer_auth(token);
         }
-        let ((sender, answer), patience) = (mpsc::sync_channel(1), self.patience);
+        let ((sender, answer), timeout) = (mpsc::sync_channel(1), self.timeout);
         thread::spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
-            runtime.block_on(relay(request, sender, patience))
+            runtime.block_on(relay(request, sender, timeout))
         });
-        let answer = receive(&answer, patience)?;
+        let answer = receive(&answer, timeout)?;
         match answer.status {
             status if status.is_success() => Ok(answer),
             status => Err(refusal(status, header(&answer.headers, "x-error-code"))),
@@ -214,23 +201,19 @@ impl Answer {
 
     /// The next bytes, or `None` at the end.
     pub fn chunk(&self) -> Attempt<Option<Vec<u8>>> {
-        receive(&self.chunks, self.patience).map(|chunk| Some(chunk).filter(|chunk| !chunk.is_empty()))
+        receive(&self.chunks, self.timeout).map(|chunk| Some(chunk).filter(|chunk| !chunk.is_empty()))
     }
 }
 
 /// Passes on the answer, then its body, then an empty chunk. It stops when nobody listens.
-async fn relay(
-    request: reqwest::RequestBuilder,
-    answer: SyncSender<Attempt<Answer>>,
-    patience: Duration,
-) -> Option<()> {
+async fn relay(request: reqwest::RequestBuilder, answer: SyncSender<Attempt<Answer>>, timeout: Duration) -> Option<()> {
     let mut response = match request.send().await {
         Ok(response) => response,
         Err(error) => return answer.send(Err(lost_connection(&error))).ok(),
     };
     let (sender, chunks) = mpsc::sync_channel(64);
     let (status, headers, length) = (response.status(), response.headers().clone(), response.content_length());
-    answer.send(Ok(Answer { status, headers, length, chunks, patience })).ok()?;
+    answer.send(Ok(Answer { status, headers, length, chunks, timeout })).ok()?;
     loop {
         match response.chunk().await {
             Ok(Some(chunk)) if chunk.is_empty() => {}
@@ -241,10 +224,10 @@ async fn relay(
     }
 }
 
-fn receive<T>(receiver: &Receiver<Attempt<T>>, patience: Duration) -> Attempt<T> {
-    receiver.recv_timeout(patience).map_err(|error| match error {
+fn receive<T>(receiver: &Receiver<Attempt<T>>, timeout: Duration) -> Attempt<T> {
+    receiver.recv_timeout(timeout).map_err(|error| match error {
         RecvTimeoutError::Timeout => {
-            Fault::Silence(format!("the hub sent nothing for {} s: check the network", patience.as_secs()))
+            Fault::Silence(format!("the hub sent nothing for {} s: check the network", timeout.as_secs()))
         }
         RecvTimeoutError::Disconnected => Fault::Lasting("the hub client failed".to_owned()),
     })?
@@ -266,17 +249,6 @@ fn token() -> Option<String> {
     let named = || fs::read_to_string(setting("HF_TOKEN_PATH")?).ok();
     let saved = || fs::read_to_string(home_folder()?.join("token")).ok();
     setting("HF_TOKEN").or_else(named).or_else(saved)?.split_whitespace().next().map(str::to_owned)
-}
-
-fn explain(error: &HFError) -> Fault {
-    match error {
-        HFError::AuthRequired { context } | HFError::Forbidden { context } => {
-            refusal(context.status, context.error_code.as_deref())
-        }
-        HFError::RepoNotFound { .. } => refusal(StatusCode::UNAUTHORIZED, None),
-        HFError::Request { source, .. } => lost_connection(source),
-        other => Fault::Lasting(other.to_string()),
-    }
 }
 
 fn refusal(status: StatusCode, code: Option<&str>) -> Fault {
