@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{panic, thread};
 
 use skipfill_backend::{BLOCK_SIZE_MULTIPLE, WeightFormat};
-use skipfill_cache::disk::{self, Store};
+use skipfill_cache::disk::{self, Store, check_namespace};
 use skipfill_cache::lower::Stores;
 use skipfill_cpu::KernelSet;
 use skipfill_models::{Checkpoint, store};
@@ -18,7 +18,6 @@ use crate::engine::{Engine, RequestSettings};
 use crate::error::Error;
 use crate::loading::LoadSettings;
 use crate::prompts::Prompts;
-use crate::request_state::check_namespace;
 use crate::runtime::{Runtime, RuntimeBuilder};
 
 const MAX_BLOCK_SIZE: usize = 4096;

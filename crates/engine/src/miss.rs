@@ -7,13 +7,10 @@ use std::time::{Duration, SystemTime};
 use skipfill_cache::disk::{End, Metric};
 use skipfill_cache::lower::{Fetched, LowerTiers};
 use skipfill_cache::{Ending, widest_gap};
-use skipfill_text::{Label, Place, Prompt, Role};
+use skipfill_text::{Label, Place, Role};
 
 use crate::reply::{CacheUse, Miss};
 use crate::request_state::RequestState;
-
-/// Unrelated prompts share fewer tokens than this by chance, as in "What is the" or "You are a".
-const TELLING_TOKENS: usize = 8;
 
 /// What each tier said of a prompt.
 #[derive(Clone, Debug, Default)]
@@ -78,10 +75,12 @@ impl Lookup {
             _ if position == 0 => cold_or_new(cache),
             (_, Some((End::Diverged, false))) if memory != Ending::OtherReply => changed_or_new()?,
             // To leave a reply aside is no change, unless the prompt sets out to repeat it.
-            (Ending::OtherReply, _) | (_, Some((End::Diverged, _))) => match place(request, position)? {
-                place @ Place { label: Label::Message { role: Role::Assistant, .. }, .. } => Miss::Changed(place),
-                _ => Miss::Appended,
-            },
+            (Ending::OtherReply, _) | (_, Some((End::Diverged, _))) => {
+                match request.prompt.place_of_change(request.tokenizer(), position)? {
+                    place @ Place { label: Label::Message { role: Role::Assistant, .. }, .. } => Miss::Changed(place),
+                    _ => Miss::Appended,
+                }
+            }
             _ => Miss::Appended,
         })
     }
@@ -110,32 +109,7 @@ fn cold_or_new(cache: &CacheUse) -> Miss {
     if cache.reused == 0 { Miss::Cold } else { Miss::New }
 }
 
-/// A prompt that parts from the others within its first words is a new one, unless those are a file or a clock.
 fn changed_or_new(request: &RequestState, position: usize, cache: &CacheUse) -> Option<Miss> {
-    let place = place(request, position)?;
-    let first = request.prompt.spans.iter().find(|span| span.label != Label::Template || span.tokens.end > position);
-    let is_at_start = first.is_some_and(|span| position < span.tokens.end.min(span.tokens.start + TELLING_TOKENS));
-    let could_be_chance = match place.label {
-        Label::Template => true,
-        Label::Raw | Label::Message { .. } => place.line == 1,
-        Label::File { .. } => false,
-    };
-    Some(if is_at_start && could_be_chance && !place.is_clock { cold_or_new(cache) } else { Miss::Changed(place) })
-}
-
-fn place(request: &RequestState, position: usize) -> Option<Place> {
-    let (prompt, tokenizer) = (&request.prompt, request.tokenizer());
-    let here = prompt.place(tokenizer, position);
-    // A message that got shorter shows as a change in the template's text just after it.
-    let before = || prompt.place(tokenizer, position.checked_sub(1)?);
-    // Outside a chat, the template's text is the heading of the file that follows it.
-    let headed = || {
-        let is_chat = prompt.spans.iter().any(|span| matches!(span.label, Label::Message { .. }));
-        let next = prompt.spans.iter().find(|span| span.tokens.start > position && span.label != Label::Template);
-        prompt.place(tokenizer, next.filter(|_| !is_chat)?.tokens.start)
-    };
-    let is_own = |place: &Place| place.label != Label::Template;
-    let own = here.clone().filter(is_own).or_else(|| before().filter(is_own)).or_else(headed);
-    let own = own.or_else(before).or(here);
-    own.or_else(|| Prompt::from_tokens(prompt.tokens.clone()).place(tokenizer, position))
+    let place = request.prompt.place_of_change(request.tokenizer(), position)?;
+    Some(if request.prompt.is_chance_match(position, &place) { cold_or_new(cache) } else { Miss::Changed(place) })
 }

@@ -5,16 +5,14 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use skipfill_cache::Key;
-use skipfill_cache::disk::Root;
+use skipfill_cache::disk::{Root, check_namespace};
 use skipfill_cache::lower::TierRequest;
-use skipfill_text::{Boundary, Label, Prompt, Role, SecretMatch, SecretRules, Tokenizer};
+use skipfill_text::{Boundary, Label, Prompt, SecretMatch, SecretRules, Tokenizer};
 
 use crate::error::Error;
 use crate::output::Options;
 use crate::prompts::Prompts;
 use crate::request::{Caching, Hints, Request};
-
-const MAX_NAMESPACE_BYTES: usize = 64;
 
 /// What all of one engine's requests have in common.
 pub(crate) struct RequestConfig {
@@ -62,8 +60,8 @@ impl RequestState {
         Ok(Arc::new(Self {
             root: Root { key, audience, namespace, model, block_size: config.block_size },
             deadline: config.timeout.and_then(|timeout| arrived.checked_add(timeout)),
-            volatile_start: first_volatile(&prompt, &prompts.text.tokenizer),
-            turn_ends: turn_ends(&prompt, &prompts.text.tokenizer),
+            volatile_start: prompt.volatile_start(&prompts.text.tokenizer),
+            turn_ends: prompt.turn_ends(&prompts.text.tokenizer),
             is_stopped: AtomicBool::new(false),
             prompt_secret: OnceLock::new(),
             config,
@@ -154,40 +152,6 @@ impl TierRequest for RequestState {
     }
 
     fn message_ends(&self) -> Vec<usize> {
-        message_ends(&self.prompt)
+        self.prompt.message_ends()
     }
-}
-
-pub(crate) fn check_namespace(name: &str) -> Result<(), String> {
-    if name.len() > MAX_NAMESPACE_BYTES || name.contains(char::is_control) {
-        return Err(format!(
-            "a namespace's name may have {MAX_NAMESPACE_BYTES} bytes at most, and no control character"
-        ));
-    }
-    Ok(())
-}
-
-fn message_ends(prompt: &Prompt) -> Vec<usize> {
-    prompt.boundaries().iter().filter(|(_, kind)| *kind == Boundary::MessageEnd).map(|&(at, _)| at).collect()
-}
-
-/// The end of the last message. Before it comes that of the user's last one if reasoning follows that, which templates
-/// drop once the user writes again.
-fn turn_ends(prompt: &Prompt, tokenizer: &Tokenizer) -> Vec<usize> {
-    let ends = message_ends(prompt);
-    let last = ends.last().copied().unwrap_or(prompt.tokens.len() - 1);
-    let user = prompt.spans.iter().rfind(|span| matches!(span.label, Label::Message { role: Role::User, .. }));
-    let has_reasoning = |&end: &usize| {
-        let text: Vec<u8> =
-            prompt.tokens[end..last].iter().flat_map(|&id| tokenizer.token_bytes(id)).copied().collect();
-        String::from_utf8_lossy(&text).contains("</think>")
-    };
-    let user_end = user.and_then(|span| ends.into_iter().find(|&end| end >= span.tokens.end));
-    user_end.filter(has_reasoning).into_iter().chain([last]).collect()
-}
-
-fn first_volatile(prompt: &Prompt, tokenizer: &Tokenizer) -> Option<usize> {
-    let labelled = prompt.spans.iter().filter(|span| span.volatile).map(|span| span.tokens.start);
-    let marker = tokenizer.marker("<|fim_prefix|>").and_then(|id| prompt.tokens.iter().position(|&token| token == id));
-    labelled.chain(marker).min()
 }

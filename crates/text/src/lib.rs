@@ -13,6 +13,7 @@
 
 mod chat;
 mod detokenizer;
+mod divergence;
 mod error;
 mod file;
 mod json;

@@ -198,3 +198,14 @@ fn to_system_time(time: Time) -> SystemTime {
 fn label(name: &str) -> String {
     name[..name.floor_char_boundary(200)].to_owned()
 }
+
+/// Refuses a name that listings could not show on one line.
+pub fn check_namespace(name: &str) -> Result<(), String> {
+    const MAX_NAMESPACE_BYTES: usize = 64;
+    if name.len() > MAX_NAMESPACE_BYTES || name.contains(char::is_control) {
+        return Err(format!(
+            "a namespace's name may have {MAX_NAMESPACE_BYTES} bytes at most, and no control character"
+        ));
+    }
+    Ok(())
+}

@@ -33,7 +33,7 @@ const FIRST_GPU_ROWS: usize = 512;
 pub(crate) struct CostModel {
     small_chunk_rows: RangeInclusive<usize>,
     tile_rows: usize,
-    long: LargeChunk,
+    large_chunk: LargeChunk,
     decode_seconds: Option<f64>,
     /// For each band, a whole step's time over its rows, so that sizing steps by it settles on the target time.
     row_seconds: Vec<Option<f64>>,
@@ -63,12 +63,19 @@ impl CostModel {
         Self::new(rows..=rows, TILE_ROWS, LargeChunk::Abortable { layers })
     }
 
-    fn new(small_chunk_rows: RangeInclusive<usize>, tile_rows: usize, long: LargeChunk) -> Self {
-        Self { small_chunk_rows, tile_rows, long, decode_seconds: None, row_seconds: Vec::new(), prefill_seconds: None }
+    fn new(small_chunk_rows: RangeInclusive<usize>, tile_rows: usize, large_chunk: LargeChunk) -> Self {
+        Self {
+            small_chunk_rows,
+            tile_rows,
+            large_chunk,
+            decode_seconds: None,
+            row_seconds: Vec::new(),
+            prefill_seconds: None,
+        }
     }
 
     pub(super) fn can_abort(&self) -> bool {
-        matches!(self.long, LargeChunk::Abortable { .. })
+        matches!(self.large_chunk, LargeChunk::Abortable { .. })
     }
 
     /// What a token of prefill takes, once that is measured.
@@ -97,12 +104,12 @@ impl CostModel {
         most: usize,
         max_wait_ratio: f64,
     ) -> usize {
-        let timely = match self.long {
+        let timely = match self.large_chunk {
             // Unrounded, since a layer of the smallest small chunk may be too long already.
             LargeChunk::Abortable { layers } => {
-                let short =
+                let small =
                     (SMALL_CHUNK_DECODES / self.row_cost(position)).clamp(1.0, *self.small_chunk_rows.end() as f64);
-                (short * max_wait_ratio * layers as f64) as usize
+                (small * max_wait_ratio * layers as f64) as usize
             }
             LargeChunk::Timed { rows } => rows,
         };
@@ -123,17 +130,17 @@ impl CostModel {
         } else if !has_prefill {
             return;
         }
-        let (short, row_seconds) = (self.small_chunk_rows(position), time.as_secs_f64() / rows as f64);
-        if matches!(self.long, LargeChunk::Timed { rows: long } if 2 * rows >= long) {
-            self.long = LargeChunk::Timed { rows: self.in_tiles(GPU_STEP_SECONDS / row_seconds) };
+        let (small, row_seconds) = (self.small_chunk_rows(position), time.as_secs_f64() / rows as f64);
+        if matches!(self.large_chunk, LargeChunk::Timed { rows: large } if 2 * rows >= large) {
+            self.large_chunk = LargeChunk::Timed { rows: self.in_tiles(GPU_STEP_SECONDS / row_seconds) };
         }
         // A keystroke's few rows cost much more each than a small chunk's will.
-        if rows < short.min(FIRST_SMALL_CHUNK_ROWS) {
+        if rows < small.min(FIRST_SMALL_CHUNK_ROWS) {
             return;
         }
         blend(&mut self.prefill_seconds, row_seconds);
         // Those of a GPU's large chunk cost much less.
-        if self.can_abort() || rows <= 2 * short {
+        if self.can_abort() || rows <= 2 * small {
             let band = position / BAND_POSITIONS;
             self.row_seconds.resize(self.row_seconds.len().max(band + 1), None);
             blend(&mut self.row_seconds[band], row_seconds);

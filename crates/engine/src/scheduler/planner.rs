@@ -52,7 +52,7 @@ impl StepPlan {
 
 pub(crate) struct StepPlanner {
     pub cost_model: CostModel,
-    /// How much of one of this model's small chunks a new request may wait. It is below 1 beside a smaller model,
+    /// How long a new request may wait, as a share of a small chunk's time. It is below 1 beside a smaller model,
     /// whose keystrokes should wait no longer than for its own steps.
     pub max_wait_ratio: f64,
     abort_bucket: AbortBucket,
@@ -82,9 +82,10 @@ impl StepPlanner {
         let position = leaders.iter().map(|&index| running[index].position).max().unwrap_or(0);
 
         // A large batch has long decode steps of its own, so prefill gets as many rows as it has.
-        let short = self.cost_model.small_chunk_rows(position);
-        let short = if short < 2 * decoding { (2 * decoding).next_multiple_of(TILE_ROWS) } else { short };
-        let mut left = short.max(self.large_chunk_rows(running, position)) - decoding;
+        let small_chunk = self.cost_model.small_chunk_rows(position);
+        let small_chunk =
+            if small_chunk < 2 * decoding { (2 * decoding).next_multiple_of(TILE_ROWS) } else { small_chunk };
+        let mut left = small_chunk.max(self.large_chunk_rows(running, position)) - decoding;
         let mut scored_left = MAX_SCORED_ROWS;
         let oldest = leaders.iter().min().map(|&index| (index, left.div_ceil(4)));
         for (index, most) in oldest.into_iter().chain(leaders.iter().map(|&index| (index, usize::MAX))) {
@@ -98,8 +99,9 @@ impl StepPlanner {
         }
         self.has_deferred_prefill = !self.has_deferred_prefill && defer_prefill(running, &mut rows);
 
-        let relative_duration =
-            (rows.iter().sum::<usize>() as f64).max(self.decode_rows(position).min(short as f64)) / short as f64;
+        let relative_duration = (rows.iter().sum::<usize>() as f64)
+            .max(self.decode_rows(position).min(small_chunk as f64))
+            / small_chunk as f64;
         StepPlan {
             rows,
             has_prefill: !leaders.is_empty(),
