@@ -59,7 +59,7 @@ fn two_models_fill_one_cap_between_them() {
     // Each model has then touched its activations, and eight prompts are more than the cap.
     let (_, empty) = (fill("tiny", 0..1), fill("second", 0..1));
     let (one, both) = (fill("tiny", 1..9), fill("second", 1..9));
-    assert!(one - empty > CAP / 2 && both - one < CAP / 4, "{empty}, then {one}, then {both} bytes");
+    assert!(one - empty > CAP / 2 && both < one + CAP / 4, "{empty}, then {one}, then {both} bytes");
 }
 
 #[test]
