@@ -2,6 +2,7 @@
 
 use regex::bytes::{Captures, Regex};
 use regex_syntax::ParserBuilder;
+use regex_syntax::hir::literal::Extractor;
 use regex_syntax::hir::{Capture, Hir, HirKind, Look, Repetition};
 
 use super::found::Secret;
@@ -22,6 +23,8 @@ pub(super) struct Rule {
     whole: Regex,
     /// Matches every start of a match that reaches the end of the text.
     unfinished: Regex,
+    /// Finds where `unfinished` could begin at the earliest. That one is slow to search backward through ordinary text.
+    opening: Regex,
     is_placeholder: IsPlaceholder,
 }
 
@@ -35,7 +38,11 @@ impl Rule {
         }
         let unfinished = Hir::concat(vec![or_cut_short(&tree), Hir::look(Look::End)]);
         let (whole, unfinished) = (compile(pattern)?, compile(&unfinished.to_string())?);
-        Ok(Self { name: name.to_owned(), whole, unfinished, is_placeholder })
+        let prefixes = Extractor::new().extract(&tree);
+        let prefixes =
+            prefixes.literals().map(|all| all.iter().map(|prefix| Hir::literal(prefix.as_bytes())).collect());
+        let opening = compile(&or_cut_short(&prefixes.map_or_else(Hir::empty, Hir::alternation)).to_string())?;
+        Ok(Self { name: name.to_owned(), whole, unfinished, opening, is_placeholder })
     }
 
     /// The first match in `text`, which also counts as ending at each of the offsets `ends`.
@@ -48,7 +55,8 @@ impl Rule {
     /// Where a match starts that the text cuts short after some of its secret.
     fn find_unfinished(&self, text: &[u8]) -> Option<usize> {
         // Groups are slow to find, and at most ends nothing has begun.
-        let begun = self.unfinished.find_at(text, text.len().saturating_sub(UNFINISHED_BYTES))?;
+        let opening = self.opening.find_at(text, text.len().saturating_sub(UNFINISHED_BYTES))?;
+        let begun = self.unfinished.find_at(text, Some(opening.start()).filter(|&start| start < text.len())?)?;
         let found = self.unfinished.captures_at(text, Some(begun).filter(|begun| !begun.is_empty())?.start())?;
         let has_begun = match found.name("secret") {
             Some(value) => !value.is_empty(),
