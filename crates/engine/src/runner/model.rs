@@ -101,12 +101,9 @@ impl ModelRunner {
             if matches!(sequence.role, StepRole::Member { .. }) {
                 continue;
             }
-            // A start that several requests have in common crosses the network once.
-            let may_follow = self.write_back.lower.has_remote() && !sequence.reuse.has_asked_lower_tiers();
-            let may_fetch = !(may_follow && older.iter().any(|leader| sequence.can_follow(leader)));
             let (tiers, token_seconds) =
                 ((&self.memory, &*self.write_back.lower), self.planner.cost_model.token_seconds());
-            sequence.outcome = sequence.reuse(self.model.device(), tiers, may_fetch, token_seconds).transpose();
+            sequence.outcome = sequence.reuse(self.model.device(), tiers, older, token_seconds).transpose();
         }
     }
 

@@ -171,20 +171,23 @@ impl Sequence {
         needed.is_some_and(|needed| leader.output.tokens[start..].starts_with(needed))
     }
 
-    /// Skips what the cache's tiers hold, which may be all that a request for no tokens needs. `may_fetch` is false
-    /// while another sequence fetches the same tokens.
+    /// Skips what the cache's tiers hold, which may be all that a request for no tokens needs. `older` are the running
+    /// sequences before it.
     pub fn reuse(
         &mut self,
         device: &mut dyn Device,
         (memory, lower): (&Memory, &LowerTiers),
-        may_fetch: bool,
+        older: &[&mut Self],
         token_seconds: Option<f32>,
     ) -> Result<Option<Finish>, Error> {
         self.output.constraint.poll_mask()?;
+        self.reuse.take_from_memory(&mut self.lease, self.output.reusable(), device, memory)?;
+        // A start that several requests have in common crosses the network once.
+        let may_follow = lower.has_remote() && !self.reuse.has_asked_lower_tiers();
+        let follows = may_follow && older.iter().any(|leader| self.can_follow(leader));
         let Self { reuse, lease, request, flush_cursor, .. } = self;
         let tokens = self.output.reusable();
-        reuse.take_from_memory(lease, tokens, device, memory)?;
-        if may_fetch {
+        if !follows {
             let fetch = |waited| lower.fetch(request.clone(), (lease.position(), tokens.len()), waited, token_seconds);
             reuse.start_fetch(|waited| request.root_key().and_then(|_| fetch(waited)));
         }
