@@ -19,6 +19,8 @@ mod hang_up;
 mod harness;
 mod http;
 mod infill;
+#[cfg(target_os = "linux")]
+mod launch;
 mod load;
 mod loading;
 mod models;

@@ -23,6 +23,7 @@ mod monitor;
 mod openai;
 mod options;
 mod prompt;
+mod proof;
 mod report;
 mod respond;
 mod router;
@@ -33,6 +34,7 @@ mod start;
 pub use crate::access::{Access, ApiKey};
 pub use crate::cors::{AllowedOrigin, InvalidOrigin};
 pub use crate::listener::{Error, Server, termination};
+pub use crate::proof::OwnerToken;
 pub use crate::served::{Loader, PinnedModel, Served};
 
 /// Room for a million tokens, as text or as ids.

@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_io_timeout::TimeoutWriter;
 
-use crate::{Access, Served, router, runtime};
+use crate::{Access, OwnerToken, Served, router, runtime};
 
 /// How many connections past the limit may be in the course of being refused. Still more wait to be accepted.
 const MAX_REFUSALS: usize = 64;
@@ -46,6 +46,7 @@ pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
     access: Access,
+    token: OwnerToken,
 }
 
 impl Server {
@@ -58,7 +59,7 @@ impl Server {
         let bind = || {
             let listener = TcpListener::bind(address)?;
             listener.set_nonblocking(true)?;
-            Ok(Self { address: listener.local_addr()?, listener, access })
+            Ok(Self { address: listener.local_addr()?, listener, access, token: OwnerToken::draw() })
         };
         bind().map_err(|error| Error::Listen(address, error))
     }
@@ -66,6 +67,11 @@ impl Server {
     /// The address, with the port that was picked.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// The secret with which a program can check that it is this server that answers at the address.
+    pub fn owner_token(&self) -> OwnerToken {
+        self.token
     }
 
     /// Serves on a runtime of its own, and blocks until `stop` has completed and the requests in progress have ended.
@@ -79,7 +85,7 @@ impl Server {
     async fn serve(self, served: Served, stop: impl Future<Output = ()> + Send + 'static) -> io::Result<()> {
         let mut listener = tokio::net::TcpListener::from_std(self.listener)?;
         let (client_timeout, limit, stop) = (self.access.client_timeout, self.access.connections, stop.shared());
-        let (router, refusal) = (router::routes(served, self.access), router::refusal(limit));
+        let (router, refusal) = (router::routes(served, self.access, self.token), router::refusal(limit));
         let (mut connections, permits) = (JoinSet::new(), Arc::new(Semaphore::new(limit)));
         loop {
             tokio::select! {

@@ -10,16 +10,18 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Router};
 
 use crate::failure::{Failure, Protocol};
+use crate::proof::{self, OwnerToken};
 use crate::{Access, MAX_BODY_BYTES, Served, cors, guard, llama, monitor, openai};
 
 /// The routes that need no key, beside the dashboard's files.
 const PUBLIC: [&str; 2] = ["/health", "/v1/health"];
 
-pub(crate) fn routes(served: Served, access: Access) -> Router {
+pub(crate) fn routes(served: Served, access: Access, token: OwnerToken) -> Router {
     let access = Arc::new(access);
     llama::routes()
         .merge(openai::routes())
         .merge(monitor::routes())
+        .merge(proof::routes(token))
         .fallback(async || Failure::NoRoute)
         .method_not_allowed_fallback(async || Failure::WrongMethod)
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))

@@ -1,6 +1,7 @@
 //! The `skipfill` command line: a thin program over the library.
 
 mod answer;
+mod child;
 mod commands;
 mod flags;
 mod globs;
@@ -8,6 +9,7 @@ mod input;
 mod lines;
 mod model;
 mod output;
+mod own_server;
 mod progress;
 mod report;
 mod settings;
@@ -47,6 +49,7 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         // The reader has all that it wants, as after `| head`.
         Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
+        Err(ref error) if let Some(child::Failed(code)) = error.downcast_ref() => ExitCode::from(*code),
         Err(error) => {
             output::error(settings.explain(error));
             ExitCode::FAILURE

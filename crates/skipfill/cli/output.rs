@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Result, anyhow};
 use tracing::{Event, Level, Subscriber};
@@ -58,8 +59,35 @@ pub fn error(error: impl Display) {
 
 /// Sends the warnings of skipfill's own crates to stderr.
 pub fn show_warnings() {
-    let format = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(false).event_format(Labelled);
+    let format = tracing_subscriber::fmt::layer().with_writer(|| Warnings).with_ansi(false).event_format(Labelled);
     tracing_subscriber::registry().with(format).with(Targets::new().with_target("skipfill", Level::WARN)).init();
+}
+
+/// Does `work`, and shows the warnings that came meanwhile only after it.
+pub fn holding_warnings<T>(work: impl FnOnce() -> T) -> T {
+    let swap = |held| std::mem::replace(&mut *HELD.lock().unwrap_or_else(PoisonError::into_inner), held);
+    swap(Some(Vec::new()));
+    let outcome = work();
+    _ = io::stderr().write_all(&swap(None).unwrap_or_default());
+    outcome
+}
+
+static HELD: Mutex<Option<Vec<u8>>> = Mutex::new(None);
+
+/// Stderr, unless warnings are being held.
+struct Warnings;
+
+impl Write for Warnings {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match &mut *HELD.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some(held) => held.write(bytes),
+            None => io::stderr().write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// Writes an event as the program's other warnings and errors are written.

@@ -8,6 +8,7 @@ mod complete;
 mod completions;
 mod context;
 mod doctor;
+mod launch;
 mod man;
 mod metrics;
 mod models;
@@ -24,6 +25,7 @@ pub enum Command {
     Run(run::Run),
     Chat(chat::Chat),
     Serve(serve::Serve),
+    Launch(launch::Launch),
     Complete(complete::Complete),
     Warm(warm::Warm),
     Batch(batch::Batch),
@@ -44,6 +46,7 @@ impl Command {
             Self::Run(command) => command.run(),
             Self::Chat(command) => command.run(),
             Self::Serve(command) => command.run(),
+            Self::Launch(command) => command.run(),
             Self::Complete(command) => command.run(),
             Self::Warm(command) => command.run(),
             Self::Batch(command) => command.run(),

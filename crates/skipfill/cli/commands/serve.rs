@@ -12,7 +12,10 @@ use skipfill::{Caller, Completer, EngineBuilder, Error, Repo, Runtime, catalog};
 use skipfill_models::available_memory;
 
 use crate::flags::{AccessFlags, ModelFlags, RepoFlags, several_models, warn_unless_it_fills_middle};
+use crate::own_server::OwnServer;
 use crate::{model, output};
+
+pub const DEFAULT_PORT: u16 = 8012;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -28,7 +31,7 @@ pub struct Serve {
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1", value_parser = parse_host)]
     host: IpAddr,
     /// The port to listen on; 0 picks a free one
-    #[arg(long, default_value_t = 8012)]
+    #[arg(long, default_value_t = DEFAULT_PORT)]
     port: u16,
     /// What requests and replies call the model; repeat it for each --model [default: its name]
     #[arg(short, long, value_name = "NAME")]
@@ -82,6 +85,11 @@ impl Serve {
                 completer: models.repo_flags.sharing(engine, models.repo.clone()),
             });
         }
+        // Other commands have no key to send.
+        let record = access.keys.is_empty().then(|| OwnServer::new(&server, &pinned).publish(server.address().port()));
+        if let Some(Err(error)) = &record {
+            output::note(format_args!("warning: other skipfill commands will not find this server: {error}"));
+        }
         let served = Served::several(pinned, Some(Box::new(models)));
 
         start_completing(&served.default_completer(), access.repo_readers())?;
@@ -89,7 +97,12 @@ impl Serve {
             output::note(format_args!("key {number} has the namespace {}", key.namespace()));
         }
         output::note(format_args!("listening on http://{}", server.address()));
-        Ok(server.run(served, termination())?)
+        let stop = async {
+            termination().await;
+            // While this server has the port, the record cannot be that of the next one.
+            drop(record);
+        };
+        Ok(server.run(served, stop)?)
     }
 }
 
