@@ -40,6 +40,8 @@ pub struct AttentionSpec {
     /// Radians for each position. Entry `i` of `n` rotates channel `i` of a head with channel `i + n`. Channels from
     /// `2 * n` on are not rotated.
     pub rope_frequencies: Vec<f32>,
+    /// Multiplies the rotated channels of queries and keys. It is 1, except with YaRN.
+    pub rope_scale: f32,
     /// Whether the query projection gives a gate after each head's query, and as wide. The head's output is then
     /// multiplied by the gate's sigmoid.
     pub gated: bool,
@@ -72,12 +74,14 @@ impl AttentionSpec {
     }
 
     /// Writes the cosines, then the sines, of a position's angles to the [`rope_width`](Self::rope_width) values of
-    /// `cos_sin`. The platform's own functions differ between machines, so every backend takes them from here.
+    /// `cos_sin`, each times the rope's scale. The platform's own functions differ between machines, so every backend
+    /// takes them from here.
     pub fn rope_cos_sin(&self, position: usize, cos_sin: &mut [f32]) {
         let (cosines, sines) = cos_sin.split_at_mut(self.rope_frequencies.len());
         for ((cosine, sine), frequency) in cosines.iter_mut().zip(sines).zip(&self.rope_frequencies) {
             (*sine, *cosine) = libm::sincosf(position as f32 * frequency);
         }
+        cos_sin.iter_mut().for_each(|value| *value *= self.rope_scale);
     }
 }
 

@@ -7,6 +7,9 @@ use half::{bf16, f16};
 /// Backends read a matrix in bands of this many rows, so loading holds little more than the packed copy.
 pub const BAND_ROWS: usize = 32;
 
+/// What the four bits of a weight in IQ4_NL and IQ4_XS stand for. The levels are closest near zero, as weights are.
+const IQ4_LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
+
 /// How a row of weights is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(non_camel_case_types, missing_docs, reason = "these are GGML's names")]
@@ -20,19 +23,36 @@ pub enum WeightFormat {
     Q4_K,
     Q5_K,
     Q6_K,
+    IQ4_NL,
+    IQ4_XS,
 }
 
 impl WeightFormat {
     /// Every format.
-    pub const ALL: [Self; 9] =
+    pub const ALL: [Self; 11] = [
+        Self::F32,
+        Self::F16,
+        Self::BF16,
+        Self::Q8_0,
+        Self::Q4_0,
+        Self::Q5_0,
+        Self::Q4_K,
+        Self::Q5_K,
+        Self::Q6_K,
+        Self::IQ4_NL,
+        Self::IQ4_XS,
+    ];
+
+    /// The formats that weights can be converted to as they load. The others come only from a file that has them.
+    pub const CONVERTIBLE: [Self; 9] =
         [Self::F32, Self::F16, Self::BF16, Self::Q8_0, Self::Q4_0, Self::Q5_0, Self::Q4_K, Self::Q5_K, Self::Q6_K];
 
     /// Weights in a block. A row is whole blocks.
     pub const fn block_values(self) -> usize {
         match self {
             Self::F32 | Self::F16 | Self::BF16 => 1,
-            Self::Q8_0 | Self::Q4_0 | Self::Q5_0 => 32,
-            Self::Q4_K | Self::Q5_K | Self::Q6_K => 256,
+            Self::Q8_0 | Self::Q4_0 | Self::Q5_0 | Self::IQ4_NL => 32,
+            Self::Q4_K | Self::Q5_K | Self::Q6_K | Self::IQ4_XS => 256,
         }
     }
 
@@ -42,11 +62,12 @@ impl WeightFormat {
             Self::F32 => 4,
             Self::F16 | Self::BF16 => 2,
             Self::Q8_0 => 34,
-            Self::Q4_0 => 18,
+            Self::Q4_0 | Self::IQ4_NL => 18,
             Self::Q5_0 => 22,
             Self::Q4_K => 144,
             Self::Q5_K => 176,
             Self::Q6_K => 210,
+            Self::IQ4_XS => 136,
         }
     }
 
@@ -68,7 +89,7 @@ impl WeightFormat {
             Self::Q8_0 => 8,
             Self::Q6_K => 6,
             Self::Q5_0 | Self::Q5_K => 5,
-            Self::Q4_0 | Self::Q4_K => 4,
+            Self::Q4_0 | Self::Q4_K | Self::IQ4_NL | Self::IQ4_XS => 4,
         }
     }
 
@@ -77,7 +98,21 @@ impl WeightFormat {
         matches!(self, Self::Q4_K | Self::Q5_K)
     }
 
-    /// The stored integer of a quantized format that stands for zero.
+    /// The integers that a weight's bits choose among, in a format where they are not evenly spaced.
+    pub const fn levels(self) -> Option<[i8; 16]> {
+        if matches!(self, Self::IQ4_NL | Self::IQ4_XS) { Some(IQ4_LEVELS) } else { None }
+    }
+
+    /// The signed integer that a weight's stored bits stand for.
+    #[inline]
+    pub fn integer(self, quant: u8) -> i32 {
+        match self.levels() {
+            Some(levels) => levels[usize::from(quant)].into(),
+            None => i32::from(quant) - self.zero_point(),
+        }
+    }
+
+    /// The stored integer that stands for zero, in a quantized format without [`levels`](Self::levels).
     pub const fn zero_point(self) -> i32 {
         if self.has_minimums() { 0 } else { 1 << (self.bits() - 1) }
     }
@@ -114,15 +149,17 @@ impl FromStr for WeightFormat {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        let names = Self::ALL.map(|format| format.to_string().to_lowercase());
+        let names = Self::CONVERTIBLE.map(|format| format.to_string().to_lowercase());
         let found = names.iter().position(|known| known.eq_ignore_ascii_case(name));
-        found.map(|index| Self::ALL[index]).ok_or_else(|| format!("the weight formats are {}", names.join(", ")))
+        found
+            .map(|index| Self::CONVERTIBLE[index])
+            .ok_or_else(|| format!("the weight formats are {}", names.join(", ")))
     }
 }
 
 /// A block of any quantized format with its bit fields taken apart: what backends pack from.
 ///
-/// Weight `i` is `scale * multipliers[i / 16] * (quants[i] - zero_point) - minimum_scale * minimums[i / 32]`.
+/// Weight `i` is `scale * multipliers[i / 16] * format.integer(quants[i]) - minimum_scale * minimums[i / 32]`.
 #[derive(Clone, Debug)]
 pub struct IntegerBlock {
     /// One unsigned integer for each weight.
@@ -151,7 +188,7 @@ impl IntegerBlock {
         self.scale = half_at(bytes, format.scale_offset());
         match format {
             WeightFormat::Q8_0 => self.quants.iter_mut().zip(&bytes[2..]).for_each(|(quant, byte)| *quant = byte ^ 128),
-            WeightFormat::Q4_0 => split_nibbles(&bytes[2..], &mut self.quants),
+            WeightFormat::Q4_0 | WeightFormat::IQ4_NL => split_nibbles(&bytes[2..], &mut self.quants),
             WeightFormat::Q5_0 => {
                 split_nibbles(&bytes[6..], &mut self.quants);
                 let fifth_bits = u32::from_le_bytes([bytes[2], bytes[3], bytes[4], bytes[5]]);
@@ -168,6 +205,15 @@ impl IntegerBlock {
                     add_high_bits(&bytes[128 + 32 * half..][..32], 2, quants);
                 }
                 self.multipliers = std::array::from_fn(|index| bytes[192 + index] as i8);
+            }
+            WeightFormat::IQ4_XS => {
+                // Eight 6-bit multipliers, offset by 32: first the two high bits of each, then the four low ones.
+                for (group, quants) in self.quants.chunks_exact_mut(32).enumerate() {
+                    let high = bytes[2 + group / 4] >> (group % 4 * 2) & 3;
+                    let low = bytes[4 + group / 2] >> (group % 2 * 4) & 15;
+                    self.multipliers[2 * group..][..2].fill((high << 4 | low) as i8 - 32);
+                    split_nibbles(&bytes[8 + 16 * group..][..16], quants);
+                }
             }
             WeightFormat::F32 | WeightFormat::F16 | WeightFormat::BF16 => panic!("{format} has no integers"),
         }
@@ -189,7 +235,7 @@ impl IntegerBlock {
     }
 
     fn value(&self, format: WeightFormat, index: usize) -> f32 {
-        let integer = i32::from(self.quants[index]) - format.zero_point();
+        let integer = format.integer(self.quants[index]);
         self.scale.to_f32() * f32::from(self.multipliers[index / 16]) * integer as f32
             - self.minimum_scale.to_f32() * f32::from(self.minimums[index / 32])
     }

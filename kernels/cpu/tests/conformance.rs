@@ -45,7 +45,7 @@ fn every_set_and_thread_count_gives_the_output_pinned_to_the_numerics_id() {
     for (set, threads) in KernelSet::available().into_iter().flat_map(|set| [(set, 1), (set, 3)]) {
         let digest = blake3::hash(&conformance::output_sample(cpu(set, threads)).unwrap()).to_hex();
         let id = cpu(set, threads)(shape.clone()).unwrap().numerics_id();
-        assert_eq!((id.as_str(), &digest[..16]), ("cpu-3", "53254eb5c655a2d4"), "{set}, {threads} threads");
+        assert_eq!((id.as_str(), &digest[..16]), ("cpu-3", "31e9d3e83182faa5"), "{set}, {threads} threads");
     }
 }
 
@@ -65,9 +65,10 @@ fn logits<B: Backend>(make: impl Fn(Shape) -> Result<B>, case: &Case, tokens: &[
 /// Many rows take other ways than few do: paired products, several blocks of rows, and long rows in slices.
 #[test]
 fn a_long_step_of_a_wide_model_gives_the_bits_of_short_ones() {
-    use WeightFormat::{F16, Q4_0, Q4_K, Q5_0, Q6_K, Q8_0};
+    use WeightFormat::{F16, IQ4_XS, Q4_0, Q4_K, Q5_0, Q6_K, Q8_0};
     let tokens: Vec<u32> = (0..275).map(|position| position * 7 % 77).collect();
-    for (formats, hidden) in [(&[Q8_0][..], 1888), (&[Q4_0, Q5_0, F16], 1120), (&[Q4_K, Q6_K], 1280)] {
+    for (formats, hidden) in [(&[Q8_0][..], 1888), (&[Q4_0, Q5_0, F16], 1120), (&[Q4_K, Q6_K], 1280), (&[IQ4_XS], 1280)]
+    {
         let mut case = Case::new(formats, 4, 2, 64, true);
         case.set_feed_forward_width(hidden);
         let short = logits(cpu(KernelSet::available()[0], 2), &case, &tokens, 11);

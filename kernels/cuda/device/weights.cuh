@@ -10,9 +10,9 @@
 constexpr unsigned TILE_OUTPUTS = 16;
 constexpr unsigned CHUNK_COLUMNS = 64;
 
-template <int LOW, int HIGH, int SCALES, bool MINIMUMS> struct Layout {
+template <int LOW, int HIGH, int SCALES, bool MINIMUMS, bool LEVELS = false> struct Layout {
     static constexpr int LOW_BITS = LOW, HIGH_BITS = HIGH, SCALE_WORDS = SCALES;
-    static constexpr bool HAS_MINIMUMS = MINIMUMS;
+    static constexpr bool HAS_MINIMUMS = MINIMUMS, HAS_LEVELS = LEVELS;
     // In words: 16-byte pieces of low bits, words of high bits, scales, and negated minimums, each in lane order.
     static constexpr int HIGH_START = 32 * LOW, SCALE_START = HIGH_START + 32 * HIGH;
     static constexpr int MINIMUM_START = SCALE_START + SCALES;
@@ -28,8 +28,16 @@ template <typename Action> DEVICE void with_layout(unsigned index, Action action
     case 3: return action(Layout<4, 1, 16, false>());
     case 4: return action(Layout<4, 0, 16, true>());
     case 5: return action(Layout<4, 1, 16, true>());
-    default: return action(Layout<4, 2, 32, false>());
+    case 6: return action(Layout<4, 2, 32, false>());
+    default: return action(Layout<4, 0, 16, false, true>());
     }
+}
+
+// For each of the low four nibbles, a byte: the level of IQ4_NL that it stands for, plus 128.
+DEVICE unsigned look_up_levels(unsigned nibbles) {
+    unsigned lower = __byte_perm(0x3F2D1801, 0x766A5D4F, nibbles & 0x7777);
+    unsigned upper = __byte_perm(0xA6998D81, 0xF1D9C5B5, nibbles & 0x7777);
+    return __byte_perm(lower, upper, 0x3210 | (nibbles & 0x8888) >> 1);
 }
 
 // One lane's 32 weights of a chunk, still packed.
@@ -59,10 +67,9 @@ template <typename L> struct LaneWeights {
             return low[index];
         } else {
             // An integer in the mantissa of 1024 is a half with no conversion.
-            constexpr unsigned BASE = 0x6400, ZERO = L::HAS_MINIMUMS ? 0 : 1 << (L::LOW_BITS + L::HIGH_BITS - 1);
-            Pair biased = BASE * 0x10001 | field<L::LOW_BITS>(low, index);
-            if constexpr (L::HIGH_BITS > 0) biased |= field<L::HIGH_BITS>(high, index) << L::LOW_BITS;
-            Pair integers = subtract_pairs(biased, (BASE + ZERO) * 0x10001);
+            constexpr unsigned BASE = 0x6400, BITS = L::HAS_LEVELS ? 8 : L::LOW_BITS + L::HIGH_BITS;
+            constexpr unsigned ZERO = L::HAS_MINIMUMS ? 0 : 1 << (BITS - 1);
+            Pair integers = subtract_pairs(BASE * 0x10001 | unsigned_integers(index), (BASE + ZERO) * 0x10001);
             return multiply_add_pairs(integers, twice(scales, index % 2), twice(minimums, index % 2));
         }
     }
@@ -71,6 +78,18 @@ template <typename L> struct LaneWeights {
     DEVICE void unpack(Pair (&operand)[4], int step) const {
 #pragma unroll
         for (int index = 0; index < 4; index++) operand[index] = pair(4 * step + index);
+    }
+
+    DEVICE unsigned unsigned_integers(int index) const {
+        if constexpr (L::HAS_LEVELS) {
+            // The four pairs of a word share these two look-ups.
+            unsigned firsts = look_up_levels(low[index / 4]), seconds = look_up_levels(low[index / 4] >> 16);
+            return __byte_perm(firsts, seconds, 0x0400 + index % 4 * 0x0101) & 0x00FF00FF;
+        } else if constexpr (L::HIGH_BITS > 0) {
+            return field<L::LOW_BITS>(low, index) | field<L::HIGH_BITS>(high, index) << L::LOW_BITS;
+        } else {
+            return field<L::LOW_BITS>(low, index);
+        }
     }
 
     template <int BITS> static DEVICE unsigned field(const unsigned* words, int index) {

@@ -46,6 +46,7 @@ impl Layout {
             WeightFormat::Q4_K => (4, 4, 0, 16),
             WeightFormat::Q5_K => (5, 4, 1, 16),
             WeightFormat::Q6_K => (6, 4, 2, 32),
+            WeightFormat::IQ4_NL | WeightFormat::IQ4_XS => (7, 4, 0, 16),
         };
         Self { index, low_bits, high_bits, scale_words, minimum_words: if format.has_minimums() { 16 } else { 0 } }
     }

@@ -22,10 +22,10 @@ const BOUND: f32 = 0.02;
 /// One case for each attention kernel. The first has every layout, the second has slices of three chunks, and the third
 /// is a hybrid.
 fn cases() -> [Case; 3] {
-    use WeightFormat::{F16, Q4_0, Q4_K, Q5_0, Q5_K, Q6_K, Q8_0};
+    use WeightFormat::{F16, IQ4_XS, Q4_0, Q4_K, Q5_0, Q5_K, Q6_K, Q8_0};
     let mut wide = Case::new(&[Q8_0], 7, 1, 64, true);
     wide.set_feed_forward_width(1120);
-    [Case::new(&[Q6_K, Q4_K, F16, Q5_0, Q8_0, Q5_K, Q4_0], 2, 1, 128, false), wide, hybrid()]
+    [Case::new(&[Q6_K, Q4_K, F16, Q5_0, Q8_0, Q5_K, Q4_0, IQ4_XS], 2, 1, 128, false), wide, hybrid()]
 }
 
 /// A delta layer and gated attention, with heads as wide as Qwen3.5's.

@@ -1,13 +1,42 @@
-//! GGML's IQ formats, in which a weight's bits choose an entry of a codebook.
+//! GGML's formats in which a weight's bits choose an entry of a codebook, and that no backend runs.
+
+use std::io;
 
 use half::f16;
 
-/// What the four bits of a weight in IQ4_NL and IQ4_XS stand for.
-const IQ4_LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
+/// What the four bits of a weight in MXFP4 stand for, doubled to make them integers.
+const FP4_LEVELS: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
+
+const IQ3_XXS_SIZES: [f32; 8] = [4.0, 12.0, 20.0, 28.0, 36.0, 44.0, 52.0, 62.0];
+
+/// The sizes of four weights of IQ3_XXS. An octal digit is an index into [`IQ3_XXS_SIZES`], and the lowest is the first
+/// weight's.
+#[rustfmt::skip]
+const IQ3_XXS_GRID: [u16; 256] = [
+    0o0000, 0o0002, 0o0004, 0o0011, 0o0013, 0o0017, 0o0020, 0o0022, 0o0031, 0o0042, 0o0073, 0o0075, 0o0101, 0o0103,
+    0o0110, 0o0112, 0o0121, 0o0125, 0o0130, 0o0132, 0o0141, 0o0154, 0o0170, 0o0200, 0o0202, 0o0204, 0o0211, 0o0220,
+    0o0222, 0o0231, 0o0233, 0o0237, 0o0251, 0o0257, 0o0275, 0o0301, 0o0307, 0o0310, 0o0312, 0o0325, 0o0370, 0o0413,
+    0o0437, 0o0444, 0o0457, 0o0473, 0o0475, 0o0501, 0o0507, 0o0532, 0o0552, 0o0635, 0o0664, 0o0710, 0o0714, 0o0716,
+    0o0743, 0o0761, 0o1001, 0o1003, 0o1010, 0o1012, 0o1021, 0o1023, 0o1030, 0o1032, 0o1034, 0o1047, 0o1050, 0o1100,
+    0o1102, 0o1111, 0o1120, 0o1122, 0o1201, 0o1203, 0o1210, 0o1212, 0o1221, 0o1230, 0o1272, 0o1300, 0o1302, 0o1320,
+    0o1331, 0o1346, 0o1366, 0o1401, 0o1405, 0o1450, 0o1520, 0o1524, 0o1546, 0o1571, 0o1605, 0o1722, 0o1740, 0o2000,
+    0o2002, 0o2011, 0o2013, 0o2020, 0o2022, 0o2026, 0o2031, 0o2042, 0o2101, 0o2103, 0o2105, 0o2110, 0o2112, 0o2121,
+    0o2130, 0o2163, 0o2167, 0o2170, 0o2200, 0o2202, 0o2211, 0o2217, 0o2220, 0o2222, 0o2237, 0o2240, 0o2255, 0o2301,
+    0o2310, 0o2314, 0o2370, 0o2374, 0o2435, 0o2453, 0o2503, 0o2527, 0o2541, 0o2574, 0o2701, 0o2703, 0o2716, 0o2745,
+    0o3001, 0o3010, 0o3012, 0o3021, 0o3023, 0o3050, 0o3065, 0o3072, 0o3100, 0o3102, 0o3120, 0o3131, 0o3144, 0o3146,
+    0o3201, 0o3203, 0o3210, 0o3225, 0o3252, 0o3272, 0o3311, 0o3333, 0o3430, 0o3447, 0o3472, 0o3500, 0o3506, 0o3522,
+    0o3555, 0o3614, 0o3636, 0o3663, 0o3733, 0o3760, 0o4004, 0o4017, 0o4035, 0o4037, 0o4053, 0o4057, 0o4174, 0o4220,
+    0o4237, 0o4240, 0o4260, 0o4266, 0o4307, 0o4345, 0o4404, 0o4451, 0o4464, 0o4525, 0o4543, 0o4570, 0o4705, 0o4710,
+    0o4712, 0o4730, 0o5012, 0o5041, 0o5070, 0o5100, 0o5106, 0o5126, 0o5155, 0o5214, 0o5232, 0o5272, 0o5302, 0o5353,
+    0o5410, 0o5423, 0o5427, 0o5472, 0o5502, 0o5531, 0o5650, 0o5724, 0o5742, 0o6024, 0o6044, 0o6046, 0o6064, 0o6121,
+    0o6161, 0o6217, 0o6264, 0o6330, 0o6336, 0o6444, 0o6505, 0o6552, 0o6633, 0o6703, 0o6721, 0o7003, 0o7005, 0o7007,
+    0o7010, 0o7032, 0o7052, 0o7126, 0o7140, 0o7212, 0o7245, 0o7252, 0o7300, 0o7315, 0o7333, 0o7360, 0o7421, 0o7441,
+    0o7500, 0o7502, 0o7524, 0o7630,
+];
 
 /// The sizes of four weights of IQ3_S. An octal digit `d` stands for `2 * d + 1`, and the lowest is the first weight's.
 #[rustfmt::skip]
-const IQ3_GRID: [u16; 512] = [
+const IQ3_S_GRID: [u16; 512] = [
     0o0000, 0o0001, 0o0002, 0o0005, 0o0007, 0o0010, 0o0011, 0o0012, 0o0014, 0o0016, 0o0020, 0o0021, 0o0025, 0o0033,
     0o0040, 0o0042, 0o0045, 0o0047, 0o0051, 0o0053, 0o0060, 0o0062, 0o0071, 0o0074, 0o0077, 0o0100, 0o0101, 0o0102,
     0o0104, 0o0110, 0o0111, 0o0115, 0o0120, 0o0123, 0o0127, 0o0131, 0o0135, 0o0144, 0o0161, 0o0165, 0o0172, 0o0200,
@@ -56,21 +85,40 @@ fn field(bytes: &[u8], bits: usize, index: usize) -> u8 {
     bytes[index * bits / 8] >> (index * bits % 8) & ((1 << bits) - 1)
 }
 
-/// 32 weights, of which the first 16 are in the bytes' low halves.
-fn iq4_group(bytes: &[u8], scale: f32) -> impl Iterator<Item = f32> {
-    (0..32).map(move |at| scale * f32::from(IQ4_LEVELS[usize::from(field(bytes, 4, at % 16 * 2 + at / 16))]))
+/// An exponent, and 32 weights of which the first 16 are in the bytes' low halves. Returns the scale and the levels.
+fn mxfp4_parts(block: &[u8]) -> (f32, [i8; 32]) {
+    let levels = std::array::from_fn(|at| FP4_LEVELS[usize::from(field(&block[1..], 4, at % 16 * 2 + at / 16))]);
+    (libm::scalbnf(1.0, i32::from(block[0]) - 128), levels)
 }
 
-/// A scale, and one group.
-pub(super) fn iq4_nl(block: &[u8]) -> impl Iterator<Item = f32> {
-    iq4_group(&block[2..], block_scale(block))
+pub(super) fn mxfp4(block: &[u8]) -> impl Iterator<Item = f32> {
+    let (scale, levels) = mxfp4_parts(block);
+    levels.into_iter().map(move |level| scale * f32::from(level))
 }
 
-/// A scale, the two high and the four low bits of each group's multiplier, and eight groups.
-pub(super) fn iq4_xs(block: &[u8]) -> impl Iterator<Item = f32> {
-    block[8..].chunks_exact(16).enumerate().flat_map(|(group, bytes)| {
-        let multiplier = field(&block[2..], 2, group) << 4 | field(&block[4..], 4, group);
-        iq4_group(bytes, block_scale(block) * (f32::from(multiplier) - 32.0))
+/// Writes the same weights as a block of Q5_0, whose integers include every level. A scale under 2⁻²⁴ becomes zero.
+pub(super) fn mxfp4_to_q5_0(block: &[u8], converted: &mut [u8]) -> io::Result<()> {
+    let (scale, levels) = mxfp4_parts(block);
+    if scale > f16::MAX.to_f32() {
+        return Err(io::Error::other(format!("the file is damaged: some of its weights have a scale of {scale:e}")));
+    }
+    let quants = levels.map(|level| (level + 16) as u8);
+    let fifth_bits = (0..32).fold(0, |bits, at| bits | u32::from(quants[at] >> 4) << at);
+    converted[..2].copy_from_slice(&f16::from_f32(scale).to_le_bytes());
+    converted[2..6].copy_from_slice(&fifth_bits.to_le_bytes());
+    (0..16).for_each(|at| converted[6 + at] = quants[at] & 15 | quants[16 + at] << 4);
+    Ok(())
+}
+
+/// A scale, an index into the grid for every four weights, and a word for every 32. The word has seven signs for each
+/// eight weights, and then a multiplier. The eighth sign makes the number of negative weights even.
+pub(super) fn iq3_xxs(block: &[u8]) -> impl Iterator<Item = f32> {
+    let (scale, indexes, words) = (block_scale(block), &block[2..], block[66..].as_chunks().0);
+    (0..256).map(move |at| {
+        let (entry, word) = (IQ3_XXS_GRID[usize::from(indexes[at / 4])], u32::from_le_bytes(words[at / 32]));
+        let size = scale * (0.5 + (word >> 28) as f32) * 0.5 * IQ3_XXS_SIZES[usize::from(entry >> (at % 4 * 3) & 7)];
+        let seven = word >> (at / 8 % 4 * 7) & 127;
+        if (seven | seven.count_ones() << 7) >> (at % 8) & 1 == 0 { size } else { -size }
     })
 }
 
@@ -80,7 +128,7 @@ pub(super) fn iq3_s(block: &[u8]) -> impl Iterator<Item = f32> {
     let (scale, indexes, ninth_bits, signs, multipliers) =
         (block_scale(block), &block[2..], &block[66..], &block[74..], &block[106..]);
     (0..256).map(move |at| {
-        let entry = IQ3_GRID[usize::from(field(ninth_bits, 1, at / 4)) << 8 | usize::from(indexes[at / 4])];
+        let entry = IQ3_S_GRID[usize::from(field(ninth_bits, 1, at / 4)) << 8 | usize::from(indexes[at / 4])];
         let size =
             scale * f32::from(2 * field(multipliers, 4, at / 32) + 1) * f32::from(2 * (entry >> (at % 4 * 3) & 7) + 1);
         if field(signs, 1, at) == 0 { size } else { -size }

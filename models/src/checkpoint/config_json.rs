@@ -4,7 +4,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 use skipfill_backend::{AttentionSpec, DeltaSpec, HeadOrder, Shape};
 
-use super::rope::{self, Llama3Scaling};
+use super::rope::{Llama3Scaling, Rope, Yarn};
 use crate::architecture::{Architecture, Config, DeltaPlan, LayerPlan};
 
 /// Sizes are 32 bits, so that the product of two cannot overflow.
@@ -65,9 +65,10 @@ pub(super) fn parse(json: &Value) -> Result<Config, String> {
         return Err(format!("{feature} is not supported"));
     }
     let delta = architecture.is_hybrid().then(|| deserialize::<HybridJson>(text)?.plan(&json)).transpose()?;
+    let (attention, context_length) = json.attention(architecture)?;
     let layers = LayerPlan {
         count: json.num_hidden_layers as usize,
-        attention: json.attention(architecture)?,
+        attention,
         feed_forward_width: json.intermediate_size as usize,
         delta,
     };
@@ -81,7 +82,7 @@ pub(super) fn parse(json: &Value) -> Result<Config, String> {
     Ok(Config {
         architecture,
         shape,
-        context_length: json.max_position_embeddings as usize,
+        context_length,
         qkv_biases: architecture == Architecture::Qwen2 || output_bias,
         output_bias,
         tied: outer["tie_word_embeddings"] == true || json.tie_word_embeddings == Some(true),
@@ -118,19 +119,23 @@ impl HybridJson {
 }
 
 impl ConfigJson {
-    fn attention(&self, architecture: Architecture) -> Result<AttentionSpec, String> {
+    /// Also returns the context length, which the rope may stretch.
+    fn attention(&self, architecture: Architecture) -> Result<(AttentionSpec, usize), String> {
         let head_width = self.head_dim.unwrap_or(match architecture {
             Architecture::Qwen3 => 128,
             Architecture::Qwen35 => 256,
             _ => self.hidden_size.checked_div(self.num_attention_heads).unwrap_or(0),
         }) as usize;
-        Ok(AttentionSpec {
+        let rope = self.rope(architecture, head_width)?;
+        let spec = AttentionSpec {
             heads: self.num_attention_heads as usize,
             kv_heads: self.num_key_value_heads.unwrap_or(self.num_attention_heads) as usize,
             head_width,
-            rope_frequencies: self.rope_frequencies(architecture, head_width)?,
+            rope_frequencies: rope.frequencies,
+            rope_scale: rope.scale,
             gated: architecture.is_hybrid(),
-        })
+        };
+        Ok((spec, rope.context_length))
     }
 
     fn unsupported_feature(&self, architecture: Architecture) -> Option<String> {
@@ -153,7 +158,7 @@ impl ConfigJson {
     }
 
     /// A hybrid's `mrope_section` is left out: it tells the axes of an image apart, and for text changes nothing.
-    fn rope_frequencies(&self, architecture: Architecture, head_width: usize) -> Result<Vec<f32>, String> {
+    fn rope(&self, architecture: Architecture, head_width: usize) -> Result<Rope, String> {
         // They may be given for each type of layer.
         let given = self.rope_parameters.iter().chain(&self.rope_scaling);
         let settings = given.flat_map(|all| all.get(ATTENTION).and_then(Value::as_object).unwrap_or(all));
@@ -163,17 +168,22 @@ impl ConfigJson {
             None | Some(1.0) => 1.0,
             Some(_) => return Err("partial_rotary_factor is not supported".to_owned()),
         };
-        let base = settings["rope_theta"].as_f64().map(|base| base as f32).or(self.rope_theta);
-        let frequencies = rope::frequencies(base.unwrap_or(10_000.0), (head_width as f64 * rotated_share) as usize);
+        let base = settings["rope_theta"].as_f64().map(|base| base as f32).or(self.rope_theta).unwrap_or(10_000.0);
+        let mut rope =
+            Rope::plain(base, (head_width as f64 * rotated_share) as usize, self.max_position_embeddings as usize);
         // A `rope_scaling` added by hand names its kind `type`, beside the saved `rope_type` of "default".
         let mut kinds = [&settings["rope_type"], &settings["type"]].into_iter().filter_map(Value::as_str);
         match kinds.find(|kind| *kind != "default") {
-            None => Ok(frequencies),
+            None => {}
             Some("llama3") => {
                 let scaling = Llama3Scaling::deserialize(&settings).map_err(|error| format!("llama3 rope: {error}"))?;
-                Ok(frequencies.into_iter().map(|frequency| scaling.scale(frequency)).collect())
+                rope.frequencies.iter_mut().for_each(|frequency| *frequency = scaling.scale(*frequency));
             }
-            Some(other) => Err(format!("the rope type {other} is not supported")),
+            Some("yarn") => {
+                deserialize::<Yarn>(&settings).map_err(|error| format!("yarn rope: {error}"))?.apply(base, &mut rope)?
+            }
+            Some(other) => return Err(format!("the rope type {other} is not supported")),
         }
+        Ok(rope)
     }
 }

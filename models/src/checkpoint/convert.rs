@@ -6,7 +6,7 @@ use candle_core::{Device, Tensor, quantized::QTensor};
 use half::f16;
 use skipfill_backend::WeightFormat;
 
-use super::stored::{StoredFormat, ggml_type};
+use super::{codebooks, stored::StoredFormat};
 
 /// `wanted`, or a finer format where rows are not whole blocks of it. The choices are llama.cpp's, except that it
 /// follows Q5_K with Q5_1, which no backend has.
@@ -20,6 +20,13 @@ pub(super) fn fitting_format(wanted: WeightFormat, columns: usize) -> WeightForm
 
 /// Converts whole rows.
 pub(super) fn convert(from: StoredFormat, stored: &[u8], to: WeightFormat, converted: &mut [u8]) -> io::Result<()> {
+    let StoredFormat::Candle(kind) = to.into() else {
+        return Err(io::Error::other(format!("weights cannot be converted to {to}: use a GGUF that has them so")));
+    };
+    if (from, to) == (StoredFormat::Mxfp4, WeightFormat::Q5_0) {
+        let mut blocks = stored.chunks_exact(from.block_bytes()).zip(converted.chunks_exact_mut(to.block_bytes()));
+        return blocks.try_for_each(|(block, converted)| codebooks::mxfp4_to_q5_0(block, converted));
+    }
     let values = from.widen(stored)?;
     // A quantizer would turn a NaN into a zero that looks valid. Not stopping at the first lets the loop be vectorized.
     if !values.iter().fold(true, |finite, value| finite & (value.abs() < f32::INFINITY)) {
@@ -31,7 +38,7 @@ pub(super) fn convert(from: StoredFormat, stored: &[u8], to: WeightFormat, conve
     } else {
         let count = values.len();
         let values = Tensor::from_vec(values, count, &Device::Cpu).map_err(io::Error::other)?;
-        let quantized = QTensor::quantize(&values, ggml_type(to)).map_err(io::Error::other)?;
+        let quantized = QTensor::quantize(&values, kind).map_err(io::Error::other)?;
         converted.copy_from_slice(&quantized.data().map_err(io::Error::other)?);
     }
     Ok(())
@@ -75,6 +82,21 @@ mod tests {
             quantize_q8_0(&[tiny; 32], &mut block);
             assert_eq!(block, [0; 34]);
         }
+    }
+
+    #[test]
+    fn mxfp4_keeps_its_values_in_q5_0() {
+        let (from, to) = (StoredFormat::Mxfp4, StoredFormat::Mxfp4.backend_format());
+        let mut block: [u8; 17] = std::array::from_fn(|at| (at * 0x2F) as u8);
+        let (mut converted, mut values) = ([0; 22], [0.0; 32]);
+        for exponent in 104..=143 {
+            block[0] = exponent;
+            convert(from, &block, to, &mut converted).unwrap();
+            to.dequantize(&converted, &mut values);
+            assert_eq!(from.widen(&block).unwrap(), values);
+        }
+        block[0] = 144;
+        assert!(convert(from, &block, to, &mut converted).is_err());
     }
 
     #[test]

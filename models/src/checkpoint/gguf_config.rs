@@ -5,7 +5,7 @@ use skipfill_backend::{AttentionSpec, DeltaSpec, HeadOrder, Mixer, Shape};
 use super::{
     Tensors,
     gguf_metadata::{FromValue, Metadata, OneOrMany},
-    rope,
+    rope::{Rope, Yarn},
     tensor::Tensor,
 };
 use crate::architecture::{Architecture, Config, DeltaPlan, LayerPlan};
@@ -27,9 +27,10 @@ pub(super) fn read(
     let kv_heads = kv_heads.unwrap_or_default();
     // The last blocks draft tokens (multi-token prediction), and are no part of the decoder.
     let blocks: usize = keys.required("block_count")?;
+    let (attention, context_length) = keys.attention(width, &kv_heads, context_length, rope_divisors)?;
     let layers = LayerPlan {
         count: blocks.saturating_sub(keys.optional("nextn_predict_layers")?.unwrap_or(0)),
-        attention: keys.attention(width, &kv_heads, rope_divisors)?,
+        attention,
         feed_forward_width: keys.required("feed_forward_length")?,
         delta: architecture.is_hybrid().then(|| keys.delta(&kv_heads)).transpose()?,
     };
@@ -83,21 +84,22 @@ impl ArchitectureKeys<'_> {
         self.metadata.required(&format!("{}.{key}", self.architecture.name()))
     }
 
-    /// A hybrid's `rope.dimension_sections` are left out: they tell the axes of an image apart, and for text change
-    /// nothing.
+    /// Also returns the context length, which the rope may stretch.
     fn attention(
         &mut self,
         width: usize,
         kv_heads: &[usize],
+        context_length: usize,
         rope_divisors: Option<Tensor>,
-    ) -> Result<AttentionSpec, String> {
+    ) -> Result<(AttentionSpec, usize), String> {
         let (heads, gated) = (self.required("attention.head_count")?, self.architecture.is_hybrid());
         let head_width = self.optional("attention.key_length")?.or(width.checked_div(heads)).unwrap_or(0);
         let rope_width = self.optional("rope.dimension_count")?.unwrap_or(head_width);
         if rope_width != head_width && !self.architecture.is_hybrid() {
             return Err("a rope over part of each head (rope.dimension_count) is not supported".to_owned());
         }
-        let mut rope_frequencies = rope::frequencies(self.optional("rope.freq_base")?.unwrap_or(10_000.0), rope_width);
+        let Rope { frequencies: mut rope_frequencies, scale: rope_scale, context_length } =
+            self.rope(rope_width, context_length)?;
         if let Some(divisors) = rope_divisors {
             if divisors.dimensions != [rope_frequencies.len()] {
                 return Err("the tensor rope_freqs.weight is not half a head long".to_owned());
@@ -107,7 +109,34 @@ impl ArchitectureKeys<'_> {
         }
         // A layer with another count is refused for the size of its tensors.
         let kv_heads = kv_heads.iter().copied().max().unwrap_or(heads);
-        Ok(AttentionSpec { heads, kv_heads, head_width, rope_frequencies, gated })
+        Ok((AttentionSpec { heads, kv_heads, head_width, rope_frequencies, rope_scale, gated }, context_length))
+    }
+
+    /// A hybrid's `rope.dimension_sections` are left out: they tell the axes of an image apart, and for text change
+    /// nothing.
+    fn rope(&mut self, width: usize, context_length: usize) -> Result<Rope, String> {
+        let base = self.optional("rope.freq_base")?.unwrap_or(10_000.0);
+        let mut rope = Rope::plain(base, width, context_length);
+        // A factor with no type means linear scaling, and a factor of 0 means none.
+        let factor = self.optional("rope.scaling.factor")?.or(self.optional("rope.scale_linear")?);
+        let factor = factor.filter(|&factor| factor != 0.0).unwrap_or(1.0);
+        match self.optional::<String>("rope.scaling.type")?.as_deref().unwrap_or("linear") {
+            "none" => {}
+            "linear" if factor == 1.0 => {}
+            "yarn" => {
+                let yarn = Yarn {
+                    factor,
+                    original_max_position_embeddings: self.optional("rope.scaling.original_context_length")?,
+                    beta_fast: self.optional("rope.scaling.yarn_beta_fast")?,
+                    beta_slow: self.optional("rope.scaling.yarn_beta_slow")?,
+                    ..Yarn::default()
+                };
+                yarn.apply(base, &mut rope)?;
+            }
+            other => return Err(format!("the rope type {other} is not supported")),
+        }
+        rope.scale *= self.optional("rope.scaling.attn_factor")?.unwrap_or(1.0);
+        Ok(rope)
     }
 
     /// The keys have Mamba's names, and other meanings.
@@ -129,16 +158,8 @@ impl ArchitectureKeys<'_> {
     }
 
     fn unsupported_feature(&mut self, context_length: usize) -> Result<Option<String>, String> {
-        // A factor with no type means linear scaling, and a factor of 0 means none.
-        let scaling = self.optional("rope.scaling.type")?.unwrap_or("linear".to_owned());
-        let factor = self.optional("rope.scaling.factor")?.or(self.optional("rope.scale_linear")?);
-        let is_scaled = scaling != "none" && (scaling != "linear" || ![0.0, 1.0].contains(&factor.unwrap_or(1.0)));
         let window = self.optional("attention.sliding_window")?.unwrap_or(0);
-        Ok(Some(if is_scaled {
-            format!("the rope type {scaling}")
-        } else if self.optional("rope.scaling.attn_factor")?.unwrap_or(1.0) != 1.0 {
-            "rope.scaling.attn_factor".to_owned()
-        } else if self.optional("expert_count")?.unwrap_or(0) > 0 {
+        Ok(Some(if self.optional("expert_count")?.unwrap_or(0) > 0 {
             "a mixture of experts".to_owned()
         } else if (1..context_length).contains(&window) {
             "a sliding window".to_owned()

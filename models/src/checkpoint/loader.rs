@@ -80,11 +80,15 @@ fn hash_shape(shape: &Shape) -> blake3::Hasher {
     // No `..`: a new field must not be left out of the fingerprint unnoticed.
     let Shape { layers, width, vocabulary, norm_epsilon } = shape;
     // The names and sizes of the tensors tell the kinds of layers apart, and whether attention is gated.
-    let AttentionSpec { heads, kv_heads, head_width, rope_frequencies, gated: _ } = shape.attention();
+    let AttentionSpec { heads, kv_heads, head_width, rope_frequencies, rope_scale, gated: _ } = shape.attention();
     let sizes = [layers.len(), *width, shape.feed_forward_width(), *heads, *kv_heads, *head_width, *vocabulary];
     let mut hasher = blake3::Hasher::new_derive_key("skipfill model fingerprint 1");
     hasher.update(bytemuck::cast_slice(&sizes.map(|size| size as u64))).update(&norm_epsilon.to_le_bytes());
     hasher.update(bytemuck::cast_slice(rope_frequencies));
+    // Stored caches have the fingerprint of a plain rope without its scale.
+    if *rope_scale != 1.0 {
+        hasher.update(&rope_scale.to_le_bytes());
+    }
     if let Some(&DeltaSpec { key_heads, value_heads, head_width, value_order }) = shape.delta() {
         let sizes = [key_heads, value_heads, head_width, usize::from(value_order == HeadOrder::Tiled)];
         hasher.update(bytemuck::cast_slice(&sizes.map(|size| size as u64)));

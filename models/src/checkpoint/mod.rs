@@ -25,7 +25,7 @@ use std::{
 
 use file::OpenFile;
 pub(crate) use loader::Loader;
-use skipfill_backend::{Backend, Shape, WeightFormat};
+use skipfill_backend::{AttentionSpec, Backend, Shape, WeightFormat};
 use tensor::{Encoding, Tensor};
 pub use text::ModelText;
 
@@ -191,8 +191,9 @@ fn take_parameters(
     let shape = &config.shape;
     shape.check().map_err(|error| error.to_string())?;
     let is_positive = |value: &f32| value.is_finite() && *value > 0.0;
-    let frequencies = &shape.attention().rope_frequencies;
-    if config.context_length == 0 || !frequencies.iter().chain([&shape.norm_epsilon]).all(is_positive) {
+    let AttentionSpec { rope_frequencies, rope_scale, .. } = shape.attention();
+    if config.context_length == 0 || !rope_frequencies.iter().chain([rope_scale, &shape.norm_epsilon]).all(is_positive)
+    {
         return Err("its context length, norm epsilon and rope settings must all be positive".to_owned());
     }
     let (mut tensors, is_folder) = (Tensors::new(), matches!(source, CheckpointSource::Folder(_)));

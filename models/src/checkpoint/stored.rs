@@ -19,9 +19,11 @@ pub(super) enum StoredFormat {
     Iq4Nl,
     Iq4Xs,
     Iq3S,
+    Iq3Xxs,
+    Mxfp4,
 }
 
-use StoredFormat::{Candle, Iq3S, Iq4Nl, Iq4Xs};
+use StoredFormat::{Candle, Iq3S, Iq3Xxs, Iq4Nl, Iq4Xs, Mxfp4};
 
 /// GGUF's number and name for each of its formats, and those that can be read.
 const GGUF_FORMATS: [(u32, &str, Option<StoredFormat>); 25] = [
@@ -41,7 +43,8 @@ const GGUF_FORMATS: [(u32, &str, Option<StoredFormat>); 25] = [
     (20, "IQ4_NL", Some(Iq4Nl)),
     (23, "IQ4_XS", Some(Iq4Xs)),
     (21, "IQ3_S", Some(Iq3S)),
-    (18, "IQ3_XXS", None),
+    (18, "IQ3_XXS", Some(Iq3Xxs)),
+    (39, "MXFP4", Some(Mxfp4)),
     (22, "IQ2_S", None),
     (17, "IQ2_XS", None),
     (16, "IQ2_XXS", None),
@@ -49,7 +52,6 @@ const GGUF_FORMATS: [(u32, &str, Option<StoredFormat>); 25] = [
     (19, "IQ1_S", None),
     (34, "TQ1_0", None),
     (35, "TQ2_0", None),
-    (39, "MXFP4", None),
 ];
 
 impl StoredFormat {
@@ -66,8 +68,8 @@ impl StoredFormat {
     pub fn block_values(self) -> usize {
         match self {
             Candle(kind) => kind.block_size(),
-            Iq4Nl => 32,
-            Iq4Xs | Iq3S => 256,
+            Iq4Nl | Mxfp4 => 32,
+            Iq4Xs | Iq3S | Iq3Xxs => 256,
         }
     }
 
@@ -77,12 +79,16 @@ impl StoredFormat {
             Iq4Nl => 18,
             Iq4Xs => 136,
             Iq3S => 110,
+            Iq3Xxs => 98,
+            Mxfp4 => 17,
         }
     }
 
     /// The format that backends run it in. One that has no kernels becomes Q8_0, which loses next to nothing.
+    /// MXFP4 holds nearly all of a model where it is used, so it becomes the narrowest format that has its values.
     pub fn backend_format(self) -> WeightFormat {
-        WeightFormat::ALL.into_iter().find(|&format| Self::from(format) == self).unwrap_or(WeightFormat::Q8_0)
+        let widened = if self == Mxfp4 { WeightFormat::Q5_0 } else { WeightFormat::Q8_0 };
+        WeightFormat::ALL.into_iter().find(|&format| Self::from(format) == self).unwrap_or(widened)
     }
 
     /// The values that whole blocks stand for.
@@ -90,8 +96,13 @@ impl StoredFormat {
         let blocks = stored.chunks_exact(self.block_bytes());
         match self {
             Candle(kind) => widen(kind, stored),
-            Iq4Nl => Ok(blocks.flat_map(codebooks::iq4_nl).collect()),
-            Iq4Xs => Ok(blocks.flat_map(codebooks::iq4_xs).collect()),
+            Iq4Nl | Iq4Xs => {
+                let mut values = vec![0.0; blocks.len() * self.block_values()];
+                self.backend_format().dequantize(stored, &mut values);
+                Ok(values)
+            }
+            Iq3Xxs => Ok(blocks.flat_map(codebooks::iq3_xxs).collect()),
+            Mxfp4 => Ok(blocks.flat_map(codebooks::mxfp4).collect()),
             Iq3S => Ok(blocks.flat_map(codebooks::iq3_s).collect()),
         }
     }
@@ -99,27 +110,25 @@ impl StoredFormat {
 
 impl From<WeightFormat> for StoredFormat {
     fn from(format: WeightFormat) -> Self {
-        Candle(ggml_type(format))
+        match format {
+            WeightFormat::F32 => Candle(GgmlDType::F32),
+            WeightFormat::F16 => Candle(GgmlDType::F16),
+            WeightFormat::BF16 => Candle(GgmlDType::BF16),
+            WeightFormat::Q8_0 => Candle(GgmlDType::Q8_0),
+            WeightFormat::Q4_0 => Candle(GgmlDType::Q4_0),
+            WeightFormat::Q5_0 => Candle(GgmlDType::Q5_0),
+            WeightFormat::Q4_K => Candle(GgmlDType::Q4K),
+            WeightFormat::Q5_K => Candle(GgmlDType::Q5K),
+            WeightFormat::Q6_K => Candle(GgmlDType::Q6K),
+            WeightFormat::IQ4_NL => Iq4Nl,
+            WeightFormat::IQ4_XS => Iq4Xs,
+        }
     }
 }
 
 impl fmt::Display for StoredFormat {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(GGUF_FORMATS.iter().find(|row| row.2 == Some(*self)).ok_or(fmt::Error)?.1)
-    }
-}
-
-pub(super) fn ggml_type(format: WeightFormat) -> GgmlDType {
-    match format {
-        WeightFormat::F32 => GgmlDType::F32,
-        WeightFormat::F16 => GgmlDType::F16,
-        WeightFormat::BF16 => GgmlDType::BF16,
-        WeightFormat::Q8_0 => GgmlDType::Q8_0,
-        WeightFormat::Q4_0 => GgmlDType::Q4_0,
-        WeightFormat::Q5_0 => GgmlDType::Q5_0,
-        WeightFormat::Q4_K => GgmlDType::Q4K,
-        WeightFormat::Q5_K => GgmlDType::Q5K,
-        WeightFormat::Q6_K => GgmlDType::Q6K,
     }
 }
 
@@ -148,11 +157,15 @@ mod tests {
 
     /// `tests/reference/formats.py` makes the file.
     #[test]
-    fn formats_without_kernels_widen_as_in_the_gguf_python_package() {
+    fn formats_that_come_only_from_files_widen_as_in_the_gguf_python_package() {
         let file =
             safetensors::SafeTensors::deserialize(include_bytes!("../../tests/reference/formats.safetensors")).unwrap();
         for (number, name, format) in GGUF_FORMATS {
-            let Some(format) = format.filter(|&format| format != format.backend_format().into()) else { continue };
+            let Some(format) =
+                format.filter(|&format| !WeightFormat::CONVERTIBLE.map(StoredFormat::from).contains(&format))
+            else {
+                continue;
+            };
             let [numbered, values] = [number.to_string(), name.to_owned()].map(|key| file.tensor(&key).unwrap().data());
             let expected = Vec::from_iter(values.as_chunks().0.iter().copied().map(f32::from_le_bytes));
             assert!(format.widen(numbered).unwrap() == expected, "{name}");

@@ -63,7 +63,7 @@ fn assert_agrees(fixture: &Fixture, formats: &[WeightFormat]) {
 
 #[test]
 fn qwen2_agrees_in_every_format() {
-    assert_agrees(&Fixture::new(&spec(Architecture::Qwen2)), &WeightFormat::ALL);
+    assert_agrees(&Fixture::new(&spec(Architecture::Qwen2)), &WeightFormat::CONVERTIBLE);
 }
 
 #[test]
@@ -71,13 +71,13 @@ fn qwen3_agrees_in_every_format() {
     // As in the real ones, the heads together are not as wide as the residual.
     assert_agrees(
         &Fixture::new(&Spec { heads: 3, kv_heads: 1, head_width: 128, ..spec(Architecture::Qwen3) }),
-        &WeightFormat::ALL,
+        &WeightFormat::CONVERTIBLE,
     );
 }
 
 #[test]
 fn llama3_agrees_in_every_format() {
-    assert_agrees(&llama3(), &WeightFormat::ALL);
+    assert_agrees(&llama3(), &WeightFormat::CONVERTIBLE);
 }
 
 #[test]
@@ -106,11 +106,37 @@ fn a_format_without_kernels_is_widened_and_counted_at_its_new_size() {
     let head = quantize(&fixture.read().1["lm_head.weight"], WeightFormat::Q4_0);
     let expected = weight_bytes(&fixture.gguf(WeightFormat::Q8_0, |_| {}));
     let path = fixture.gguf(WeightFormat::Q8_0, |gguf| drop(gguf.tensors.insert("output.weight".into(), head)));
-    let (as_q4_0, narrow_bytes) = (fingerprint(&path, Some(WeightFormat::Q8_0)), weight_bytes(&path));
-    // IQ4_NL's blocks are as long as Q4_0's, and any bytes are valid in them.
-    set_format_number(&path, "output.weight", 20);
+    let narrow_bytes = weight_bytes(&path);
+    // Q2_K's rows are shorter than Q4_0's, so the file holds them.
+    set_format_number(&path, "output.weight", 10);
     assert!(weight_bytes(&path) == expected && narrow_bytes < expected);
+}
+
+#[test]
+fn iq4_nl_keeps_its_size_and_agrees_with_its_own_values_at_32_bits() {
+    let fixture = llama3();
+    let (config, mut weights) = fixture.read();
+    // IQ4_NL's blocks are as long as Q4_0's, and any bytes are valid in them. Its integers are 16 times as large.
+    let head = quantize(&(&weights["lm_head.weight"] / 16.0).unwrap(), WeightFormat::Q4_0);
+    let mut values = vec![0.0; head.shape().elem_count()];
+    WeightFormat::IQ4_NL.dequantize(&head.data().unwrap(), &mut values);
+    weights.insert("lm_head.weight".into(), Tensor::from_vec(values, head.shape(), &Device::Cpu).unwrap());
+    let path = fixture.gguf(WeightFormat::F32, |gguf| drop(gguf.tensors.insert("output.weight".into(), head)));
+    let weight_bytes = || Checkpoint::open(&path, None).unwrap().weight_bytes();
+    let (narrow_bytes, as_q4_0) = (weight_bytes(), fingerprint(&path, None));
+    set_format_number(&path, "output.weight", 20);
+    assert_eq!(weight_bytes(), narrow_bytes);
     assert_ne!(fingerprint(&path, None), as_q4_0);
+    assert!(on_cpu(&Oracle::new(&config, &weights, &[5, 80, 3, 200, 9]).unwrap(), &path, None) < CPU_BOUND);
+}
+
+#[test]
+fn a_format_that_has_no_quantizer_cannot_be_asked_for() {
+    assert!("iq4_xs".parse::<WeightFormat>().is_err());
+    let fixture = llama3();
+    let checkpoint = Checkpoint::open(fixture.path(), Some(WeightFormat::IQ4_XS)).unwrap();
+    let error = checkpoint.load(Reference::new(checkpoint.shape().clone()).unwrap(), &|_, _| {}).err().unwrap();
+    assert!(error.to_string().contains("cannot be converted to IQ4_XS"), "{error}");
 }
 
 #[test]
@@ -166,7 +192,7 @@ fn dequantizing_equals_candle() {
     let ramp = Tensor::arange(0_f32, 256.0, &Device::Cpu).unwrap().affine(0.02, 0.0).unwrap().sin().unwrap();
     let matrix = weights["lm_head.weight"].to_dtype(ramp.dtype()).unwrap().affine(1.0, 0.05).unwrap();
     let matrix = matrix.broadcast_mul(&ramp).unwrap();
-    for format in WeightFormat::ALL {
+    for format in WeightFormat::CONVERTIBLE {
         let quantized = quantize(&matrix, format);
         let expected: Vec<f32> = quantized.dequantize(&Device::Cpu).unwrap().flatten_all().unwrap().to_vec1().unwrap();
         let mut values = vec![f32::NAN; expected.len()];

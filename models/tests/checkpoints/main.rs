@@ -12,3 +12,4 @@ mod oracle;
 mod trained;
 mod unsupported;
 mod write_gguf;
+mod yarn;

@@ -20,6 +20,8 @@ FORMATS = {
     "IQ4_NL": (4, [0]),
     "IQ4_XS": (2, [0]),
     "IQ3_S": (8, [0]),
+    "IQ3_XXS": (4, [0]),
+    "MXFP4": (8, []),
 }
 
 
@@ -34,6 +36,10 @@ def main() -> None:
         if name == "IQ3_S":  # every entry of its grid, once
             blocks[:, 2:66] = np.arange(512).reshape(count, 64) % 256
             blocks[4:, 66:74] = ~blocks[:4, 66:74]
+        if name == "IQ3_XXS":
+            blocks[:, 2:66] = np.arange(256).reshape(count, 64)
+        if name == "MXFP4":  # exponents, from the two that give subnormal scales
+            blocks[:, 0] = [0, 1, 2, 110, 120, 127, 128, 250]
         saved |= {str(kind.value): blocks, name: gguf.dequantize(blocks, kind)}
     save_file(saved, sys.argv[1])
 

@@ -46,6 +46,8 @@ impl Noise {
                     let spread = match format {
                         WeightFormat::Q4_K | WeightFormat::Q5_K => 48.0,
                         WeightFormat::Q6_K => 42.0,
+                        WeightFormat::IQ4_NL => 8.5,
+                        WeightFormat::IQ4_XS => 157.0,
                         _ => 0.58,
                     };
                     let scale = weight / half_range / spread;
@@ -74,14 +76,22 @@ impl Case {
     /// Two layers with these heads, as narrow as the formats allow.
     pub fn new(formats: &[WeightFormat], heads: usize, kv_heads: usize, head_width: usize, biases: bool) -> Self {
         let rope_frequencies = rope_frequencies(head_width);
-        let mixer = Mixer::Attention(AttentionSpec { heads, kv_heads, head_width, rope_frequencies, gated: false });
+        let mixer = Mixer::Attention(AttentionSpec {
+            heads,
+            kv_heads,
+            head_width,
+            rope_frequencies,
+            rope_scale: 1.0,
+            gated: false,
+        });
         Self::with_mixers(formats, vec![mixer; 2], biases)
     }
 
     /// Two delta layers, each followed by gated attention whose rope rotates a quarter of each head.
     pub fn hybrid(formats: &[WeightFormat], delta: DeltaSpec) -> Self {
         let rope_frequencies = rope_frequencies(32);
-        let attention = AttentionSpec { heads: 2, kv_heads: 1, head_width: 128, rope_frequencies, gated: true };
+        let attention =
+            AttentionSpec { heads: 2, kv_heads: 1, head_width: 128, rope_frequencies, rope_scale: 1.0, gated: true };
         let pair = [Mixer::DeltaNet(delta), Mixer::Attention(attention)];
         Self::with_mixers(formats, [pair.clone(), pair].concat(), false)
     }

@@ -8,19 +8,27 @@ mod not_finite;
 pub use fixture::{Case, Fixture, Noise};
 pub use not_finite::keeps_values_that_are_not_finite;
 
-use crate::{Backend, Capacity, Error, Reference, Result, Shape, StateWrite, Step, WeightFormat};
+use crate::{Backend, Capacity, Error, Mixer, Reference, Result, Shape, StateWrite, Step, WeightFormat};
 
 /// Long enough to cross a span of attention on any backend.
 const LONG: usize = 300;
 
-/// Every format, formats mixed within one operation, and heads of each width and grouping.
+/// Every format, formats mixed within one operation, heads of each width and grouping, and a scaled rope.
 fn cases() -> Vec<(Case, usize)> {
-    use WeightFormat::{F16, F32, Q4_K, Q5_0, Q6_K, Q8_0};
+    use WeightFormat::{F16, F32, IQ4_NL, IQ4_XS, Q4_K, Q5_0, Q6_K, Q8_0};
     let mut cases: Vec<_> = WeightFormat::ALL.map(|format| (Case::new(&[format], 4, 2, 64, true), 15)).into();
     cases.push((Case::new(&[Q6_K, Q4_K, F16, Q5_0, Q8_0], 2, 1, 128, false), 15));
     cases.push((Case::new(&[F32], 7, 1, 32, true), LONG));
     cases.push((Case::new(&[Q8_0], 2, 2, 96, false), LONG));
     cases.push((Case::new(&[F32], 1, 1, Shape::MAX_HEAD_WIDTH, false), 40));
+    cases.push((Case::new(&[IQ4_XS, Q4_K, IQ4_NL], 2, 1, 128, false), 15));
+    let mut scaled = Case::new(&[F32], 2, 1, 32, false);
+    for layer in &mut scaled.shape.layers {
+        if let Mixer::Attention(attention) = &mut layer.mixer {
+            attention.rope_scale = 1.4;
+        }
+    }
+    cases.push((scaled, 15));
     cases
 }
 

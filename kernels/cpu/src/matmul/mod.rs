@@ -59,7 +59,7 @@ impl Layout {
 /// the listed formats, or else a quantized one.
 macro_rules! with_format {
     ($format:expr, $constant:ident => $body:expr) => {
-        $crate::matmul::with_format!($format, $constant => $body, Q8_0 Q4_0 Q5_0 Q4_K Q5_K Q6_K)
+        $crate::matmul::with_format!($format, $constant => $body, Q8_0 Q4_0 Q5_0 Q4_K Q5_K Q6_K IQ4_NL IQ4_XS)
     };
     ($format:expr, $constant:ident => $body:expr, $($name:ident)*) => {
         match $format {

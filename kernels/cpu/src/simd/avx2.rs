@@ -146,6 +146,10 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             reinterpret(_mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packus_epi32(low, high)))
         }
 
+        fn look_up_bytes(table: [u8; 16], indexes: Ints) -> Ints {
+            both!(_mm256_shuffle_epi8(reinterpret::<_, Ints>([table; 4]), indexes))
+        }
+
         fn full_bytes(weights: Ints) -> [Ints; 2] {
             let signed = both!(_mm256_xor_si256(weights, [_mm256_set1_epi8(i8::MIN); 2]));
             if VNNI { [weights; 2] } else { [both!(_mm256_abs_epi8(signed)), signed] }

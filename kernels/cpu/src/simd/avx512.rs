@@ -110,6 +110,10 @@ impl Simd for Avx512Vnni {
         fn low_bytes(values: __m512i) -> [i8; LANES] { reinterpret(_mm512_cvtepi32_epi8(values)) }
         fn low_words(values: __m512i) -> [i16; LANES] { reinterpret(_mm512_cvtepi32_epi16(values)) }
 
+        fn look_up_bytes(table: [u8; 16], indexes: __m512i) -> __m512i {
+            _mm512_shuffle_epi8(reinterpret([table; 4]), indexes)
+        }
+
         fn dot_full_bytes(sums: __m512i, weights: __m512i, inputs: __m512i) -> __m512i {
             _mm512_dpbusd_epi32(sums, weights, inputs)
         }

@@ -87,6 +87,9 @@ pub trait Simd: 'static {
     /// The low 16 bits of each lane.
     fn low_words(values: Self::Ints) -> [i16; LANES];
 
+    /// Replaces each byte, which must be below 16, with that entry of `table`.
+    fn look_up_bytes(table: [u8; 16], indexes: Self::Ints) -> Self::Ints;
+
     fn full_bytes(weights: Self::Ints) -> Self::FullBytes;
     /// Adds each lane's four products of an unsigned weight and an input within ±127.
     fn dot_full_bytes(sums: Self::Ints, weights: Self::FullBytes, inputs: Self::Ints) -> Self::Ints;

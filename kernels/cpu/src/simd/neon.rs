@@ -137,6 +137,11 @@ impl Simd for Neon {
         }
         fn low_words(values: Ints) -> [i16; LANES] { reinterpret(each!(vmovn_s32(values))) }
 
+        fn look_up_bytes(table: [u8; 16], indexes: Ints) -> Ints {
+            let [tables, indexes]: [[uint8x16_t; 4]; 2] = [reinterpret([table; 4]), reinterpret(indexes)];
+            reinterpret(each!(vqtbl1q_u8(tables, indexes)))
+        }
+
         fn full_bytes(weights: Ints) -> Ints { each!(veorq_s32(weights, Self::splat_int(0x8080_8080_u32 as i32))) }
         fn dot_full_bytes(sums: Ints, weights: Ints, inputs: Ints) -> Ints {
             each!(dot_signed_bytes(sums, weights, inputs))

@@ -63,6 +63,10 @@ impl Simd for Portable {
         fn low_bytes(values: Ints) -> [i8; LANES] { values[at] as i8 }
         fn low_words(values: Ints) -> [i16; LANES] { values[at] as i16 }
 
+        fn look_up_bytes(table: [u8; 16], indexes: Ints) -> Ints {
+            i32::from_le_bytes(indexes[at].to_le_bytes().map(|index| table[usize::from(index & 15)]))
+        }
+
         fn full_bytes(weights: Ints) -> Ints { weights[at] }
         fn dot_full_bytes(sums: Ints, weights: Ints, inputs: Ints) -> Ints {
             sums[at].wrapping_add(dot_bytes(weights[at], inputs[at]))

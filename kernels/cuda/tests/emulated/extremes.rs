@@ -26,8 +26,14 @@ struct Model {
 
 fn shape() -> Shape {
     let mut shape = Case::hybrid(&[F32], DELTA).shape;
-    let attention =
-        AttentionSpec { heads: 1, kv_heads: 1, head_width: HEAD, rope_frequencies: vec![0.0; 16], gated: false };
+    let attention = AttentionSpec {
+        heads: 1,
+        kv_heads: 1,
+        head_width: HEAD,
+        rope_frequencies: vec![0.0; 16],
+        rope_scale: 1.0,
+        gated: false,
+    };
     shape.layers.truncate(2);
     shape.layers[1].mixer = Mixer::Attention(attention);
     shape

@@ -77,7 +77,8 @@ fn heads_of_256_with_rope_on_64_channels_are_close_and_exact() {
     let mut case =
         two_layers(DeltaSpec { key_heads: 2, value_heads: 4, head_width: 128, value_order: HeadOrder::Tiled });
     let rope_frequencies = (0..32).map(|pair| 0.6f32.powi(pair)).collect();
-    let attention = AttentionSpec { heads: 4, kv_heads: 2, head_width: 256, rope_frequencies, gated: true };
+    let attention =
+        AttentionSpec { heads: 4, kv_heads: 2, head_width: 256, rope_frequencies, rope_scale: 1.0, gated: true };
     case.shape.layers[1].mixer = Mixer::Attention(attention);
     let tokens = tokens(&case, 70);
     let mut reference = Fixture::new(Reference::new(case.shape.clone()).unwrap(), &case, CAPACITY).unwrap();

@@ -60,6 +60,7 @@ pub fn quantize(tensor: &Tensor, format: WeightFormat) -> QTensor {
         WeightFormat::Q4_0 => GgmlDType::Q4_0,
         WeightFormat::Q5_0 | WeightFormat::Q4_K => GgmlDType::Q5_0,
         WeightFormat::Q8_0 | WeightFormat::Q5_K | WeightFormat::Q6_K => GgmlDType::Q8_0,
+        WeightFormat::IQ4_NL | WeightFormat::IQ4_XS => panic!("candle cannot write {format}"),
     };
     QTensor::quantize(&tensor.to_dtype(DType::F32).unwrap(), kind).unwrap()
 }

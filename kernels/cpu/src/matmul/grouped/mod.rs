@@ -3,6 +3,7 @@
 //! A strip is a run of groups. Each is a line of f16 scales and, for each vector, 8 lines of bytes, or 4 lines of low
 //! nibbles and a line for each further bit. In the K formats the first line holds 32 multipliers and 32 minimums (Q6_K:
 //! 32 multipliers for each half of the group), and every eight groups follow a *header* with the f16 scales of those.
+//! IQ4_XS would leave half of that line empty, so its multipliers come at the end of the header.
 
 pub mod input;
 pub mod paired;
@@ -25,11 +26,26 @@ pub const fn is_coarse(format: WeightFormat) -> bool {
 }
 
 const fn header_bytes(format: WeightFormat) -> usize {
-    if format.block_values() > GROUP { (1 + format.has_minimums() as usize) * CACHE_LINE } else { 0 }
+    match format {
+        WeightFormat::IQ4_XS => CACHE_LINE + GROUPS_IN_HEADER * STRIP,
+        _ if format.block_values() > GROUP => (1 + format.has_minimums() as usize) * CACHE_LINE,
+        _ => 0,
+    }
+}
+
+/// The lines of a group that come before its weights.
+const fn scale_lines(format: WeightFormat) -> usize {
+    !matches!(format, WeightFormat::IQ4_XS) as usize
+}
+
+/// Where an IQ4_XS group's multipliers start in its header.
+#[inline(always)]
+const fn multipliers_in_header(group: usize) -> usize {
+    CACHE_LINE + group % GROUPS_IN_HEADER * STRIP
 }
 
 const fn group_bytes(format: WeightFormat) -> usize {
-    CACHE_LINE + STRIP * GROUP * format.bits() / 8
+    scale_lines(format) * CACHE_LINE + STRIP * GROUP * format.bits() / 8
 }
 
 /// Where a group's header starts in its strip.
@@ -54,7 +70,7 @@ const fn high_bits(format: WeightFormat, step: usize) -> (usize, usize, u32) {
 /// The 32-bit word that is an output's lane in the first of its vector's lines, counted from the group's start.
 #[inline(always)]
 const fn first_word(format: WeightFormat, output: usize) -> usize {
-    (1 + output / LANES * format.bits()) * LANES + output % LANES
+    (scale_lines(format) + output / LANES * format.bits()) * LANES + output % LANES
 }
 
 #[inline(always)]
@@ -83,8 +99,11 @@ fn pack_block(format: WeightFormat, block: &IntegerBlock, index: usize, output: 
         scales[STRIP + output] = block.minimum_scale;
     }
     for group in 0..groups {
+        if format == WeightFormat::IQ4_XS {
+            strip[scales_at + multipliers_in_header(group) + output] = block.multipliers[2 * group] as u8;
+        }
         let packed = &mut strip[group_offset(format, index * groups + group)..][..group_bytes(format)];
-        if groups > 1 {
+        if groups > 1 && scale_lines(format) > 0 {
             packed[output] = block.multipliers[2 * group] as u8;
             packed[STRIP + output] =
                 if format.has_minimums() { block.minimums[group] } else { block.multipliers[2 * group + 1] as u8 };
@@ -110,9 +129,13 @@ pub fn unpack_row<const FORMAT: usize>(strip: &[u8], output: usize, values: &mut
     let half_at = |start: usize, index: usize| cast_slice::<_, f16>(&strip[start..])[index].to_f32();
     for (group, values) in values.chunks_exact_mut(GROUP).enumerate() {
         let (start, header) = (group_offset(format, group), header_offset(format, group));
-        let [first, second] = [output, STRIP + output].map(|at| f32::from(strip[start + at] as i8));
+        let multiplier = |at: usize| f32::from(strip[at + output] as i8);
+        let [first, second] = [start, start + STRIP].map(multiplier);
         let (scales, minimum) = match header_bytes(format) {
             0 => ([half_at(start, output); 2], 0.0),
+            _ if format == WeightFormat::IQ4_XS => {
+                ([half_at(header, output) * multiplier(header + multipliers_in_header(group)); 2], 0.0)
+            }
             CACHE_LINE => ([first, second].map(|multiplier| half_at(header, output) * multiplier), 0.0),
             _ => ([half_at(header, output) * first; 2], half_at(header, STRIP + output) * second),
         };
@@ -125,7 +148,7 @@ pub fn unpack_row<const FORMAT: usize>(strip: &[u8], output: usize, values: &mut
                 _ => line(step / 2) >> (step % 2 * 4) & LOW_NIBBLES | (line(high_line) >> shift & mask) << 4,
             };
             for (value, quant) in values.iter_mut().zip(quants.to_le_bytes()) {
-                *value = scales[step / 4] * (i32::from(quant) - format.zero_point()) as f32 - minimum;
+                *value = scales[step / 4] * format.integer(quant) as f32 - minimum;
             }
         }
     }

@@ -8,6 +8,7 @@ use skipfill_backend::WeightFormat;
 
 use super::{
     LOW_NIBBLES, group_bytes, group_offset, header_bytes, header_offset, high_bits, input::QuantizedGroup, is_coarse,
+    multipliers_in_header, scale_lines,
 };
 use crate::{
     matmul::{Lookahead, STEPS, Sums, lanes_at},
@@ -45,16 +46,22 @@ pub fn add<S: Simd, const FORMAT: usize, const ROWS: usize>(
     }
 }
 
+/// The bits of a weight as it is multiplied. One that chooses among levels becomes a whole byte, as in Q8_0.
+#[inline(always)]
+const fn unpacked_bits(format: WeightFormat) -> usize {
+    if format.levels().is_some() { 8 } else { format.bits() }
+}
+
 /// A dot product's initial sum, chosen so that stored integers count as their distance from the zero point.
 #[inline(always)]
 fn correction<S: Simd>(format: WeightFormat, input: &QuantizedGroup, half: usize) -> S::Ints {
     let for_full_bytes = match (format, half) {
         (WeightFormat::Q6_K, 0) => input.half_correction,
         (WeightFormat::Q6_K, _) => input.correction.wrapping_sub(input.half_correction),
-        _ if format.has_minimums() || format.bits() == 8 && S::CENTERS_FULL_BYTES => 0,
+        _ if format.has_minimums() || unpacked_bits(format) == 8 && S::CENTERS_FULL_BYTES => 0,
         _ => input.correction,
     };
-    let correction = S::shift_right(S::splat_int(for_full_bytes), 8 - format.bits());
+    let correction = S::shift_right(S::splat_int(for_full_bytes), 8 - unpacked_bits(format));
     if is_coarse(format) { S::add_ints(correction, S::to_bits(S::splat(input.origin))) } else { correction }
 }
 
@@ -63,6 +70,7 @@ pub struct GroupWeights<'a> {
     format: WeightFormat,
     header: &'a [u8],
     group: &'a [u8],
+    multipliers: &'a [u8],
     first_vector: usize,
 }
 
@@ -70,7 +78,9 @@ impl<'a> GroupWeights<'a> {
     #[inline(always)]
     pub fn new(format: WeightFormat, strip: &'a [u8], group: usize, first_vector: usize) -> Self {
         let header = &strip[header_offset(format, group)..][..header_bytes(format)];
-        Self { format, header, group: &strip[group_offset(format, group)..][..group_bytes(format)], first_vector }
+        let bytes = &strip[group_offset(format, group)..][..group_bytes(format)];
+        let multipliers = if scale_lines(format) == 0 { &header[multipliers_in_header(group)..] } else { bytes };
+        Self { format, header, group: bytes, multipliers, first_vector }
     }
 
     /// Adds the products that share a scale: the whole group's, or in Q6_K one half's.
@@ -83,7 +93,7 @@ impl<'a> GroupWeights<'a> {
             dots[row] = [correction::<S>(format, &inputs[row], half); 2];
         }
         let steps = half * STEPS / halves..(half + 1) * STEPS / halves;
-        if S::NARROW_SUMS && format.bits() < 8 {
+        if S::NARROW_SUMS && unpacked_bits(format) < 8 {
             // As many steps as cannot overflow 16 bits: 8 at 4 bits, 2 at 6 bits.
             let run = STEPS >> (format.bits() - 4);
             for first in steps.step_by(run) {
@@ -130,7 +140,7 @@ impl<'a> GroupWeights<'a> {
         for row in 0..ROWS {
             let input = S::splat_int(inputs[row].steps[step]);
             for (vector, dot) in dots[row][..S::MATMUL_VECTORS].iter_mut().enumerate() {
-                *dot = match self.format.bits() {
+                *dot = match unpacked_bits(self.format) {
                     8 => S::dot_full_bytes(*dot, full_bytes[vector], input),
                     _ => S::dot_small_bytes(*dot, quants[vector], input),
                 };
@@ -140,7 +150,10 @@ impl<'a> GroupWeights<'a> {
 
     #[inline(always)]
     fn line<S: Simd>(&self, vector: usize, line: usize) -> S::Ints {
-        S::load_ints(lanes_at(self.group, 1 + (self.first_vector + vector) * self.format.bits() + line))
+        S::load_ints(lanes_at(
+            self.group,
+            scale_lines(self.format) + (self.first_vector + vector) * self.format.bits() + line,
+        ))
     }
 
     /// Four unsigned weights in each lane.
@@ -151,6 +164,10 @@ impl<'a> GroupWeights<'a> {
         }
         let nibbles = S::shift_right(self.line::<S>(vector, step / 2), step % 2 * 4);
         let low = S::and(nibbles, S::splat_int(LOW_NIBBLES as i32));
+        if let Some(mut levels) = self.format.levels() {
+            levels.iter_mut().for_each(|level| *level ^= i8::MIN);
+            return S::look_up_bytes(bytemuck::cast(levels), low);
+        }
         if self.format.bits() == 4 {
             return low;
         }
@@ -169,6 +186,6 @@ impl<'a> GroupWeights<'a> {
         }
         let header_line = part.min(self.header.len() / CACHE_LINE - 1);
         let scales = S::widen_halves(lanes_at(self.header, 2 * header_line + vector));
-        S::mul(scales, S::to_floats(S::widen_bytes(lanes_at(self.group, 2 * part + vector))))
+        S::mul(scales, S::to_floats(S::widen_bytes(lanes_at(self.multipliers, 2 * part + vector))))
     }
 }
