@@ -7,10 +7,12 @@ from typing import Literal
 import openai
 import pydantic
 from openai.types.chat import ChatCompletionFunctionToolParam, ChatCompletionMessageParam
+from openai.types.responses import FunctionToolParam, ResponseInputParam
 
 from serving import MODEL, serve
 
 QUESTION: list[ChatCompletionMessageParam] = [{"role": "user", "content": "What is the capital of France?"}]
+KEEP_ALIVE = {"sse_ping_interval": 0.001}
 
 
 class Weather(pydantic.BaseModel):
@@ -83,6 +85,49 @@ class OpenAiPackage(unittest.TestCase):
 
         self.assertEqual(arguments(strict=False), oslo)
         self.assertIn(Weather.model_validate_json(arguments(strict=True)).city, ["Paris", "Rome"])
+
+    def test_a_chat_that_begins_with_keep_alives_adds_up(self) -> None:
+        with self.client.chat.completions.stream(
+            model=MODEL, messages=QUESTION, max_tokens=8, stop="Paris", temperature=0, extra_body=KEEP_ALIVE
+        ) as stream:
+            message = stream.get_final_completion().choices[0].message
+        self.assertEqual((message.role, message.content), ("assistant", "The capital of France is "))
+
+    def test_a_response_is_the_same_streamed_and_reports_the_cache(self) -> None:
+        question = "What is the capital of Italy?"
+        with self.client.responses.stream(
+            model=MODEL, input=question, temperature=0, extra_body=KEEP_ALIVE | {"stop": "."}
+        ) as stream:
+            streamed = stream.get_final_response()
+        # Another length keeps the stored answer out of it.
+        whole = self.client.responses.create(
+            model=MODEL, input=question, temperature=0, max_output_tokens=32, extra_body={"stop": "."}
+        )
+        self.assertIn("Rome", whole.output_text)
+        self.assertEqual(streamed.output_text, whole.output_text)
+        assert whole.usage
+        self.assertEqual(whole.usage.input_tokens_details.cached_tokens, whole.usage.input_tokens - 1)
+
+    def test_a_responses_structured_output_parses(self) -> None:
+        reply = self.client.responses.parse(model=MODEL, input="Weather in Rome?", text_format=Weather, temperature=0)
+        self.assertIsInstance(reply.output_parsed, Weather)
+
+    def test_a_responses_streamed_call_and_its_result(self) -> None:
+        schema = Weather.model_json_schema()
+        tool: FunctionToolParam = {"type": "function", "name": "weather", "parameters": schema, "strict": True}
+        items: ResponseInputParam = [{"role": "user", "content": "Weather in Rome?"}]
+        with self.client.responses.stream(
+            model=MODEL, input=items, tools=[tool], tool_choice={"type": "function", "name": "weather"}, temperature=0
+        ) as stream:
+            [call] = stream.get_final_response().output
+        assert call.type == "function_call"
+        Weather.model_validate_json(call.arguments)
+
+        items.append(json.loads(call.to_json()))
+        items.append({"type": "function_call_output", "call_id": call.call_id, "output": "Sunny"})
+        reply = self.client.responses.create(model=MODEL, input=items, tools=[tool], max_output_tokens=4)
+        assert reply.usage
+        self.assertGreater(reply.usage.input_tokens_details.cached_tokens, reply.usage.input_tokens / 2)
 
     def test_a_batch_of_completions(self) -> None:
         prompts = ["1, 2, 3, 4,", "a, b, c, d,"]

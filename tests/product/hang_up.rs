@@ -80,3 +80,34 @@ fn a_stream_pings_while_its_prompt_is_computed() {
     drop(socket);
     wait_until(&engine, |stats| stats.running + stats.waiting == 0);
 }
+
+#[test]
+fn a_chat_is_kept_alive_by_events_and_a_retry_loses_no_work() {
+    let messages = json!([{ "role": "user", "content": "a".repeat(CONTEXT - 200) }]);
+    let (role, nothing) = (json!({ "role": "assistant", "content": "" }), json!({}));
+    for (path, field, pointer, expected) in [
+        ("/v1/messages", "messages", "/type", json!(["message_start", "ping", "ping"])),
+        (
+            "/v1/responses",
+            "input",
+            "/type",
+            json!(["response.created", "response.in_progress", "response.in_progress"]),
+        ),
+        ("/v1/chat/completions", "messages", "/choices/0/delta", json!([role, nothing, nothing])),
+    ] {
+        let (engine, client) = serve();
+        let socket = client.open_at(path, &json!({ field: messages, "stream": true, "sse_ping_interval": 0.001 }));
+        let data = |line: String| serde_json::from_str::<Value>(line.strip_prefix("data: ")?).ok();
+        let events = BufReader::new(&socket).lines().map(Result::unwrap).filter_map(data);
+        assert_eq!(events.take(3).map(|event| event.pointer(pointer).cloned()).collect::<Value>(), expected);
+        wait_until(&engine, |stats| stats.cached_blocks + stats.blocks_in_use > 2);
+        drop(socket);
+        let after = wait_until(&engine, |stats| stats.running + stats.waiting + stats.blocks_in_use == 0);
+
+        // The retry ends just past what was computed, so that the test need not wait for the whole context.
+        let computed = after.cached_blocks * after.block_size;
+        let retry = json!({ field: [{ "role": "user", "content": "a".repeat(computed) }], "max_tokens": 1 });
+        let reused = client.call(path, &retry)["timings"]["cache_n"].as_u64().unwrap() as usize;
+        assert!(reused > 0 && reused + after.block_size >= computed, "{reused} of {computed}");
+    }
+}

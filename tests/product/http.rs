@@ -84,6 +84,20 @@ impl Client {
         events.map(|event| serde_json::from_str(event.strip_prefix("data: ").unwrap()).unwrap()).collect()
     }
 
+    /// The same, in a protocol that names each event after its `type`.
+    #[track_caller]
+    pub fn named_events(self, path: &str, body: &Value) -> Vec<Value> {
+        let response = self.post_to(path, &with(body, json!({ "stream": true })));
+        assert_eq!((response.status, response.header("content-type")), (200, "text/event-stream"), "{response:?}");
+        let read = |event: &str| {
+            let (name, data) = event.strip_prefix("event: ").unwrap().split_once("\ndata: ").unwrap();
+            let data: Value = serde_json::from_str(data).unwrap();
+            assert_eq!(data["type"], name);
+            data
+        };
+        response.body.split_terminator("\n\n").map(read).collect()
+    }
+
     pub fn open(self, body: &Value) -> TcpStream {
         self.open_at("/completion", body)
     }
@@ -114,10 +128,12 @@ impl Response {
     /// An error body with this status, whose message holds each of `causes`. Returns its `error` object.
     #[track_caller]
     pub fn refuses(&self, status: u16, causes: &[&str]) -> Value {
-        let error = serde_json::from_str::<Value>(&self.body).unwrap()["error"].take();
+        let mut body: Value = serde_json::from_str(&self.body).unwrap();
+        let error = body["error"].take();
         assert_eq!(self.status, status, "{self:?}");
-        // Only OpenAI's body has a `param`, and only llama.cpp's repeats the status.
-        assert_eq!(error["code"] == status, error.get("param").is_none(), "{self:?}");
+        // Only OpenAI's body has a `param`, only llama.cpp's repeats the status, and only Anthropic's has a `type`.
+        let forms = [error.get("param").is_some(), error["code"] == status, body["type"] == "error"];
+        assert_eq!(forms.iter().filter(|&&has| has).count(), 1, "{self:?}");
         let message = error["message"].as_str().unwrap();
         assert!(causes.iter().all(|cause| message.contains(cause)), "{causes:?} are not all in {message:?}");
         error

@@ -1,6 +1,7 @@
 //! The real program and its server, driven as a user would, on generated checkpoints.
 
 mod access;
+mod anthropic;
 mod bad_input;
 mod bench;
 mod cache_commands;
@@ -27,10 +28,12 @@ mod models;
 mod monitor;
 mod openai;
 mod openai_chat;
+mod prompt_probe;
 mod reciter;
 mod released;
 #[cfg(target_os = "linux")]
 mod resources;
+mod responses;
 mod restart;
 mod run;
 mod serve;

@@ -8,7 +8,7 @@ use crate::harness::Home;
 use crate::http::with;
 use crate::openai_chat::{CHAT, TURNS, answer};
 
-const XML_CALLS: &str = include_str!("../../crates/text/tests/templates/xml_calls.jinja");
+pub const XML_CALLS: &str = include_str!("../../crates/text/tests/templates/xml_calls.jinja");
 const ONE_BARE_CALL: &str = include_str!("../../crates/text/tests/templates/one_bare_call.jinja");
 const CALL: &str = r#"{"name": "note", "arguments": {"text": "7"}}"#;
 
@@ -22,7 +22,7 @@ fn request() -> Value {
     json!({ "messages": [{ "role": "user", "content": "Go." }], "tools": tools, "temperature": 0 })
 }
 
-fn reciting(template: &str, text: &str) -> Home {
+pub fn reciting(template: &str, text: &str) -> Home {
     let home = Home::reciting(text);
     home.write("tiny/chat_template.jinja", template);
     home

@@ -51,6 +51,7 @@ pub(crate) enum Failure {
 pub(crate) enum Protocol {
     Llama,
     OpenAi,
+    Anthropic,
 }
 
 const INVALID: &str = "invalid_request_error";
@@ -59,6 +60,21 @@ const OVERFLOW: &str = "exceed_context_size_error";
 impl Failure {
     pub fn field(name: &'static str, problem: impl Into<String>) -> Self {
         Self::Field { name, problem: problem.into() }
+    }
+
+    /// For a problem with one entry of a list. It may quote any amount of the request, so it is cut short.
+    pub fn entry(name: &'static str, index: usize) -> impl FnOnce(String) -> Self {
+        move |problem| Self::field(name, format!("is invalid: [{index}]: {problem:.300}"))
+    }
+
+    /// The tokens of a prompt that is too long, and those of the context.
+    fn overflow(&self) -> Option<(usize, usize)> {
+        match *self {
+            Self::Engine(Error::PromptTooLong { prompt, context } | Error::TextTooLong { prompt, context, .. }) => {
+                Some((prompt, context))
+            }
+            _ => None,
+        }
     }
 
     /// The status, the kind of error, and OpenAI's code for it.
@@ -89,6 +105,9 @@ impl Failure {
 
 impl Protocol {
     pub fn of(path: &str) -> Self {
+        if path.starts_with("/v1/messages") {
+            return Self::Anthropic;
+        }
         let is_openai = ["/v1/", "/chat/", "/models"].iter().any(|start| path.starts_with(start));
         if is_openai && path != "/v1/health" { Self::OpenAi } else { Self::Llama }
     }
@@ -103,15 +122,14 @@ impl Protocol {
         let opening = if kind == OVERFLOW { "the request exceeds the available context size: " } else { "" };
         let message = format!("{opening}{failure}");
         let mut error = match self {
+            Self::Anthropic => return anthropic_body(failure),
             Self::Llama => json!({ "code": status.as_u16(), "message": message, "type": kind }),
             Self::OpenAi => {
                 let param = if let Failure::Field { name, .. } = failure { Some(name) } else { None };
                 json!({ "message": message, "type": kind, "param": param, "code": code })
             }
         };
-        if let Failure::Engine(Error::PromptTooLong { prompt, context } | Error::TextTooLong { prompt, context, .. }) =
-            failure
-        {
+        if let Some((prompt, context)) = failure.overflow() {
             error["n_prompt_tokens"] = json!(prompt);
             error["n_ctx"] = json!(context);
         }
@@ -128,6 +146,23 @@ impl Protocol {
         };
         (response.status(), advice, Json(self.body(failure))).into_response()
     }
+}
+
+fn anthropic_body(failure: &Failure) -> Value {
+    let (status, kind, _) = failure.kind();
+    let kind = match status {
+        StatusCode::BAD_REQUEST => INVALID,
+        StatusCode::PAYLOAD_TOO_LARGE => "request_too_large",
+        StatusCode::INTERNAL_SERVER_ERROR => "api_error",
+        StatusCode::SERVICE_UNAVAILABLE => "overloaded_error",
+        _ => kind,
+    };
+    let message = match failure.overflow() {
+        // Claude Code shortens its conversation after exactly these words.
+        Some((prompt, context)) => format!("prompt is too long: {prompt} tokens > {context} maximum"),
+        None => failure.to_string(),
+    };
+    json!({ "type": "error", "error": { "type": kind, "message": message } })
 }
 
 /// The body is left to [`Protocol::finish`], which knows the route.

@@ -47,6 +47,7 @@ impl Routing {
     fn task(&self, uri: &Uri) -> Task {
         match uri.path() {
             "/v1/chat/completions" | "/chat/completions" | "/apply-template" => Task::Chat,
+            "/v1/responses" | "/v1/messages" | "/v1/messages/count_tokens" => Task::Chat,
             "/infill" | "/warm" => Task::Infill,
             _ if self.suffix.is_some() => Task::Infill,
             _ => Task::Continue,

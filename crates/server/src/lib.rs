@@ -5,13 +5,15 @@
 //! 1. `listener` takes its connection.
 //! 2. `router` admits it, by `guard`, `cors` and `access`.
 //! 3. `incoming` receives its body, and `served` gives it the model that it asks for.
-//! 4. `llama` or `openai` reads its `fields` into a prompt and `options`.
+//! 4. `llama`, `openai`, `responses` or `anthropic` reads its `fields` into a prompt and `options`.
 //! 5. `start` hands those to the engine, and gets a `choice` for each reply.
 //! 6. `respond` runs the choices to their ends, where `monitor` counts them.
 //! 7. The protocol writes their JSON, or `failure` writes the error's.
 
 mod access;
+mod anthropic;
 mod choice;
+mod conversation;
 mod cors;
 mod failure;
 mod fields;
@@ -26,9 +28,11 @@ mod prompt;
 mod proof;
 mod report;
 mod respond;
+mod responses;
 mod router;
 mod runtime;
 mod served;
+mod stamp;
 mod start;
 
 pub use crate::access::{Access, ApiKey};

@@ -1,11 +1,12 @@
 //! Runs a request's choices to their ends, as one body or as a stream of events.
 
 use axum::Json;
-use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
-use futures_util::future::{ready, try_join_all};
+use futures_util::future::try_join_all;
 use futures_util::stream::{self, StreamExt};
 use serde::Serialize;
+use serde_json::Value;
 use skipfill_engine::Reply;
 use skipfill_tasks::coldest;
 use tokio::time::{Instant, timeout_at};
@@ -30,6 +31,16 @@ pub(crate) trait ReplyFormat: Send + 'static {
 
     /// The events for one step of a streamed reply.
     fn update(&mut self, index: usize, update: Update) -> Events;
+
+    /// What breaks a long silence. It may come before the first update.
+    fn keep_alive(&mut self) -> Events {
+        vec![Ok(Event::DEFAULT_KEEP_ALIVE)]
+    }
+
+    /// The last events of a stream that has failed.
+    fn failure(&mut self, failure: &Failure) -> Events {
+        vec![Event::default().json_data(Self::PROTOCOL.body(failure))]
+    }
 }
 
 /// There is at least one choice. The cache headers describe the first prompt.
@@ -46,7 +57,7 @@ async fn whole(choices: Vec<Choice>, format: impl ReplyFormat) -> Result<Respons
     Ok((cache.map(headers), if may_be_large { blocking(body) } else { body() }).into_response())
 }
 
-async fn streamed<Format: ReplyFormat>(choices: Vec<Choice>, mut format: Format) -> Result<Response, Failure> {
+async fn streamed<Format: ReplyFormat>(choices: Vec<Choice>, format: Format) -> Result<Response, Failure> {
     let number = |(index, choice): (usize, Choice)| choice.updates().map(move |update| (index, update)).boxed();
     let mut updates: Vec<_> = choices.into_iter().enumerate().map(number).collect();
     // The headers wait for the first tokens, so that they can report the cache and an early failure gets its status.
@@ -62,16 +73,22 @@ async fn streamed<Format: ReplyFormat>(choices: Vec<Choice>, mut format: Format)
     let headers = coldest(caches).filter(|_| starts.len() == choices).map(headers);
 
     let updates = stream::iter(starts.into_iter().map(Ok).enumerate()).chain(stream::select_all(updates));
-    // An error is the last event.
-    let events = updates.scan(false, move |has_failed, (index, update)| {
-        ready((!*has_failed).then(|| match update {
-            Ok(update) => format.update(index, update),
-            Err(error) => {
-                *has_failed = true;
-                vec![Event::default().json_data(Format::PROTOCOL.body(&error.into()))]
-            }
-        }))
+    let events = stream::unfold(Some((updates, format, deadline)), move |state| async move {
+        let (mut updates, mut format, deadline) = state?;
+        let events = match timeout_at(deadline, updates.next()).await {
+            Ok(Some((index, Ok(update)))) => format.update(index, update),
+            Ok(Some((_, Err(error)))) => return Some((format.failure(&error.into()), None)),
+            Ok(None) => return None,
+            Err(_) => format.keep_alive(),
+        };
+        // Text that the parser holds back is silence to the client too.
+        let deadline = if events.is_empty() { deadline } else { Instant::now() + ping_interval };
+        Some((events, Some((updates, format, deadline))))
     });
-    let pings = KeepAlive::new().interval(ping_interval);
-    Ok((headers, Sse::new(events.flat_map(stream::iter)).keep_alive(pings)).into_response())
+    Ok((headers, Sse::new(events.flat_map(stream::iter))).into_response())
+}
+
+/// An event that is named after its `type`.
+pub(crate) fn named_event(data: Value) -> Result<Event, axum::Error> {
+    Event::default().event(data["type"].as_str().unwrap_or_default()).json_data(data)
 }

@@ -11,7 +11,7 @@ use axum::{Extension, Router};
 
 use crate::failure::{Failure, Protocol};
 use crate::proof::{self, OwnerToken};
-use crate::{Access, MAX_BODY_BYTES, Served, cors, guard, llama, monitor, openai};
+use crate::{Access, MAX_BODY_BYTES, Served, anthropic, cors, guard, llama, monitor, openai, responses};
 
 /// The routes that need no key, beside the dashboard's files.
 const PUBLIC: [&str; 2] = ["/health", "/v1/health"];
@@ -20,6 +20,8 @@ pub(crate) fn routes(served: Served, access: Access, token: OwnerToken) -> Route
     let access = Arc::new(access);
     llama::routes()
         .merge(openai::routes())
+        .merge(responses::routes())
+        .merge(anthropic::routes())
         .merge(monitor::routes())
         .merge(proof::routes(token))
         .fallback(async || Failure::NoRoute)

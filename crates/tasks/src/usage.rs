@@ -1,6 +1,7 @@
 //! The tokens that a request is said to have used.
 
 use skipfill_engine::{CacheUse, Reply};
+use skipfill_text::{Reasoning, ReasoningSplitter, Tokenizer};
 
 /// Token counts of a request's replies together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,6 +24,18 @@ impl Usage {
             usage.cached += cache.reused;
         }
         usage
+    }
+
+    /// How many of a reply's `tokens` are its reasoning, with the tags around it.
+    pub fn reasoning_tokens(tokenizer: &Tokenizer, reasoning: Reasoning, tokens: &[u32]) -> usize {
+        let (mut splitter, mut count) = (ReasoningSplitter::new(reasoning), 0);
+        for (index, &token) in tokens.iter().enumerate() {
+            let sections = splitter.push(&String::from_utf8_lossy(tokenizer.token_bytes(token)), false);
+            if [sections.opening, sections.reasoning, sections.closing].iter().any(|text| !text.is_empty()) {
+                count = index + 1;
+            }
+        }
+        count
     }
 }
 

@@ -71,6 +71,7 @@ fn read(fields: &Fields) -> Result<ChatRequest, Failure> {
     Ok(ChatRequest {
         messages: messages::read(fields)?,
         tools: tools::read(fields)?,
+        deferred_tools: Vec::new(),
         tool_choice: tools::choice(fields)?,
         schema: None,
         effort: fields.structure("reasoning_effort")?.or(reasoning.effort),

@@ -5,11 +5,12 @@ use serde_json::{Map, Value, json};
 use skipfill_engine::{Engine, Logprobs, Reply};
 use skipfill_tasks::{AssistantTurn, ChatEvent, ReplyParser, ToolCall};
 
-use super::envelope::{Envelope, choice, finished, new_id, token_text};
+use super::envelope::{Envelope, choice, finished, token_text};
 use crate::choice::Update;
 use crate::failure::Protocol;
 use crate::options::Options;
 use crate::respond::{Events, ReplyFormat};
+use crate::stamp::new_id;
 
 pub(super) struct ChatReplies {
     envelope: Envelope,
@@ -17,11 +18,25 @@ pub(super) struct ChatReplies {
     options: Options,
     /// One for each choice.
     parsers: Vec<ReplyParser>,
+    has_sent_role: Vec<bool>,
 }
 
 impl ChatReplies {
     pub fn new(envelope: Envelope, engine: Engine, options: Options, parser: ReplyParser) -> Self {
-        Self { envelope, engine, parsers: vec![parser; options.choices], options }
+        Self {
+            envelope,
+            engine,
+            parsers: vec![parser; options.choices],
+            has_sent_role: vec![false; options.choices],
+            options,
+        }
+    }
+
+    /// A delta with no text. Clients expect the role in a choice's first delta, and in no other.
+    fn empty_delta(&mut self, index: usize) -> Events {
+        let is_first = !std::mem::replace(&mut self.has_sent_role[index], true);
+        let delta = if is_first { json!({ "role": "assistant", "content": "" }) } else { json!({}) };
+        vec![self.envelope.event(choice(index, "delta", delta, Value::Null))]
     }
 
     fn logprobs<'a>(&self, tokens: impl Iterator<Item = (u32, &'a Logprobs)>) -> Value {
@@ -61,10 +76,7 @@ impl ReplyFormat for ChatReplies {
     fn update(&mut self, index: usize, update: Update) -> Events {
         let chunk = |delta: Map<_, _>, logprobs| choice(index, "delta", delta.into(), logprobs);
         match &update {
-            Update::Start { .. } => {
-                let role = json!({ "role": "assistant", "content": "" });
-                vec![self.envelope.event(choice(index, "delta", role, Value::Null))]
-            }
+            Update::Start { .. } => self.empty_delta(index),
             Update::Piece(piece) => {
                 let delta = delta(self.parsers[index].push(&piece.text));
                 let logprobs = self.logprobs(piece.logprobs.iter().map(|logprobs| (piece.token, logprobs)));
@@ -78,6 +90,11 @@ impl ReplyFormat for ChatReplies {
                 rest.into_iter().chain(self.envelope.end(index, last, reply)).collect()
             }
         }
+    }
+
+    /// Qwen Code does not count a comment as a sign of life.
+    fn keep_alive(&mut self) -> Events {
+        self.envelope.running().map(|index| self.empty_delta(index)).unwrap_or_default()
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use axum::response::sse::Event;
 use serde::Deserialize;
@@ -16,6 +15,7 @@ use crate::fields::Fields;
 use crate::incoming::Incoming;
 use crate::report::timings;
 use crate::respond::Events;
+use crate::stamp::{new_id, unix_seconds};
 
 pub(super) struct Envelope {
     id: String,
@@ -45,7 +45,7 @@ impl Envelope {
         let options: StreamOptions = fields.structure("stream_options")?.unwrap_or_default();
         Ok(Self {
             id: new_id(if object.starts_with("chat") { "chatcmpl-" } else { "cmpl-" }),
-            created: SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs()),
+            created: unix_seconds(),
             model: incoming.served.name.clone(),
             object,
             choices_per_prompt: choices,
@@ -78,6 +78,11 @@ impl Envelope {
             events.push(Ok(Event::default().data("[DONE]")));
         }
         events
+    }
+
+    /// The first choice that has not ended.
+    pub fn running(&self) -> Option<usize> {
+        self.ended.iter().position(Option::is_none)
     }
 
     fn chunk(&self, choice: Value) -> Value {
@@ -122,10 +127,6 @@ pub(super) fn finished(mut choice: Value, reason: &FinishReason, reply: &Reply) 
     .into();
     choice["seed"] = reply.seed.into();
     choice
-}
-
-pub(super) fn new_id(prefix: &str) -> String {
-    format!("{prefix}{:024x}", rand::random::<u128>() >> 32)
 }
 
 /// A token's text. One that is not whole characters is written as bytes, as OpenAI does, so that no two look alike.

@@ -6,6 +6,7 @@ use serde_json::Value;
 use skipfill_tasks::{AssistantTurn, ToolCall};
 use skipfill_text::{Message, Role};
 
+use crate::conversation::{History, Part};
 use crate::failure::Failure;
 use crate::fields::{Fields, limit_values};
 
@@ -49,56 +50,45 @@ struct FunctionCall {
 
 pub(super) fn read(fields: &Fields) -> Result<Vec<Message>, Failure> {
     let sent: Vec<SentMessage> = fields.structure("messages")?.unwrap_or_default();
-    if sent.is_empty() {
-        return Err(Failure::field("messages", "must hold at least one message"));
-    }
     let calls = sent.iter().flat_map(|sent| sent.tool_calls.iter().flatten());
     limit_values("messages", calls.filter_map(|call| call.function.arguments.as_str()))?;
-    let read = |(index, sent): (usize, SentMessage)| {
-        sent.into_message()
-            .map_err(|problem| Failure::field("messages", format!("is invalid: [{index}]: {problem:.300}")))
-    };
-    sent.into_iter().enumerate().map(read).collect()
+    let mut history = History::default();
+    for (index, sent) in sent.into_iter().enumerate() {
+        sent.add_to(&mut history).map_err(Failure::entry("messages", index))?;
+    }
+    history.finish("messages")
 }
 
-/// The text of a string, or of a list of parts, which are joined as llama.cpp joins them.
+/// The text of a string, or of a list of parts that are all text.
 pub(super) fn text(content: Value) -> Result<String, String> {
-    let part = |mut part: Value| match part["type"].as_str().map(str::to_owned).as_deref() {
-        Some(kind @ ("text" | "refusal")) => match part[kind].take() {
-            Value::String(text) => Ok(text),
-            _ => Err(format!("a part of type {kind} needs a string under \"{kind}\"")),
-        },
-        _ => Err(format!("a part of type {} is not supported, since the model reads only text", part["type"])),
-    };
-    match content {
-        Value::String(text) => Ok(text),
-        Value::Array(parts) => Ok(parts.into_iter().map(part).collect::<Result<Vec<_>, _>>()?.join("\n")),
-        _ => Err("the content must be a string or a list of parts".to_owned()),
-    }
+    let parts = Part::read_all(content)?;
+    Part::problem(&parts).map_or_else(|| Ok(Part::join(parts)), Err)
 }
 
 impl SentMessage {
-    fn into_message(self) -> Result<Message, String> {
+    fn add_to(self, history: &mut History) -> Result<(), String> {
         if self.function_call.is_some() || self.audio.is_some() {
             return Err("\"function_call\" and \"audio\" are not supported".to_owned());
         }
-        let content = match (self.content, &self.role) {
-            (None, SentRole::Assistant | SentRole::Tool) => self.refusal.unwrap_or_default(),
-            (content, _) => text(content.unwrap_or_default())?,
+        let parts = match (self.content, &self.role) {
+            (None, SentRole::Assistant | SentRole::Tool) => vec![Part::Text(self.refusal.unwrap_or_default())],
+            (content, _) => Part::read_all(content.unwrap_or_default())?,
         };
-        let mut message = match self.role {
-            SentRole::System => Message::system(content),
-            SentRole::User => Message::user(content),
-            SentRole::Tool => Message::new(Role::Tool, content),
+        let message = match self.role {
+            SentRole::System => history.push(Role::System, parts),
+            SentRole::User => history.push(Role::User, parts),
+            SentRole::Tool => history.push(Role::Tool, parts),
             SentRole::Assistant => {
                 let reasoning = self.reasoning_content.filter(|text| !text.is_empty()).or(self.reasoning);
                 let calls = self.tool_calls.into_iter().flatten().map(SentCall::into_call).collect();
-                AssistantTurn { reasoning: reasoning.unwrap_or_default(), content, calls }.into()
+                let content = Part::join(parts);
+                *history.turn() = AssistantTurn { reasoning: reasoning.unwrap_or_default(), content, calls };
+                history.end_turn().expect("it was just begun")
             }
         };
         let details = [("name", self.name), ("tool_call_id", self.tool_call_id)];
         message.details.extend(details.into_iter().filter_map(|(key, text)| Some((key.to_owned(), text?.into()))));
-        Ok(message)
+        Ok(())
     }
 }
 

@@ -65,11 +65,15 @@ impl Options {
         unsupported::refuse(fields, route)?;
         let context = engine.context_length();
         // A reasoning model can spend any smaller limit on thinking.
-        let default_tokens = if route == Route::Chat { context } else { COMPLETION_TOKENS };
-        let max_tokens = fields.first::<WholeNumber>(&["n_predict", "max_completion_tokens", "max_tokens"])?;
+        let default_tokens = if route.is_chat() { context } else { COMPLETION_TOKENS };
+        let max_tokens =
+            fields.first::<WholeNumber>(&["n_predict", "max_completion_tokens", "max_output_tokens", "max_tokens"])?;
         let choices = fields.first::<WholeNumber>(&["n_cmpl", "n"])?.map_or(1, |count| count.or(0));
         if !(1..=MAX_REPLIES).contains(&choices) {
             return Err(Failure::field("n", format!("(or \"n_cmpl\") must be from 1 to {MAX_REPLIES}")));
+        }
+        if choices > 1 && matches!(route, Route::Messages | Route::Responses) {
+            return Err(Failure::field("n", "must be 1 on this route"));
         }
         if fields.get::<WholeNumber>("best_of")?.is_some_and(|count| count.or(0) != choices) {
             return Err(Failure::field("best_of", "is not supported unless it equals \"n\": leave it out"));
@@ -80,7 +84,7 @@ impl Options {
             choices,
             sampling: sampling::read(fields, context)?,
             logit_bias: bias::read(fields, engine)?,
-            stop: fields.get::<Strings>("stop")?.map(Vec::from).unwrap_or_default(),
+            stop: fields.first::<Strings>(&["stop", "stop_sequences"])?.map(Vec::from).unwrap_or_default(),
             ignore_eos: fields.flag("ignore_eos")?,
             schema: schema(fields)?,
             logprobs: None,

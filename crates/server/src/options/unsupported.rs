@@ -61,9 +61,21 @@ const IN_CHAT: &[Unsupported] = &[
     ("web_search_options", never),
 ];
 
+/// The server stores no responses, and gives no log probabilities on this route.
+const IN_RESPONSES: &[Unsupported] = &[
+    ("background", is_false),
+    ("conversation", never),
+    ("include", |value| {
+        value.as_array().is_some_and(|all| all.iter().all(|one| one != "message.output_text.logprobs"))
+    }),
+    ("moderation", never),
+    ("previous_response_id", never),
+    ("prompt", never),
+];
+
 /// Fields that only some routes take. Elsewhere they are a mistake that would go unnoticed: a `suffix` sent to
 /// `/completion` would get a suggestion that knows nothing of it.
-const PARTICULAR: [(&[Route], &[Unsupported]); 4] = [
+const PARTICULAR: [(&[Route], &[Unsupported]); 5] = [
     (&[Route::Completion, Route::Infill], &[("n_probs", is_at_most::<0>)]),
     (
         &[Route::Infill],
@@ -76,7 +88,8 @@ const PARTICULAR: [(&[Route], &[Unsupported]); 4] = [
         ],
     ),
     (&[Route::TextCompletion], &[("echo", is_false), ("suffix", is_empty)]),
-    (&[Route::Chat], &[("tools", is_empty), ("top_logprobs", is_zero)]),
+    (&[Route::Chat, Route::Messages, Route::Responses], &[("tools", is_empty)]),
+    (&[Route::Chat], &[("top_logprobs", is_zero)]),
 ];
 
 /// A route that generates.
@@ -86,10 +99,22 @@ pub(crate) enum Route {
     Infill,
     TextCompletion,
     Chat,
+    Messages,
+    Responses,
+}
+
+impl Route {
+    pub fn is_chat(self) -> bool {
+        matches!(self, Self::Chat | Self::Messages | Self::Responses)
+    }
 }
 
 pub(super) fn refuse(fields: &Fields, route: Route) -> Result<(), Failure> {
-    let own = if route == Route::Chat { IN_CHAT } else { &[] };
+    let own = match route {
+        Route::Chat => IN_CHAT,
+        Route::Responses => IN_RESPONSES,
+        _ => &[],
+    };
     let foreign = PARTICULAR.iter().filter(|(takers, _)| !takers.contains(&route)).flat_map(|&(_, names)| names);
     for &(name, is_neutral) in EVERYWHERE.iter().chain(own).chain(foreign) {
         if fields.structure(name)?.is_some_and(|value| !is_neutral(&value)) {

@@ -19,6 +19,9 @@ pub struct ChatRequest {
     pub messages: Vec<Message>,
     /// What the model is told that it can call.
     pub tools: Vec<Tool>,
+    /// Further tools that it can call. The template is not given them, so a message must describe them. Adding one then
+    /// leaves the cached start of the prompt as it is.
+    pub deferred_tools: Vec<Tool>,
     /// What it may or must call.
     pub tool_choice: ToolChoice,
     /// The answer must be JSON under this schema, unless it consists of calls.
@@ -52,7 +55,7 @@ impl ChatRequest {
     /// Renders the prompt on this thread, and works out the rules for the reply.
     pub fn prepare(&self, engine: &Engine) -> Result<PreparedChat, Error> {
         let template = engine.chat_template().ok_or(skipfill_engine::Error::NoChatTemplate)?;
-        let callable = self.tool_choice.callable(&self.tools)?;
+        let callable = self.tool_choice.callable(&self.tools, &self.deferred_tools)?;
         let prompt = self.render(engine, template)?;
         let reasoning = prompt.kind.reasoning();
         let calls = (!callable.is_empty()).then(|| Calls {
@@ -64,7 +67,7 @@ impl ChatRequest {
         });
         let grammar = grammar::for_reply(calls.as_ref(), self.schema.clone(), reasoning)?;
         let are_parallel = calls.is_some_and(|calls| calls.are_parallel);
-        let forbids_calls = callable.is_empty() && !self.tools.is_empty();
+        let forbids_calls = callable.is_empty() && !(self.tools.is_empty() && self.deferred_tools.is_empty());
         Ok(PreparedChat {
             engine: engine.clone(),
             prompt,

@@ -38,7 +38,8 @@ impl Tool {
         self.0["function"]["name"].as_str().unwrap_or_default()
     }
 
-    pub(super) fn declaration(&self) -> &Value {
+    /// All that the model sees of it.
+    pub fn declaration(&self) -> &Value {
         &self.0
     }
 
@@ -84,15 +85,16 @@ impl Tool {
 }
 
 impl ToolChoice {
-    /// Those of `tools` that may be called.
-    pub(super) fn callable(&self, tools: &[Tool]) -> Result<Vec<Tool>, Error> {
+    /// Those of the `listed` and the `deferred` tools that may be called.
+    pub(super) fn callable(&self, listed: &[Tool], deferred: &[Tool]) -> Result<Vec<Tool>, Error> {
+        let tools = || listed.iter().chain(deferred);
         let invalid = |problem| Err(Error::InvalidChat { field: "tool_choice", problem });
-        if let Some(name) = self.only.iter().flatten().find(|name| tools.iter().all(|tool| tool.name() != *name)) {
+        if let Some(name) = self.only.iter().flatten().find(|name| tools().all(|tool| tool.name() != *name)) {
             return invalid(format!("names \"{name:.100}\", which is not in \"tools\""));
         }
         let is_chosen =
             |tool: &&Tool| self.only.as_ref().is_none_or(|names| names.iter().any(|name| name == tool.name()));
-        let callable: Vec<Tool> = tools.iter().filter(is_chosen).cloned().collect();
+        let callable: Vec<Tool> = tools().filter(is_chosen).cloned().collect();
         if self.is_required && callable.is_empty() {
             return invalid("requires a call, but there is no tool to call".to_owned());
         }
