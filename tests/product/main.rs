@@ -24,6 +24,8 @@ mod infill;
 mod launch;
 mod load;
 mod loading;
+mod lsp;
+mod lsp_client;
 mod models;
 mod monitor;
 mod openai;

@@ -25,5 +25,6 @@ pub use crate::error::Error;
 pub use crate::file::File;
 pub use crate::infill::{Assembler, Infill, InfillRequest, Layout};
 pub use crate::manifest::{FileRecord, Manifest, Origin, SpanRecord, TemplateRecord, head_commit};
+pub use crate::private::{holds_private_key, is_private};
 pub use crate::suggestion::{Ending, Stops, Suggestion};
 pub use crate::template::{Template, TemplateSampling};

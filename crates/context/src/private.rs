@@ -37,7 +37,7 @@ const PREFIXES: &[&str] = &[".env", "client_secret", "id_dsa", "id_ecdsa", "id_e
 ///
 /// Only the name counts, in any letter case and with either kind of slash, so this also judges a path that an editor
 /// sent from another machine.
-pub(crate) fn is_private(path: impl AsRef<Path>) -> bool {
+pub fn is_private(path: impl AsRef<Path>) -> bool {
     let path = path.as_ref().to_string_lossy().to_lowercase();
     let mut components = path.rsplit(['/', '\\']).filter(|component| !matches!(*component, "" | "."));
     // Editors name their backups `NAME~` and `#NAME#`.
@@ -56,7 +56,7 @@ pub(crate) fn is_private(path: impl AsRef<Path>) -> bool {
 }
 
 /// Whether `text` holds a private key in PEM or OpenPGP armour, whatever its file is called.
-pub(crate) fn holds_private_key(text: &str) -> bool {
+pub fn holds_private_key(text: &str) -> bool {
     text.match_indices("PRIVATE KEY").any(|(at, found)| {
         let after = &text[at + found.len()..];
         let Some(body) = after.strip_prefix("-----").or_else(|| after.strip_prefix(" BLOCK-----")) else {

@@ -25,7 +25,7 @@ pub use crate::chat::{
     AssistantTurn, ChatEvent, ChatReply, ChatRequest, ChatStream, FinishReason, PreparedChat, ReplyParser, Tool,
     ToolCall, ToolChoice,
 };
-pub use crate::complete::{Caller, Completer, Completion, Fill, Prepared};
+pub use crate::complete::{Caller, Completer, Completion, Fill, Prepared, Workspace};
 pub use crate::error::Error;
 pub use crate::question::{Question, template_sampling};
 pub use crate::usage::{Usage, coldest};

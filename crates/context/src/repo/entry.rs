@@ -46,7 +46,7 @@ impl Entry {
 pub(super) struct Stamp {
     pub modified: SystemTime,
     bytes: u64,
-    /// Whether the file was so old that a later write could not get the same time.
+    /// Whether the file was so old that a later write could not get the same time. Unsaved text never is.
     is_settled: bool,
 }
 
@@ -54,10 +54,11 @@ impl Stamp {
     pub fn of(folder: &Folder, path: &str) -> std::io::Result<Self> {
         let metadata = folder.root.join(path).symlink_metadata()?;
         let modified = metadata.modified()?;
-        Ok(Self { modified, bytes: metadata.len(), is_settled: modified.elapsed().is_ok_and(|age| age > CLOCK_STEP) })
+        let is_settled = modified.elapsed().is_ok_and(|age| age > CLOCK_STEP) && !folder.unsaved.contains(path);
+        Ok(Self { modified, bytes: metadata.len(), is_settled })
     }
 
     pub fn still_holds(self, now: Self) -> bool {
-        self.is_settled && (self.modified, self.bytes) == (now.modified, now.bytes)
+        self.is_settled && now.is_settled && (self.modified, self.bytes) == (now.modified, now.bytes)
     }
 }

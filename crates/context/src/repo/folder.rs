@@ -4,9 +4,12 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ignore::{DirEntry, IncrementalIgnore, WalkBuilder};
+use skipfill_text::decode_file;
 
+use super::buffers::Buffers;
 use super::{SkipReason, paths};
 use crate::private::{holds_private_key, is_private};
 
@@ -20,6 +23,8 @@ const MINIFIED_LINE_BYTES: usize = 1000;
 pub(super) struct Folder {
     /// Has no symbolic link in it.
     pub root: PathBuf,
+    /// They are read in the place of their files.
+    pub unsaved: Arc<Buffers>,
 }
 
 /// What a walk finds at a path.
@@ -33,7 +38,7 @@ impl Folder {
     pub fn open(path: &Path) -> io::Result<Self> {
         let root = path.canonicalize()?;
         fs::read_dir(&root)?;
-        Ok(Self { root })
+        Ok(Self { root, unsaved: Arc::default() })
     }
 
     pub fn name(&self) -> &str {
@@ -54,6 +59,29 @@ impl Folder {
     }
 
     pub fn read(&self, path: &str) -> Result<String, SkipReason> {
+        let bytes = match self.unsaved.text(path) {
+            Some(text) if text.len() as u64 > MAX_FILE_BYTES => return Err(SkipReason::Huge),
+            Some(text) => text.into_bytes(),
+            None => self.read_saved(path)?,
+        };
+        let text = decode_file(&bytes).map_err(|error| SkipReason::NotText(error.to_string()))?;
+        if holds_private_key(&text) {
+            return Err(SkipReason::Private);
+        }
+        let in_long_lines: usize = text.lines().map(str::len).filter(|&bytes| bytes > MINIFIED_LINE_BYTES).sum();
+        if in_long_lines * 2 > text.len() {
+            return Err(SkipReason::Minified);
+        }
+        Ok(text)
+    }
+
+    /// Whether the file on disk has this text, whatever its encoding and line ends.
+    pub fn has_saved(&self, path: &str, text: &str) -> bool {
+        let saved = self.read_saved(path).ok().and_then(|bytes| decode_file(&bytes).ok());
+        saved.is_some_and(|saved| decode_file(text.as_bytes()).is_ok_and(|text| text == saved))
+    }
+
+    fn read_saved(&self, path: &str) -> Result<Vec<u8>, SkipReason> {
         let file = self.root.join(path);
         // A link or a pipe may have taken the file's place since the walk.
         if file.canonicalize()? != file {
@@ -68,15 +96,7 @@ impl Folder {
         }
         let mut bytes = Vec::with_capacity(metadata.len() as usize + 1);
         fs::File::open(file)?.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
-        let text = skipfill_text::decode_file(&bytes).map_err(|error| SkipReason::NotText(error.to_string()))?;
-        if holds_private_key(&text) {
-            return Err(SkipReason::Private);
-        }
-        let in_long_lines: usize = text.lines().map(str::len).filter(|&bytes| bytes > MINIFIED_LINE_BYTES).sum();
-        if in_long_lines * 2 > text.len() {
-            return Err(SkipReason::Minified);
-        }
-        Ok(text)
+        Ok(bytes)
     }
 
     /// Everything at or under `scopes` that is not ignored, each folder before what it holds.

@@ -144,7 +144,7 @@ impl Index {
         self.folder.spelled(path).filter(|path| self.by_path.contains_key(path)).or_else(|| self.folder.resolved(path))
     }
 
-    /// The text on disk of an indexed file.
+    /// The text of an indexed file.
     pub fn text(&self, path: &str) -> Option<String> {
         self.folder.read(&self.get(path)?.path).ok()
     }

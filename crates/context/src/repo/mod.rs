@@ -3,6 +3,7 @@
 //! A [`Repo`] indexes a folder by hashes alone, and parses a file only when it becomes a candidate. Its choice for a
 //! file stands while that file is typed in, so the start of the prompt stays cached.
 
+mod buffers;
 mod choice;
 mod entry;
 mod features;
@@ -87,6 +88,21 @@ impl Repo {
         self.tracker.refresh(&BTreeSet::from([String::new()]));
     }
 
+    /// Has an editor's `text` stand in for the file at `path`, or with `None` the file on disk count again. What is
+    /// skipped by its name, or is not on disk yet, stays out.
+    pub fn set_buffer(&self, path: &Path, text: Option<&str>) {
+        let Some(path) = self.tracker.index().locate(path) else { return };
+        let folder = &self.tracker.folder;
+        if folder.unsaved.set(&path, text.filter(|text| !folder.has_saved(&path, text))) {
+            self.tracker.refresh(&BTreeSet::from([path]));
+        }
+    }
+
+    /// Whether the text of an indexed file is that of a [buffer](Self::set_buffer), and differed from the saved one.
+    pub fn is_unsaved(&self, path: &str) -> bool {
+        self.tracker.folder.unsaved.contains(path)
+    }
+
     /// The folder's absolute path.
     pub fn root(&self) -> &Path {
         &self.tracker.folder.root
@@ -109,7 +125,7 @@ impl Repo {
         paths
     }
 
-    /// The saved text of an indexed file, with LF line ends.
+    /// The text of an indexed file, with LF line ends.
     pub fn text(&self, path: &str) -> Option<String> {
         self.tracker.index().text(path)
     }

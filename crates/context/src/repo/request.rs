@@ -52,7 +52,7 @@ impl Selection {
 pub struct ChosenFile {
     /// Relative to the repository's root, with `/` between components.
     pub path: String,
-    /// Its saved text, or its outline.
+    /// Its text, or its outline.
     pub text: String,
     /// Whether `text` is only its declarations, or some of them.
     pub is_outline: bool,

@@ -7,7 +7,7 @@ use axum::Json;
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use skipfill_tasks::{Cursor, Editor, File, Fill, Stops};
+use skipfill_tasks::{Cursor, Editor, File, Fill, Stops, Workspace};
 use skipfill_text::Prompt;
 
 use super::read_options;
@@ -34,6 +34,22 @@ struct Chunk {
     time: Option<Value>,
 }
 
+/// The other files that `skipfill lsp` chose.
+#[derive(Deserialize)]
+struct SentWorkspace {
+    name: Option<SentPath>,
+    #[serde(default)]
+    files: Vec<WorkspaceFile>,
+}
+
+#[derive(Deserialize)]
+struct WorkspaceFile {
+    path: SentPath,
+    text: String,
+    #[serde(default)]
+    unsaved: bool,
+}
+
 /// A path that a file could have.
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
@@ -49,12 +65,24 @@ pub(super) async fn infill(incoming: Incoming) -> Result<Response, Failure> {
         let limit = |name| Ok::<_, Failure>(fields.get::<WholeNumber>(name)?.map_or(0, |limit| limit.or(0)));
         let milliseconds = limit("t_max_predict_ms")? as u64;
         let times = Vec::from_iter(chunks.iter().filter_map(|chunk| chunk.time.as_ref()).map(Value::to_string));
+        let workspace = workspace(fields)?;
+        let [files, unsaved] = [false, true].map(|unsaved| {
+            let sent = workspace.iter().flat_map(|workspace| &workspace.files).filter(|file| file.unsaved == unsaved);
+            Vec::from_iter(sent.map(|file| File { path: &file.path.0, text: &file.text }))
+        });
+        // llama.cpp's default is no limit, and skipfill's own is the indentation of the cursor's line.
+        let indent = (workspace.is_none() || fields.raw("n_indent").is_some()).then_some(limit("n_indent")?);
         let fill = Fill {
             path: path.as_ref().map(|path| Path::new(&path.0)),
             chunks: &Vec::from_iter(chunks.iter().map(Chunk::as_file)),
             chunk_times: &Vec::from_iter(times.iter().map(String::as_str)),
             editor: editor(fields)?.unwrap_or_default(),
-            stops: Stops { indent: Some(limit("n_indent")?), ..Stops::default() },
+            workspace: workspace.as_ref().map(|workspace| Workspace {
+                name: workspace.name.as_ref().map(|name| name.0.as_str()),
+                files: &files,
+                unsaved: &unsaved,
+            }),
+            stops: Stops { indent, ..Stops::default() },
             time_limit: (milliseconds > 0).then(|| Duration::from_millis(milliseconds)),
             ..Fill::new(Cursor::between(&before, &after))
         };
@@ -94,6 +122,18 @@ fn editor(fields: &Fields) -> Result<Option<Editor>, Failure> {
         (None, None) => None,
         (open, edited) => Some(Editor { open: paths(open), edited: paths(edited) }),
     })
+}
+
+fn workspace(fields: &Fields) -> Result<Option<SentWorkspace>, Failure> {
+    match fields.structure::<SentWorkspace>("workspace")? {
+        Some(SentWorkspace { files, .. }) if files.len() > MAX_FILES => {
+            Err(Failure::field("workspace", format!("may have {MAX_FILES} files at most")))
+        }
+        Some(SentWorkspace { files, .. }) if files.iter().any(|file| file.path.0.is_empty()) => {
+            Err(Failure::field("workspace", "has a file whose path is empty"))
+        }
+        workspace => Ok(workspace),
+    }
 }
 
 fn required(fields: &Fields, name: &'static str) -> Result<String, Failure> {

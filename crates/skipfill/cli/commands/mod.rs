@@ -9,6 +9,7 @@ mod completions;
 mod context;
 mod doctor;
 mod launch;
+mod lsp;
 mod man;
 mod metrics;
 mod models;
@@ -26,6 +27,7 @@ pub enum Command {
     Chat(chat::Chat),
     Serve(serve::Serve),
     Launch(launch::Launch),
+    Lsp(lsp::Lsp),
     Complete(complete::Complete),
     Warm(warm::Warm),
     Batch(batch::Batch),
@@ -47,6 +49,7 @@ impl Command {
             Self::Chat(command) => command.run(),
             Self::Serve(command) => command.run(),
             Self::Launch(command) => command.run(),
+            Self::Lsp(command) => command.run(),
             Self::Complete(command) => command.run(),
             Self::Warm(command) => command.run(),
             Self::Batch(command) => command.run(),

@@ -63,6 +63,11 @@ impl ModelFlags {
         self.compute.name(default)
     }
 
+    /// The model's name or path, if the user gave one.
+    pub fn given_name(&self) -> Option<&OsStr> {
+        self.compute.model.first().map(OsString::as_os_str)
+    }
+
     /// Every model of a command that takes [`several_models`].
     pub fn names(&self, default: &str) -> Vec<OsString> {
         if self.compute.model.is_empty() { vec![default.into()] } else { self.compute.model.clone() }

@@ -23,6 +23,8 @@ pub struct Fill<'a> {
     pub chunk_times: &'a [&'a str],
     /// The editor's open files and recent edits, which the repository's choice favours.
     pub editor: Editor,
+    /// Other files that the client chose. They take the place of the completer's repository.
+    pub workspace: Option<Workspace<'a>>,
     /// Whose request it is.
     pub caller: Caller,
     /// How the text around the cursor is laid out.
@@ -49,6 +51,7 @@ impl<'a> Fill<'a> {
             chunks,
             chunk_times,
             editor,
+            workspace: None,
             caller,
             layout,
             max_tokens,
@@ -57,6 +60,17 @@ impl<'a> Fill<'a> {
             time_limit,
         }
     }
+}
+
+/// What a client that has an index of its own chose from its project, as the language server does.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Workspace<'a> {
+    /// The project's name.
+    pub name: Option<&'a str>,
+    /// Saved files, the stablest first. One that the context has no room for is left out.
+    pub files: &'a [File<'a>],
+    /// Unsaved files, which follow those. Like the text around the cursor, they are cached only in memory.
+    pub unsaved: &'a [File<'a>],
 }
 
 /// Whose request it is. Callers that differ share no cache, and do not shape each other's prompts.

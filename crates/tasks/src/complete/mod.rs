@@ -7,6 +7,7 @@ mod fill;
 mod repository;
 #[cfg(feature = "repo")]
 mod warm;
+mod workspace;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +18,7 @@ use skipfill_text::Prompt;
 
 pub use self::completion::Completion;
 use self::drafts::{DraftSources, DraftsByCaller};
-pub use self::fill::{Caller, Fill};
+pub use self::fill::{Caller, Fill, Workspace};
 use crate::{Error, Stops};
 
 /// Suggests text at a cursor, with prompts that stay cached while someone types. Clones share their history.
@@ -96,6 +97,9 @@ impl Completer {
             max_tokens,
             ..InfillRequest::new(cursor)
         };
+        if let Some(workspace) = fill.workspace {
+            return self.prepare_with(workspace, fill, request);
+        }
         #[cfg(feature = "repo")]
         if let Some(repository) = self.repository_for(&fill.caller) {
             return self.prepare_in(repository, fill, request);
