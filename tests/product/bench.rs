@@ -66,8 +66,8 @@ fn savings_skips_tokens_only_with_the_cache_on_and_leaves_nothing_behind() {
     let mut command = home.command(SAVINGS, &["--json", "--block-size", "16,64"]);
     let outcome = crate::harness::Outcome::of(command.env("TMPDIR", home.path("temporary")).spawn().unwrap());
     let report: Value = serde_json::from_str(outcome.succeeds()).unwrap();
-    assert_eq!(each(&report["workloads"], "workload"), ["typing", "chat", "batch", "restart"]);
-    assert_eq!(each(&report["workloads"], "requests"), [6, 8, 12, 3]);
+    assert_eq!(each(&report["workloads"], "workload"), ["typing", "chat", "batch", "restart", "agent"]);
+    assert_eq!(each(&report["workloads"], "requests"), [6, 8, 12, 3, 10]);
     for passes in each(&report["workloads"], "passes") {
         assert_eq!(each(passes, "name"), ["skipfill, cache off", "skipfill, blocks of 16", "skipfill, blocks of 64"]);
         let skipped = Vec::from_iter(each(passes, "skipped_tokens").into_iter().map(number));
@@ -78,6 +78,18 @@ fn savings_skips_tokens_only_with_the_cache_on_and_leaves_nothing_behind() {
     }
     assert!(!home.path("cache").exists());
     assert_eq!(home.path("temporary").read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn the_agent_workload_needs_no_files_and_runs_on_another_server_too() {
+    let home = Home::with(&Spec { context_length: 4096, ..Spec::tiny() });
+    let peer = home.serve("--no-disk-cache");
+    let words = format!("bench savings -m tiny -t 1 --workload agent --against http://{}", peer.client.address);
+    let passes = &report(&home, &words)["workloads"][0]["passes"];
+    assert_eq!(passes[1]["prompt_tokens"], passes[2]["prompt_tokens"]);
+    for pass in [&passes[1], &passes[2]] {
+        assert!(number(&pass["skipped_tokens"]) > 0.75 * number(&pass["prompt_tokens"]), "{pass}");
+    }
 }
 
 #[test]

@@ -22,12 +22,14 @@ mod http;
 mod infill;
 #[cfg(target_os = "linux")]
 mod launch;
+mod lazy_calls;
 mod load;
 mod loading;
 mod lsp;
 mod lsp_client;
 mod models;
 mod monitor;
+mod next_turn;
 mod openai;
 mod openai_chat;
 mod prompt_probe;

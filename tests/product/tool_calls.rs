@@ -54,8 +54,13 @@ fn a_call_that_is_only_shown_is_content() {
 #[test]
 fn calls_survive_damage_doubled_braces_and_open_reasoning() {
     let damaged = r#"<tool_call>{"name": "note", "arguments": {"text": "a 5" nail"}}</tool_call>"#;
-    let choice = said(TURNS, &format!("{damaged}\n<tool_call>{{{CALL}}}</tool_call>"), json!({}));
+    // No grammar holds a call in another syntax than the model's own, so the damage reaches the parser.
+    let text = format!("{damaged}\n<tool_call>{{{CALL}}}</tool_call>");
+    let choice = said(XML_CALLS, &text, json!({ "reasoning_effort": "none" }));
     assert_eq!(arguments(&choice), [r#"{"text": "a 5" nail"}"#, r#"{"text": "7"}"#]);
+
+    let doubled = said(TURNS, &format!("<tool_call>{{{CALL}}}</tool_call>"), json!({}));
+    assert_eq!(arguments(&doubled), [r#"{"text": "7"}"#]);
 
     let choice = said(&may_reason(), &format!("<think>\nI will.\n<tool_call>\n{CALL}\n</tool_call>"), json!({}));
     assert_eq!(arguments(&choice), [r#"{"text": "7"}"#]);

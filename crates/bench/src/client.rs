@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::sync::LazyLock;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -13,6 +14,7 @@ use ureq::{Agent, Body};
 const PROMPT_ANSWER: Duration = Duration::from_secs(10);
 /// A long prompt on a slow server takes minutes.
 const SLOWEST_ANSWER: Duration = Duration::from_secs(3600);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// Keeps what an earlier run left in a server's cache out of this one, where the server knows the field.
 static SALT: LazyLock<String> = LazyLock::new(|| format!("{:x}", rand::random::<u128>()));
@@ -24,6 +26,8 @@ pub(crate) enum Ask {
     Tokens(Vec<u32>),
     /// Each message's role and text.
     Chat(Vec<(&'static str, String)>),
+    /// A chat in OpenAI's form.
+    WithTools { messages: Vec<Value>, tools: Vec<Value> },
     /// The texts around a cursor.
     Infill { before: String, after: String },
 }
@@ -95,6 +99,16 @@ impl Client {
         run().map_err(|error| self.failure(&error))
     }
 
+    /// Waits until skipfill has prepared the next turn of each chat.
+    pub(crate) fn wait_for_warm_ups(&self) -> Result<()> {
+        let metrics =
+            || anyhow::Ok(successful(self.agent.get(format!("{}/metrics", self.url)).call()?)?.read_to_string()?);
+        while metrics()?.lines().any(|line| line.starts_with("skipfill_pending_warm_ups") && !line.ends_with(" 0")) {
+            thread::sleep(POLL_INTERVAL);
+        }
+        Ok(())
+    }
+
     fn failure(&self, error: &anyhow::Error) -> anyhow::Error {
         anyhow!("{} at {}: {error}", self.name, self.url)
     }
@@ -116,6 +130,9 @@ impl Client {
             Ask::Chat(messages) => {
                 let messages = messages.iter().map(|(role, content)| json!({ "role": role, "content": content }));
                 post("/v1/chat/completions", json!({ "messages": Value::from_iter(messages) }))?
+            }
+            Ask::WithTools { messages, tools } => {
+                post("/v1/chat/completions", json!({ "messages": messages, "tools": tools }))?
             }
             Ask::Infill { before, after } => {
                 let (above, line) = before.split_at(before.rfind('\n').map_or(0, |at| at + 1));
@@ -172,6 +189,7 @@ impl Answer {
             bail!("{}", error["message"].as_str().unwrap_or(&error.to_string()));
         }
         let texts = ["/content", "/choices/0/text", "/choices/0/delta/reasoning_content", "/choices/0/delta/content"];
+        let texts = [&texts[..], &["/choices/0/delta/tool_calls/0/function/arguments"]].concat();
         self.text.extend(texts.iter().filter_map(|path| reply.pointer(path)?.as_str()));
         for (count, paths) in [
             (&mut self.prompt_tokens, ["/usage/prompt_tokens", "/tokens_evaluated"]),

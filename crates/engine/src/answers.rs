@@ -173,6 +173,9 @@ fn answer_key(request: &RequestState) -> Option<Key> {
     if let Some(Provenance { template, template_hash, .. }) = &request.caching.provenance {
         hasher.update(format!("{template:?} {template_hash:?}").as_bytes());
     }
+    if let Some(grammar) = &request.lazy_grammar {
+        hasher.update(format!("{grammar:?}").as_bytes());
+    }
     Some(Key::from_bytes(hasher.update(options.as_bytes()).finalize().into()))
 }
 

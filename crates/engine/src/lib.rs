@@ -34,7 +34,7 @@ pub use device::Device;
 pub use engine::Engine;
 pub use error::Error;
 pub use generation::Generation;
-pub use output::{Grammar, Sampling};
+pub use output::{Grammar, LazyGrammar, ReplyWatcher, Sampling, Trigger};
 pub use provenance::Provenance;
 pub use reply::{CacheUse, Drafts, Finish, Logprobs, Miss, Piece, Reply, Timings};
 pub use request::Request;

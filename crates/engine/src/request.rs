@@ -1,10 +1,14 @@
 //! What a caller asks for.
 
+use std::sync::Arc;
+
+use skipfill_cache::shared_start;
 use skipfill_text::{Message, Prompt};
 
-use crate::output::{Grammar, Options, Sampling};
+use crate::output::{Grammar, LazyGrammar, Options, Sampling};
 use crate::prompts::Input;
 use crate::provenance::Provenance;
+use crate::reply::Reply;
 
 const COMPLETION_TOKENS: usize = 256;
 /// They are searched at every step.
@@ -16,6 +20,7 @@ const MAX_DRAFT_TOKENS: usize = 1 << 17;
 pub struct Request {
     pub(crate) input: Input,
     pub(crate) options: Options,
+    pub(crate) lazy_grammar: Option<Arc<dyn LazyGrammar>>,
     pub(crate) caching: Caching,
     pub(crate) hints: Hints,
 }
@@ -37,6 +42,8 @@ pub(crate) struct Caching {
     /// The path and text of each file that the prompt quotes.
     pub files: Vec<(String, String)>,
     pub provenance: Option<Provenance>,
+    /// From this position on, the prompt may repeat a secret of the request that it follows.
+    pub inherited_secret: Option<usize>,
 }
 
 impl Request {
@@ -65,7 +72,7 @@ impl Request {
 
     fn new(input: Input, max_tokens: usize) -> Self {
         let options = Options { max_tokens, ..Options::default() };
-        Self { input, options, caching: Caching::default(), hints: Hints::default() }
+        Self { input, options, lazy_grammar: None, caching: Caching::default(), hints: Hints::default() }
     }
 
     /// The most tokens to generate: 256 unless set, or 4,096 for a chat. With 0 the prompt is only cached.
@@ -131,6 +138,30 @@ impl Request {
     pub fn grammar(mut self, grammar: Grammar) -> Self {
         self.options.grammar = Some(grammar);
         self
+    }
+
+    /// Holds parts of the reply to grammars that its own text triggers. Within them, [`grammar`](Self::grammar) does
+    /// not apply.
+    pub fn lazy_grammar(mut self, grammar: Arc<dyn LazyGrammar>) -> Self {
+        self.lazy_grammar = Some(grammar);
+        self
+    }
+
+    /// A background request that caches `next`, a prompt that is expected after this request and its `reply`. It has
+    /// this request's namespace and salt, and writes no more to disk than this one may.
+    ///
+    /// It is `None` if this request does not use the cache, was not made by [`prompt`](Self::prompt), or has computed
+    /// `next` already.
+    pub fn warm_up(&self, reply: &Reply, next: Prompt) -> Option<Self> {
+        let Input::Prompt(prompt) = &self.input else { return None };
+        let computed = shared_start(&[&prompt.tokens[..], &reply.tokens].concat(), &next.tokens);
+        if self.caching.bypass || computed == next.tokens.len() {
+            return None;
+        }
+        // Reasoning that names a password may be dropped, while an answer that only repeats it stays.
+        let inherited_secret = reply.cache.secret.as_ref().map(|secret| secret.position.min(computed));
+        let caching = Caching { inherited_secret, ..self.caching.clone() };
+        Some(Self { caching, ..Self::prompt(next).max_tokens(0).background() })
     }
 
     /// Runs only while the engine has no other request, as a warm-up should.

@@ -10,7 +10,7 @@ use skipfill_cache::lower::TierRequest;
 use skipfill_text::{Boundary, Label, Prompt, SecretMatch, SecretRules, Tokenizer};
 
 use crate::error::Error;
-use crate::output::Options;
+use crate::output::{LazyGrammar, Options};
 use crate::prompts::Prompts;
 use crate::request::{Caching, Hints, Request};
 
@@ -32,6 +32,7 @@ pub(crate) struct RequestState {
     pub config: Arc<RequestConfig>,
     pub prompt: Prompt,
     pub options: Options,
+    pub lazy_grammar: Option<Arc<dyn LazyGrammar>>,
     pub caching: Caching,
     pub hints: Hints,
     pub root: Root,
@@ -47,7 +48,7 @@ pub(crate) struct RequestState {
 impl RequestState {
     /// Checks and tokenizes a request.
     pub fn new(request: Request, config: Arc<RequestConfig>, arrived: Instant) -> Result<Arc<Self>, Error> {
-        let (Request { input, options, mut caching, hints }, prompts) = (request, &config.prompts);
+        let (Request { input, options, lazy_grammar, mut caching, hints }, prompts) = (request, &config.prompts);
         let namespace = caching.namespace.take().unwrap_or_else(|| config.namespace.clone());
         check_namespace(&namespace).map_err(Error::InvalidRequest)?;
         let mut prompt = prompts.prepare(input)?;
@@ -67,6 +68,7 @@ impl RequestState {
             config,
             prompt,
             options,
+            lazy_grammar,
             caching,
             hints,
             arrived,
@@ -125,7 +127,8 @@ impl TierRequest for RequestState {
     /// Until the request has ended, the rest of a line could still make a secret of its start.
     fn persistable_length(&self, tokens: &[u32], has_ended: bool) -> usize {
         let secret = self.scan(tokens.get(self.prompt.tokens.len()..).unwrap_or_default());
-        let clean = self.before_volatile(secret.map_or(tokens.len(), |secret| secret.position.min(tokens.len())));
+        let secrets = secret.map(|secret| secret.position).into_iter().chain(self.caching.inherited_secret);
+        let clean = self.before_volatile(secrets.fold(tokens.len(), usize::min));
         if has_ended {
             return clean;
         }

@@ -6,6 +6,7 @@ use skipfill_tasks::Completion;
 use tokio::runtime::Handle;
 
 use crate::monitor::Recorder;
+use crate::warm_ups::NextTurn;
 
 /// OpenAI's choice: one of the `n` replies to a prompt.
 ///
@@ -15,6 +16,7 @@ pub(crate) struct Choice {
     /// `None` once it has finished.
     work: Option<Running>,
     recorder: Recorder,
+    next_turn: Option<NextTurn>,
 }
 
 pub(crate) enum Running {
@@ -34,14 +36,18 @@ pub(crate) enum Update {
 }
 
 impl Choice {
-    pub fn new(work: Running, recorder: Recorder) -> Self {
-        Self { work: Some(work), recorder }
+    pub fn new(work: Running, recorder: Recorder, next_turn: Option<NextTurn>) -> Self {
+        Self { work: Some(work), recorder, next_turn }
     }
 
     pub async fn finish(mut self) -> Result<Reply, Error> {
         // The work stays here while it is waited for, so that `drop` finds it.
         while self.work().next().await?.is_some() {}
-        self.work.take().expect("it was just used").finish(&self.recorder).await
+        let reply = self.work.take().expect("it was just used").finish(&self.recorder).await?;
+        if let Some(next_turn) = self.next_turn.take() {
+            next_turn.warm(reply.clone());
+        }
+        Ok(reply)
     }
 
     /// A start, the pieces and an end, unless an error cuts them short.

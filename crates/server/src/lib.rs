@@ -7,7 +7,7 @@
 //! 3. `incoming` receives its body, and `served` gives it the model that it asks for.
 //! 4. `llama`, `openai`, `responses` or `anthropic` reads its `fields` into a prompt and `options`.
 //! 5. `start` hands those to the engine, and gets a `choice` for each reply.
-//! 6. `respond` runs the choices to their ends, where `monitor` counts them.
+//! 6. `respond` runs the choices to their ends, where `monitor` counts them and `warm_ups` prepares a chat's next turn.
 //! 7. The protocol writes their JSON, or `failure` writes the error's.
 
 mod access;
@@ -34,6 +34,7 @@ mod runtime;
 mod served;
 mod stamp;
 mod start;
+mod warm_ups;
 
 pub use crate::access::{Access, ApiKey};
 pub use crate::cors::{AllowedOrigin, InvalidOrigin};

@@ -17,9 +17,11 @@ const PERMITS: usize = 2;
 static LONG_READS: Semaphore = Semaphore::const_new(PERMITS);
 /// Grammars have permits of their own, so that a plain chat never waits for one.
 static COMPILATIONS: Semaphore = Semaphore::const_new(PERMITS);
+/// So has a warm-up, which must never keep a request waiting.
+static WARM_UPS: Semaphore = Semaphore::const_new(1);
 
 pub(crate) fn new() -> io::Result<Runtime> {
-    let threads = SPARE_THREADS + 2 * PERMITS;
+    let threads = SPARE_THREADS + 2 * PERMITS + 1;
     Builder::new_multi_thread().worker_threads(WORKERS).max_blocking_threads(threads).enable_all().build()
 }
 
@@ -38,7 +40,19 @@ pub(crate) async fn long_read<T>(work: impl FnOnce() -> T) -> T {
 /// Runs work that compiles a grammar, on another thread. The connection is watched meanwhile, so a hang-up drops this
 /// future, and with it the result.
 pub(crate) async fn compilation<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    let permit = COMPILATIONS.acquire().await.expect("it is never closed");
+    on_another_thread(&COMPILATIONS, work).await
+}
+
+/// The same for work that renders a warm-up's prompt.
+pub(crate) async fn warm_up<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    on_another_thread(&WARM_UPS, work).await
+}
+
+async fn on_another_thread<T: Send + 'static>(
+    permits: &'static Semaphore,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
+    let permit = permits.acquire().await.expect("it is never closed");
     let done = tokio::task::spawn_blocking(move || (work(), drop(permit)).0).await;
     done.unwrap_or_else(|error| panic::resume_unwind(error.into_panic()))
 }

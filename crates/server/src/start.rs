@@ -10,6 +10,7 @@ use crate::incoming::Incoming;
 use crate::monitor::Recorder;
 use crate::options::{MAX_REPLIES, Options};
 use crate::runtime::compilation;
+use crate::warm_ups::{NextTurn, Turn};
 
 /// A request's choices. Those with a grammar start only in [`started`](Self::started), since compiling one may take
 /// seconds.
@@ -20,6 +21,7 @@ pub(crate) struct Choices {
     /// One for each prompt.
     with_grammar: Vec<Request>,
     per_prompt: u32,
+    next_turn: Option<NextTurn>,
 }
 
 impl Choices {
@@ -27,7 +29,7 @@ impl Choices {
         check_room(incoming, prompts * options.choices)?;
         let (engine, recorder, per_prompt) =
             (incoming.served.engine.clone(), incoming.recorder(), options.choices as u32);
-        Ok(Self { engine, recorder, running: Vec::new(), with_grammar: Vec::new(), per_prompt })
+        Ok(Self { engine, recorder, running: Vec::new(), with_grammar: Vec::new(), per_prompt, next_turn: None })
     }
 
     /// Adds the choices of one prompt.
@@ -50,7 +52,11 @@ impl Choices {
                 self.running.push(Running::Generation(compilation(move || engine.generate(request)).await?.into()));
             }
         }
-        Ok(self.running.into_iter().map(|work| Choice::new(work, self.recorder.clone())).collect())
+        Ok(self
+            .running
+            .into_iter()
+            .map(|work| Choice::new(work, self.recorder.clone(), self.next_turn.take()))
+            .collect())
     }
 }
 
@@ -77,7 +83,13 @@ pub(crate) fn continuations(
 /// Answers a chat.
 pub(crate) fn turns(incoming: &Incoming, options: &Options, chat: &PreparedChat) -> Result<Choices, Failure> {
     let mut choices = Choices::new(incoming, options, 1)?;
-    choices.add(chat.request(|request| incoming.caller.scope(options.apply(request))), chat.has_grammar())?;
+    let request = chat.request(|request| incoming.caller.scope(options.apply(request)));
+    // Of several choices, nobody knows which will come back.
+    if options.cache_prompt && options.choices == 1 {
+        let turn = Turn { chat: chat.clone(), request: request.clone(), caller: incoming.caller.clone() };
+        choices.next_turn = Some(incoming.served.warm_ups.begin(turn));
+    }
+    choices.add(request, chat.has_grammar())?;
     Ok(choices)
 }
 

@@ -104,8 +104,41 @@ fn join(mut schema: Keywords, part: Value) -> Keywords {
     schema
 }
 
+/// The key and the schema of each property that an object may have by name, and whether it is required.
+pub(crate) fn properties(shape: &Keywords) -> Vec<(&str, &Value, bool)> {
+    let declared = shape.get("properties").and_then(Value::as_object);
+    let required: Vec<&str> =
+        shape.get("required").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str).collect();
+    let other = shape.get("additionalProperties").unwrap_or(&Value::Bool(true));
+    let undeclared = required.iter().filter(|key| declared.is_none_or(|declared| !declared.contains_key(**key)));
+    let declared = declared.into_iter().flatten().map(|(key, schema)| (key.as_str(), schema));
+    let allowed = declared.chain(undeclared.map(|&key| (key, other))).filter(|(_, schema)| **schema != false);
+    allowed.map(|(key, schema)| (key, schema, required.contains(&key))).collect()
+}
+
+/// A part of `root` as a schema of its own, in which references still lead where they did.
+pub(crate) fn standalone(root: &Keywords, part: Value) -> Value {
+    let mut schema = json!({ "allOf": [part] });
+    if schema.to_string().contains("\"$ref\"") {
+        let mut root = root.clone();
+        root.retain(|key, _| !["$id", "$schema", OPTIONS].contains(&key.as_str()));
+        schema["$defs"] = json!({ "tool": root });
+        for_each_schema(&mut schema, &|keywords| {
+            if let Some(Value::String(reference)) = keywords.get_mut("$ref")
+                && let Some(path) = reference.strip_prefix('#')
+            {
+                *reference = format!("#/$defs/tool{path}");
+            }
+        });
+    }
+    if let Some(options) = root.get(OPTIONS) {
+        schema[OPTIONS] = options.clone();
+    }
+    schema
+}
+
 /// Calls `visit` for `schema` and each schema inside it.
-pub(crate) fn for_each_schema(schema: &mut Value, visit: &impl Fn(&mut Keywords)) {
+fn for_each_schema(schema: &mut Value, visit: &impl Fn(&mut Keywords)) {
     match schema {
         Value::Array(schemas) => schemas.iter_mut().for_each(|schema| for_each_schema(schema, visit)),
         Value::Object(keywords) => {

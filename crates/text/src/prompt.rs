@@ -109,6 +109,18 @@ impl Prompt {
         &self.boundaries
     }
 
+    /// A chat's prompt up to the end of the message before message `index`. It is `None` if either is not shown.
+    pub fn before_message(mut self, index: usize) -> Option<Self> {
+        let is_it = |span: &&Span| matches!(span.label, Label::Message { index: shown, .. } if shown == index);
+        let start = self.spans.iter().find(is_it)?.tokens.start;
+        let end = self.message_ends().into_iter().rfind(|&end| end <= start)?;
+        self.tokens.truncate(end);
+        self.boundaries.retain(|&(position, _)| position < end);
+        self.spans.retain(|span| span.tokens.start < end);
+        self.spans.last_mut()?.tokens.end = end;
+        Some(self)
+    }
+
     /// Appends `tokens` as one span, unless there are none.
     pub fn push(&mut self, tokens: &[u32], label: Label, volatile: bool) {
         let start = self.tokens.len();

@@ -1,5 +1,6 @@
 //! `skipfill bench savings`: what the cache saves on the user's own files, and that it changes no answer.
 
+mod agent;
 mod report;
 mod typist;
 mod workload;
@@ -125,6 +126,7 @@ impl Bench<'_> {
                 for ask in &script.before_restart {
                     (self.progress)(&format!("{workload}: filling the cache"))?;
                     hosted.client.stream(ask, 1, true)?;
+                    hosted.client.wait_for_warm_ups()?;
                 }
                 // Closing waits for the disk.
                 drop(hosted);
@@ -142,6 +144,8 @@ impl Bench<'_> {
                     settle(&clients);
                     let use_cache = pass.series != Series::Off;
                     pass.answers.push(client.stream(&script.next(&pass.answers), script.max_tokens, use_cache)?);
+                    // A warm-up would slow down whoever comes next.
+                    hosted.client.wait_for_warm_ups()?;
                 }
             }
             check(workload, &off, on)?;

@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use skipfill_context::repo::Repo;
 use skipfill_engine::Engine;
 
-use super::{Settings, Source, typist};
+use super::{Settings, Source, agent, typist};
 use crate::client::{Answer, Ask};
 use crate::{Trace, Window};
 
@@ -43,11 +43,13 @@ pub enum Workload {
     Batch,
     /// New questions about three long texts, to an engine that was started after they were first sent.
     Restart,
+    /// A coding agent's steps, with its tools and instructions, in three conversations.
+    Agent,
 }
 
 impl Workload {
     /// Every workload.
-    pub const ALL: [Self; 4] = [Self::Typing, Self::Chat, Self::Batch, Self::Restart];
+    pub const ALL: [Self; 5] = [Self::Typing, Self::Chat, Self::Batch, Self::Restart, Self::Agent];
 }
 
 impl fmt::Display for Workload {
@@ -75,13 +77,14 @@ pub(super) struct Script {
 impl Material {
     pub fn read(settings: &Settings) -> Result<Self> {
         let &Settings { skip, keystrokes, .. } = settings;
-        let is_recorded = |&workload| workload == Workload::Typing && settings.trace.is_some();
-        let sources = if settings.workloads.iter().all(is_recorded) { Vec::new() } else { sources(&settings.repo)? };
+        let needs_no_files =
+            |&workload| workload == Workload::Agent || (workload == Workload::Typing && settings.trace.is_some());
+        let sources = if settings.workloads.iter().all(needs_no_files) { Vec::new() } else { sources(&settings.repo)? };
         let typing: Vec<_> = match &settings.trace {
             Some(path) => Trace::read(path)?.windows(skip).take(keystrokes).collect(),
             None => typist::simulate(&sources, keystrokes),
         };
-        ensure!(!typing.is_empty(), "the trace has no request after the first {skip}");
+        ensure!(settings.trace.is_none() || !typing.is_empty(), "the trace has no request after the first {skip}");
         Ok(Self { sources, typing })
     }
 
@@ -113,6 +116,7 @@ impl Material {
                     script.asks.extend(QUESTIONS[..2].iter().map(|question| chat(&system, file.clone() + question)));
                 }
             }
+            Workload::Agent => script.asks = agent::requests(engine)?,
             Workload::Restart => {
                 for index in 0..RESTART_PROMPTS {
                     // Numbered, so that they differ from their start even in a repository of one file.

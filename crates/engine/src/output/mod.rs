@@ -6,7 +6,7 @@ mod options;
 mod sampling;
 
 pub(crate) use constraint::Constraints;
-pub use constraint::Grammar;
+pub use constraint::{Grammar, LazyGrammar, ReplyWatcher, Trigger};
 pub(crate) use decoding::Output;
 pub(crate) use options::Options;
 pub use sampling::Sampling;

@@ -57,8 +57,14 @@ impl Submission {
         constraints: &Constraints,
         runner: &Waker,
     ) -> Result<(Self, Subscription), Error> {
-        let RequestState { prompt, options, config, root, .. } = &*request;
-        let constraint = constraints.start(options.grammar.as_ref(), &options.spell_first, root.audience, runner)?;
+        let RequestState { prompt, options, lazy_grammar, config, root, .. } = &*request;
+        let constraint = constraints.start(
+            options.grammar.as_ref(),
+            lazy_grammar.as_deref(),
+            &options.spell_first,
+            root.audience,
+            runner,
+        )?;
         let output = Output::new(prompt, options, constraint, config.prompts.clone());
         // Unbounded, so that a slow reader never holds up a step. The reply's own length is the bound.
         let (sender, events) = flume::unbounded();

@@ -49,7 +49,10 @@ impl WriteBack {
             let (request, tokens) = (request.clone(), sequence.output.tokens.clone());
             self.conversations.push(LastTurn { request, tokens, length, snapshots }, now);
         }
-        sequence.reuse.lookup.clone().record(request, cache, &self.lower);
+        // Nobody waits for a warm-up, so it is neither a hit nor a miss.
+        if !request.hints.is_background {
+            sequence.reuse.lookup.clone().record(request, cache, &self.lower);
+        }
     }
 
     fn offer(&self, sequence: &mut Sequence, length: usize, has_ended: bool, now: Instant) -> Option<PendingWrite> {

@@ -123,3 +123,19 @@ fn a_conversation_is_stored_once_it_has_paused_and_replaces_its_earlier_turns() 
         tokens = [last_tokens(&rig), prompt(1, 10)].concat();
     }
 }
+
+#[test]
+fn a_title_between_two_steps_evicts_nothing_that_the_second_needs() {
+    let mut roomy = rig(ROOMY);
+    let state_blocks = roomy.model().model.device().state_bytes().div_ceil(roomy.stats().block_bytes);
+    // Both conversations' blocks fit, but not all of their snapshots.
+    for states in [6, 12, 25] {
+        let (mut rig, mut tokens) = (rig(280 + states * state_blocks), prompt(0, 2500));
+        for step in 1..=4 {
+            let count = computed(&mut rig, &tokens, 40);
+            assert!(step == 1 || count == 31, "{count} tokens in step {step}, with {states} states");
+            tokens = [last_tokens(&rig), prompt(step, 30)].concat();
+            computed(&mut rig, &prompt(100 + step, 600), 400);
+        }
+    }
+}

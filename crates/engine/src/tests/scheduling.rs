@@ -224,3 +224,16 @@ fn a_step_on_a_gpu_is_long_only_while_it_holds_no_running_request_up() {
     assert_eq!(first_step(vec![long(), request(&prompt(1, 1), 0)]), 64);
     assert_eq!(first_step(vec![long().background()]), 64);
 }
+
+#[test]
+fn an_agents_step_does_not_wait_for_the_title_beside_it() {
+    let mut rig = Rig::with_blocks(200);
+    let history = prompt(0, 1000);
+    rig.run(request(&history, 0));
+    let title = rig.submit(request(&prompt(1, 600), 300));
+    rig.step();
+    let step = rig.submit(request(&[history, prompt(2, 30)].concat(), 20));
+    // One step for its new tokens, and one for each further token of its reply.
+    (0..20).for_each(|_| rig.step());
+    assert_eq!((rig.reused(step), rig.callers[title].end.is_none()), (1000, true));
+}

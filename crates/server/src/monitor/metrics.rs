@@ -133,12 +133,14 @@ fn register_tiers(models: &[Arc<Model>], registry: &mut Registry) {
 
 fn register_models(models: &[Arc<Model>], registry: &mut Registry) {
     let (up, running, waiting, info): (Gauges, Gauges, Gauges, Gauges) = Default::default();
+    let warm_ups = Gauges::default();
     let preemptions = Family::<Labels, Counter>::default();
-    for Model { name, engine, .. } in models.iter().map(Arc::as_ref) {
+    for Model { name, engine, warm_ups: pending, .. } in models.iter().map(Arc::as_ref) {
         let (model, stats) = (labels(name, &[]), engine.stats());
         up.get_or_create(&model).set((!engine.has_stopped()).into());
         running.get_or_create(&model).set(stats.running as u64);
         waiting.get_or_create(&model).set(stats.waiting as u64);
+        warm_ups.get_or_create(&model).set(pending.count() as u64);
         preemptions.get_or_create(&model).inc_by(stats.preemptions);
         let facts = [("version", env!("CARGO_PKG_VERSION")), ("device", engine.description())];
         info.get_or_create(&labels(name, &facts)).set(1);
@@ -146,6 +148,7 @@ fn register_models(models: &[Arc<Model>], registry: &mut Registry) {
     registry.register("model_up", "1 for a model that computes, and 0 for one that has failed", up);
     registry.register("running_requests", "Requests in the batch", running);
     registry.register("waiting_requests", "Requests that wait for room", waiting);
+    registry.register("pending_warm_ups", "Chats whose next turn is still being prepared", warm_ups);
     registry.register("preemptions", "Requests made to give up their blocks", preemptions);
     registry.register("server_info", "What is served", info);
 }

@@ -10,6 +10,8 @@ use skipfill_engine::Engine;
 use skipfill_models::catalog::{self, Entry};
 use skipfill_tasks::Completer;
 
+use crate::warm_ups::WarmUps;
+
 /// Counts all leases, to order the models by their last use.
 static LEASES_TAKEN: AtomicU64 = AtomicU64::new(0);
 
@@ -18,6 +20,7 @@ pub(crate) struct Model {
     pub name: Arc<str>,
     pub engine: Engine,
     pub completer: Completer,
+    pub warm_ups: WarmUps,
     pub(super) source: OsString,
     /// Its entry in the catalog, unless it was loaded from a path.
     pub(super) entry: Option<&'static Entry>,
@@ -38,8 +41,8 @@ pub(super) enum Origin {
 impl Model {
     pub(super) fn new(name: &str, source: OsString, completer: Completer, origin: Origin) -> Arc<Self> {
         let entry = source.to_str().filter(|source| !Path::new(source).exists()).and_then(catalog::find);
-        let (engine, (leases, last_use)) = (completer.engine().clone(), Default::default());
-        Arc::new(Self { name: name.into(), engine, completer, source, entry, origin, leases, last_use })
+        let (engine, (warm_ups, leases, last_use)) = (completer.engine().clone(), Default::default());
+        Arc::new(Self { name: name.into(), engine, completer, warm_ups, source, entry, origin, leases, last_use })
     }
 
     pub(super) fn is_idle(&self) -> bool {

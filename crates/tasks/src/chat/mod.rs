@@ -3,6 +3,7 @@
 
 mod event;
 mod grammar;
+mod next_turn;
 mod parser;
 mod request;
 mod stream;

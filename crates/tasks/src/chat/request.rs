@@ -1,10 +1,12 @@
 //! What a caller asks of a chat model.
 
+use std::sync::Arc;
+
 use serde_json::{Map, Value};
 use skipfill_engine::{Engine, Grammar, Request};
 use skipfill_text::{Chat, ChatTemplate, Effort, Message, Prompt};
 
-use super::grammar::{self, Calls};
+use super::grammar::{self, Calls, LazyCalls};
 use super::parser::ReplyParser;
 use super::stream::ChatStream;
 use super::tool::{Tool, ToolChoice};
@@ -36,10 +38,13 @@ pub struct ChatRequest {
 }
 
 /// A chat that has been rendered, and may be started any number of times.
+#[derive(Clone)]
 pub struct PreparedChat {
-    engine: Engine,
-    prompt: Prompt,
+    pub(super) engine: Engine,
+    pub(super) chat: Arc<ChatRequest>,
+    prompt: Arc<Prompt>,
     grammar: Option<Grammar>,
+    lazy_calls: Option<Arc<LazyCalls>>,
     /// The token that opens a call, if the prompt shows tools and none may be called.
     banned_token: Option<u32>,
     prediction: Option<Vec<u32>>,
@@ -55,8 +60,8 @@ impl ChatRequest {
     /// Renders the prompt on this thread, and works out the rules for the reply.
     pub fn prepare(&self, engine: &Engine) -> Result<PreparedChat, Error> {
         let template = engine.chat_template().ok_or(skipfill_engine::Error::NoChatTemplate)?;
-        let callable = self.tool_choice.callable(&self.tools, &self.deferred_tools)?;
-        let prompt = self.render(engine, template)?;
+        let callable: Arc<[Tool]> = self.tool_choice.callable(&self.tools, &self.deferred_tools)?.into();
+        let prompt = self.render(engine)?;
         let reasoning = prompt.kind.reasoning();
         let calls = (!callable.is_empty()).then(|| Calls {
             tools: &callable,
@@ -66,19 +71,26 @@ impl ChatRequest {
             are_parallel: !self.tool_choice.is_single && template.capabilities().parallel_calls,
         });
         let grammar = grammar::for_reply(calls.as_ref(), self.schema.clone(), reasoning)?;
+        // Otherwise the grammar above holds every call.
+        let is_free = !self.tool_choice.is_required && self.schema.is_none();
+        let lazy = |calls: &Calls| LazyCalls { tools: callable.clone(), format: calls.format, reasoning };
+        let lazy_calls = calls.as_ref().filter(|_| is_free).map(lazy).map(Arc::new);
         let are_parallel = calls.is_some_and(|calls| calls.are_parallel);
         let forbids_calls = callable.is_empty() && !(self.tools.is_empty() && self.deferred_tools.is_empty());
         Ok(PreparedChat {
             engine: engine.clone(),
-            prompt,
+            chat: Arc::new(self.clone()),
+            prompt: Arc::new(prompt),
             grammar,
+            lazy_calls,
             banned_token: engine.tokenizer().marker("<tool_call>").filter(|_| forbids_calls),
             prediction: self.prediction.as_deref().map(|text| prediction_tokens(engine, text)).transpose()?,
             parser: ReplyParser::new(reasoning, callable).expecting_calls(self.tool_choice.is_required, are_parallel),
         })
     }
 
-    fn render(&self, engine: &Engine, template: &ChatTemplate) -> Result<Prompt, Error> {
+    pub(super) fn render(&self, engine: &Engine) -> Result<Prompt, Error> {
+        let template = engine.chat_template().ok_or(skipfill_engine::Error::NoChatTemplate)?;
         engine.check_text_length(self.messages.iter().map(|message| message.content.len()).sum())?;
         let tools: Vec<Value> = self.tools.iter().map(Tool::declaration).cloned().collect();
         let variables = self.template_variables(template)?;
@@ -128,9 +140,12 @@ impl PreparedChat {
     /// The request that [`start`](Self::start) gives the engine, for a caller that wants the tokens as well as the
     /// events. Its text goes through a [`parser`](Self::parser).
     pub fn request(&self, adjust: impl FnOnce(Request) -> Request) -> Request {
-        let mut request = adjust(Request::prompt(self.prompt.clone()).max_tokens(self.engine.context_length()));
+        let mut request = adjust(Request::prompt(self.prompt().clone()).max_tokens(self.engine.context_length()));
         if let Some(grammar) = &self.grammar {
             request = request.grammar(grammar.clone());
+        }
+        if let Some(calls) = &self.lazy_calls {
+            request = request.lazy_grammar(calls.clone());
         }
         if let Some(token) = self.banned_token {
             request = request.ban_token(token);

@@ -1,5 +1,7 @@
 //! The tools of a chat, and which of them the model may or must call.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use crate::Error;
@@ -7,7 +9,7 @@ use crate::schema::{Keywords, alternatives};
 
 /// A function that the model may call.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Tool(Value);
+pub struct Tool(Arc<Value>);
 
 /// Which of a chat's tools may be called. The prompt shows all of them whatever the choice, so that it stays cached.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -28,9 +30,9 @@ impl Tool {
     }
 
     /// A tool in the form that chat templates take, `{"type": "function", "function": {"name": …, "parameters": …}}`.
-    /// The model sees all of it. With `"strict": true` beside the name, a grammar holds every call to the schema.
+    /// The model sees all of it. With `"strict": true` beside the name, every call is sure to follow the schema.
     pub fn declared(declaration: Value) -> Self {
-        Self(declaration)
+        Self(Arc::new(declaration))
     }
 
     /// Its name.

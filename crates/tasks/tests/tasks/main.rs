@@ -1,5 +1,6 @@
 //! Tasks on a real engine: a generated model, and for what takes trained weights SmolLM2-135M-Instruct.
 
+mod agent;
 mod batch;
 mod chat;
 mod complete;

@@ -19,6 +19,8 @@ const MAX_GRAMMARS: NonZeroUsize = NonZeroUsize::new(8).unwrap();
 pub(super) struct Next {
     pub mask: Mask,
     pub forced: Vec<u32>,
+    /// Whether the text so far is complete under the grammar.
+    pub is_satisfied: bool,
 }
 
 /// A grammar's matcher before the first token. It is locked while it is compiled, so that others wait for it.

@@ -27,6 +27,10 @@ impl Compiler {
         Self { prompts, factory: OnceLock::new(), compiled: Compiled::new() }
     }
 
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.prompts.text.tokenizer
+    }
+
     fn factory(prompts: &Prompts) -> Result<ParserFactory, String> {
         let (tokenizer, size) = (prompts.text.tokenizer.clone(), prompts.vocabulary as u32);
         let ends: Vec<u32> = prompts.text.end_tokens.iter().copied().filter(|&id| id < size).collect();

@@ -40,6 +40,19 @@ impl Guide {
         compiler: Arc<Compiler>,
         runner: Waker,
     ) -> Result<Self, Error> {
+        let mut guide = Self::compile(grammar, String::new(), audience, compiler, runner)?;
+        guide.receive_within(TIME_LIMIT)?;
+        if guide.is_working() { Err(forces_too_much()) } else { Ok(guide) }
+    }
+
+    /// Waits for the compilation alone. The first mask is that of the token after `written`.
+    pub(super) fn compile(
+        grammar: Grammar,
+        written: String,
+        audience: Key,
+        compiler: Arc<Compiler>,
+        runner: Waker,
+    ) -> Result<Self, Error> {
         let ((tokens, chosen), (sender, results)) = (flume::unbounded(), flume::unbounded());
         let (compiled, compilation) = flume::bounded(1);
         let stack_bytes = BASE_STACK_BYTES + STACK_BYTES_PER_BYTE * grammar.size();
@@ -49,18 +62,17 @@ impl Guide {
                 Ok(begun) => begun,
                 Err(error) => return drop(compiled.send(Err(error))),
             };
-            _ = sender.send(first);
+            _ = sender.send(if written.is_empty() { first } else { advance_past(&mut matcher, &written) });
+            runner.wake_by_ref();
             for token in chosen {
-                _ = sender.send(advance(&mut matcher, Some(token)));
+                _ = sender.send(advance(&mut matcher, &[token]));
                 runner.wake_by_ref();
             }
         };
         let thread = thread::Builder::new().name("skipfill-grammar".to_owned()).stack_size(stack_bytes);
         thread.spawn(follow).map_err(Error::Thread)?;
         let cancellation = compilation.recv().unwrap_or_else(|_| Err(crashed()))?;
-        let mut guide = Self { next: Next::default(), tokens, results, asked: Some(Instant::now()), cancellation };
-        guide.receive_within(TIME_LIMIT)?;
-        if guide.is_working() { Err(forces_too_much()) } else { Ok(guide) }
+        Ok(Self { next: Next::default(), tokens, results, asked: Some(Instant::now()), cancellation })
     }
 
     /// Fails once a mask is overdue.
@@ -117,20 +129,26 @@ fn begin(
     }
     let mut matcher = compiler.compile(grammar)?;
     announce(&matcher);
-    let first = advance(&mut matcher, None);
+    let first = advance(&mut matcher, &[]);
     *slot =
         first.as_ref().ok().map(|first| (matcher.deep_clone(), first.clone())).filter(|(copy, _)| !copy.is_cancelled());
     Ok((matcher, first))
 }
 
-fn advance(matcher: &mut Matcher, token: Option<u32>) -> Result<Next, Error> {
-    token.map_or(Ok(()), |token| matcher.consume_token(token)).map_err(grammar_error)?;
+fn advance_past(matcher: &mut Matcher, text: &str) -> Result<Next, Error> {
+    let tokens = matcher.tok_env().map_err(grammar_error)?.tok_trie().greedy_tokenize(text.as_bytes());
+    advance(matcher, &tokens)
+}
+
+fn advance(matcher: &mut Matcher, tokens: &[u32]) -> Result<Next, Error> {
+    tokens.iter().try_for_each(|&token| matcher.consume_token(token)).map_err(grammar_error)?;
     // Forced text is tokenized anew for every token.
     if !matcher.is_stopped() && matcher.compute_ff_bytes().len() > MAX_BYTES {
         return Err(forces_too_much());
     }
     let forced = if matcher.is_stopped() { Vec::new() } else { matcher.compute_ff_tokens() };
-    Ok(Next { mask: matcher.compute_mask_or_eos().map_err(grammar_error)?, forced })
+    let mask = matcher.compute_mask_or_eos().map_err(grammar_error)?;
+    Ok(Next { mask, forced, is_satisfied: matcher.is_stopped() || matcher.is_accepting().map_err(grammar_error)? })
 }
 
 fn forces_too_much() -> Error {

@@ -5,6 +5,7 @@ mod compiler;
 mod grammar;
 mod guide;
 mod healing;
+mod lazy;
 mod numbers;
 
 use std::sync::Arc;
@@ -19,6 +20,8 @@ use compiler::Compiler;
 pub use grammar::Grammar;
 use guide::Guide;
 use healing::{Healing, SortedTokens};
+use lazy::{Lazy, State};
+pub use lazy::{LazyGrammar, ReplyWatcher, Trigger};
 
 /// The tables of one model's vocabulary that its requests' constraints share.
 pub(crate) struct Constraints {
@@ -42,17 +45,20 @@ impl Constraints {
     pub fn start(
         &self,
         grammar: Option<&Grammar>,
+        lazy: Option<&dyn LazyGrammar>,
         healed: &[u8],
         audience: Key,
         runner: &Waker,
     ) -> Result<Constraint, Error> {
-        Ok(match grammar {
+        let constraint = match grammar {
             Some(grammar) => {
                 Constraint::Grammar(Guide::start(grammar.clone(), audience, self.compiler.clone(), runner.clone())?)
             }
             None if healed.is_empty() => Constraint::Free,
             None => Constraint::Healing(Healing::new(healed.to_vec(), self.sorted_tokens.clone())?),
-        })
+        };
+        let Some(lazy) = lazy else { return Ok(constraint) };
+        Ok(Constraint::Lazy(Lazy::new(constraint, lazy, audience, self.compiler.clone(), runner.clone()).into()))
     }
 }
 
@@ -61,22 +67,28 @@ pub(crate) enum Constraint {
     Free,
     Healing(Healing),
     Grammar(Guide),
+    Lazy(Box<Lazy>),
 }
 
 impl Constraint {
     /// Waits a moment for the next mask, if another thread is working on it.
     pub fn poll_mask(&mut self) -> Result<(), Error> {
-        if let Self::Grammar(guide) = self { guide.receive() } else { Ok(()) }
+        match self {
+            Self::Free | Self::Healing(_) => Ok(()),
+            Self::Grammar(guide) => guide.receive(),
+            Self::Lazy(lazy) => lazy.poll_mask(),
+        }
     }
 
     /// Fails if the next mask is overdue.
     pub fn check_progress(&self) -> Result<(), Error> {
-        if let Self::Grammar(guide) = self { guide.check_progress() } else { Ok(()) }
+        self.guide().map_or(Ok(()), Guide::check_progress)
     }
 
     /// Whether [`mask`](Self::mask) is that of the next token.
     pub fn is_ready(&self) -> bool {
-        !matches!(self, Self::Grammar(guide) if guide.is_working())
+        let is_compiling = matches!(self, Self::Lazy(lazy) if matches!(lazy.state, State::Compiling(_)));
+        !is_compiling && !self.guide().is_some_and(Guide::is_working)
     }
 
     /// The tokens that may come next, which are never none. `None` allows all.
@@ -85,17 +97,22 @@ impl Constraint {
             Self::Free => None,
             Self::Healing(healing) => Some(&healing.mask),
             Self::Grammar(guide) => Some(&guide.next.mask),
+            Self::Lazy(lazy) => self.guide().map(|guide| &guide.next.mask).or_else(|| lazy.outer.mask()),
         }
     }
 
     /// The next tokens, as far as there is no choice about them.
     pub fn forced(&self) -> &[u32] {
-        if let Self::Grammar(guide) = self { &guide.next.forced } else { &[] }
+        self.guide().map_or(&[], |guide| &guide.next.forced)
     }
 
     /// How many bytes token healing must still produce.
     pub fn bytes_to_heal(&self) -> usize {
-        if let Self::Healing(healing) = self { healing.bytes.len() } else { 0 }
+        match self {
+            Self::Free | Self::Grammar(_) => 0,
+            Self::Healing(healing) => healing.bytes.len(),
+            Self::Lazy(lazy) => lazy.outer.bytes_to_heal(),
+        }
     }
 
     /// Moves past a token that the mask allowed.
@@ -104,7 +121,20 @@ impl Constraint {
             Self::Free => {}
             Self::Healing(healing) => *self = healing.after(token)?.map_or(Self::Free, Self::Healing),
             Self::Grammar(guide) => guide.send(token),
+            Self::Lazy(lazy) => lazy.accept(token)?,
         }
         Ok(())
+    }
+
+    /// The guide of the grammar that holds the next token.
+    fn guide(&self) -> Option<&Guide> {
+        match self {
+            Self::Free | Self::Healing(_) => None,
+            Self::Grammar(guide) => Some(guide),
+            Self::Lazy(lazy) => match &lazy.state {
+                State::Held(guide) => Some(guide),
+                State::Free | State::Compiling(_) => lazy.outer.guide(),
+            },
+        }
     }
 }

@@ -1,6 +1,8 @@
 //! The grammar that a chat's reply must follow. A model that reasons may still do so first.
 
+mod any_order;
 mod lark;
+mod lazy;
 mod xml;
 
 use std::fmt::Write;
@@ -9,7 +11,8 @@ use serde_json::{Value, json};
 use skipfill_engine::Grammar;
 use skipfill_text::{CallFormat, Reasoning};
 
-use self::lark::literal;
+use self::lark::{Style, literal};
+pub(super) use self::lazy::LazyCalls;
 use super::tool::Tool;
 use crate::Error;
 use crate::schema::as_far_as_enforceable;
@@ -31,7 +34,7 @@ pub(super) fn for_reply(
     let answer = match (calls, schema) {
         (Some(calls), _) if calls.are_required => format!("answer: calls\n{}", calls.exact()?),
         (Some(calls), Some(schema)) => {
-            format!("answer: calls | data\ndata: {}\n{}", lark::json(schema), calls.exact()?)
+            format!("answer: calls | data\ndata: {}\n{}", lark::json(schema, Style::Template), calls.exact()?)
         }
         (None, Some(schema)) => return Ok(Some(json_answer(schema, reasoning))),
         (Some(calls), None) if calls.tools.iter().any(Tool::is_strict) => {
@@ -46,7 +49,7 @@ pub(super) fn for_reply(
 pub(crate) fn json_answer(schema: Value, reasoning: Reasoning) -> Grammar {
     match reasoning {
         Reasoning::Absent => Grammar::json_schema(schema),
-        _ => after_reasoning(&format!("answer: {}\n", lark::json(schema)), reasoning),
+        _ => after_reasoning(&format!("answer: {}\n", lark::json(schema, Style::Template)), reasoning),
     }
 }
 
@@ -63,7 +66,7 @@ fn after_reasoning(rules: &str, reasoning: Reasoning) -> Grammar {
 impl Calls<'_> {
     /// The rule `calls`: exactly as the template would write them, so that they are still cached when they come back.
     fn exact(&self) -> Result<String, Error> {
-        let (mut choices, mut rules) = (Vec::new(), self.shared_rules().to_owned());
+        let (mut choices, mut rules) = (Vec::new(), shared_rules(self.format).to_owned());
         for (index, tool) in self.tools.iter().enumerate() {
             let json_head = |key| format!("{{\"name\": {}, \"{key}\": ", literal(tool.name()));
             let (head, end) = match self.format {
@@ -72,7 +75,7 @@ impl Calls<'_> {
                 CallFormat::Xml => (format!("<tool_call>\n<function={}>\n", tool.name()), "\n</tool_call>"),
             };
             choices.push(format!("{} arguments_{index} {}", literal(&head), literal(end)));
-            rules += &self.arguments(index, tool)?;
+            rules += &arguments(&format!("arguments_{index}"), tool, self.format, Style::Template)?;
         }
         let more = if self.are_parallel { r#"("\n" call)*"# } else { "" };
         Ok(format!("calls: call {more}\ncall: {}\n{rules}", choices.join(" | ")))
@@ -80,7 +83,7 @@ impl Calls<'_> {
 
     /// Any text, but once the model has begun to call a strict tool, the arguments follow that tool's schema.
     fn strict(&self) -> Result<String, Error> {
-        let (mut choices, mut rules) = (Vec::new(), self.shared_rules().to_owned());
+        let (mut choices, mut rules) = (Vec::new(), shared_rules(self.format).to_owned());
         for (index, tool) in self.tools.iter().enumerate().filter(|(_, tool)| tool.is_strict()) {
             let (head, gap) = if self.format == CallFormat::Xml {
                 (literal(&format!("<function={}>", tool.name())), r#""\n""#)
@@ -90,36 +93,38 @@ impl Calls<'_> {
             };
             choices.push(format!("head_{index} {gap} arguments_{index}"));
             _ = writeln!(rules, "head_{index}[lazy]: TEXT {head}");
-            rules += &self.arguments(index, tool)?;
+            rules += &arguments(&format!("arguments_{index}"), tool, self.format, Style::Template)?;
         }
         Ok(format!("start: ({})* TEXT\nTEXT: /(?s:.*)/\n{rules}", choices.join(" | ")))
     }
+}
 
-    fn shared_rules(&self) -> &'static str {
-        if self.format == CallFormat::Xml { xml::SHARED_RULES } else { "" }
+fn shared_rules(format: CallFormat) -> &'static str {
+    if format == CallFormat::Xml { xml::SHARED_RULES } else { "" }
+}
+
+/// Defines `rule` as the arguments of `tool`.
+fn arguments(rule: &str, tool: &Tool, format: CallFormat, style: Style) -> Result<String, Error> {
+    let mut schema = tool.parameters().cloned().map_or_else(|| json!({ "additionalProperties": false }), Value::from);
+    if schema.get("type").is_none() {
+        schema["type"] = "object".into();
     }
-
-    /// Defines the rule `arguments_INDEX`.
-    fn arguments(&self, index: usize, tool: &Tool) -> Result<String, Error> {
-        let mut schema =
-            tool.parameters().cloned().map_or_else(|| json!({ "additionalProperties": false }), Value::from);
-        if schema.get("type").is_none() {
-            schema["type"] = "object".into();
+    // Only a strict tool's schema is a promise. In another's, a keyword that cannot be enforced is passed over.
+    let schema = if tool.is_strict() { schema } else { as_far_as_enforceable(schema) };
+    match (format, schema) {
+        (CallFormat::Xml, Value::Object(schema)) => {
+            xml::arguments(rule, &schema, tool.is_strict(), style).map_err(|keyword| {
+                let problem = format!(
+                    "has a strict tool, \"{:.100}\", in which this model cannot be held to \"{keyword}\"",
+                    tool.name()
+                );
+                Error::InvalidChat { field: "tools", problem }
+            })
         }
-        // Only a strict tool's schema is a promise. In another's, a keyword that cannot be enforced is passed over.
-        let schema = if tool.is_strict() { schema } else { as_far_as_enforceable(schema) };
-        let rule = format!("arguments_{index}");
-        match (self.format, schema) {
-            (CallFormat::Xml, Value::Object(schema)) => {
-                xml::arguments(&rule, &schema, tool.is_strict()).map_err(|keyword| {
-                    let problem = format!(
-                        "has a strict tool, \"{:.100}\", in which this model cannot be held to \"{keyword}\"",
-                        tool.name()
-                    );
-                    Error::InvalidChat { field: "tools", problem }
-                })
-            }
-            (_, schema) => Ok(format!("{rule}: {}\n", lark::json(schema))),
+        (_, schema) => {
+            let root = schema.as_object().filter(|_| style == Style::Free);
+            let in_any_order = root.and_then(|root| any_order::json_arguments(rule, root));
+            Ok(in_any_order.unwrap_or_else(|| format!("{rule}: {}\n", lark::json(schema, style))))
         }
     }
 }

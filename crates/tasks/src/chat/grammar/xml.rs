@@ -1,13 +1,14 @@
-//! A tool's arguments as `<parameter=KEY>` elements, in the order of its schema. llguidance compiles the values that
-//! are JSON. Strings have no quotes and no escapes here, so their keywords become regular expressions.
+//! A tool's arguments as `<parameter=KEY>` elements. llguidance compiles the values that are JSON.
+//! Strings have no quotes and no escapes here, so their keywords become regular expressions.
 
 use std::fmt::Write;
 
 use regex_syntax::hir::Look;
 use serde_json::{Value, json};
 
-use super::lark::{self, literal};
-use crate::schema::{INEXACT, JsonType, Keywords, OPTIONS, alternatives, for_each_schema, listed_values};
+use super::any_order::{self, Member};
+use super::lark::{self, Style, literal};
+use crate::schema::{INEXACT, JsonType, Keywords, alternatives, listed_values, properties, standalone};
 
 pub(super) const SHARED_RULES: &str = r#"any_value[lazy]: /(?s:.*)/ END_VALUE
 END_VALUE: "\n</parameter>\n"
@@ -32,8 +33,8 @@ const HOST: &str = r"[a-zA-Z\d]+(-+[a-zA-Z\d]+)*(\.[a-zA-Z\d]+(-+[a-zA-Z\d]+)*)*
 const OCTET: &str = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)";
 
 /// Defines `rule`, which ends with `</function>`. The error is a keyword of a strict schema that cannot be enforced.
-pub(super) fn arguments(rule: &str, root: &Keywords, is_strict: bool) -> Result<String, String> {
-    let mut writer = RuleWriter { rule, root, is_strict, definitions: String::new(), count: 0 };
+pub(super) fn arguments(rule: &str, root: &Keywords, is_strict: bool, style: Style) -> Result<String, String> {
+    let mut writer = RuleWriter { rule, root, is_strict, style, definitions: String::new(), count: 0 };
     let shapes =
         alternatives(root, root).iter().map(|shape| writer.parameters(shape)).collect::<Result<Vec<_>, _>>()?;
     Ok(format!("{rule}: {}\n{}", shapes.join(" | "), writer.definitions))
@@ -43,6 +44,7 @@ struct RuleWriter<'a> {
     rule: &'a str,
     root: &'a Keywords,
     is_strict: bool,
+    style: Style,
     definitions: String,
     count: usize,
 }
@@ -50,20 +52,21 @@ struct RuleWriter<'a> {
 impl RuleWriter<'_> {
     fn parameters(&mut self, shape: &Keywords) -> Result<String, String> {
         self.check(shape, &["const", "enum"])?;
-        let declared = shape.get("properties").and_then(Value::as_object);
-        let required: Vec<&str> =
-            shape.get("required").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str).collect();
-        let other = shape.get("additionalProperties").unwrap_or(&Value::Bool(true));
-        let undeclared = required.iter().filter(|key| declared.is_none_or(|declared| !declared.contains_key(**key)));
-        let properties = declared.into_iter().flatten().map(|(key, schema)| (key.as_str(), schema));
-        let mut terms = String::new();
-        for (key, schema) in
-            properties.chain(undeclared.map(|&key| (key, other))).filter(|(_, schema)| **schema != false)
-        {
-            let (tag, value) = (literal(&format!("<parameter={key}>\n")), self.value(schema)?);
-            _ = write!(terms, "({tag} {value}){} ", if required.contains(&key) { "" } else { "?" });
+        let mut members = Vec::new();
+        for (key, schema, is_required) in properties(shape) {
+            let term = format!("{} {}", literal(&format!("<parameter={key}>\n")), self.value(schema)?);
+            members.push(Member { term, is_required });
         }
-        if declared.is_none() && *other != false {
+        let other = shape.get("additionalProperties").unwrap_or(&Value::Bool(true));
+        let is_open = !shape.contains_key("properties") && *other != false;
+        if self.style == Style::Free && !is_open && any_order::can_take(members.len()) {
+            let name = self.new_name();
+            self.definitions += &any_order::rules(&name, members, "", &literal("</function>"));
+            return Ok(name);
+        }
+        let in_order = |Member { term, is_required }| format!("({term}){} ", if is_required { "" } else { "?" });
+        let mut terms: String = members.into_iter().map(in_order).collect();
+        if is_open {
             _ = write!(terms, r"(/<parameter=[^<>\n]+>\n/ {})* ", self.value(other)?);
         }
         Ok(terms + &literal("</function>"))
@@ -86,7 +89,7 @@ impl RuleWriter<'_> {
             other_types.dedup();
             let schema =
                 if choices.is_empty() { schema.clone() } else { json!({ "allOf": [schema, { "type": other_types }] }) };
-            let json = self.define(&lark::json(self.standalone(schema)), false);
+            let json = self.define(&lark::json(standalone(self.root, schema), self.style), false);
             choices.push(format!("{json} END_VALUE"));
         }
         Ok(format!("({})", choices.join(" | ")))
@@ -121,34 +124,16 @@ impl RuleWriter<'_> {
         found.filter(|_| self.is_strict).map_or(Ok(()), |keyword| Err((*keyword).to_owned()))
     }
 
-    /// Gives `body` a name of its own. Lark's terminals have names in capitals.
-    fn define(&mut self, body: &str, is_terminal: bool) -> String {
+    fn new_name(&mut self) -> String {
         self.count += 1;
-        let name = format!("{}_{}", self.rule, self.count);
-        let name = if is_terminal { name.to_uppercase() } else { name };
-        _ = writeln!(self.definitions, "{name}: {body}");
-        name
+        format!("{}_{}", self.rule, self.count)
     }
 
-    /// A part of the tool's schema as a schema of its own, in which references still lead where they did.
-    fn standalone(&self, part: Value) -> Value {
-        let mut schema = json!({ "allOf": [part] });
-        if schema.to_string().contains("\"$ref\"") {
-            let mut root = self.root.clone();
-            root.retain(|key, _| !["$id", "$schema", OPTIONS].contains(&key.as_str()));
-            schema["$defs"] = json!({ "tool": root });
-            for_each_schema(&mut schema, &|keywords| {
-                if let Some(Value::String(reference)) = keywords.get_mut("$ref")
-                    && let Some(path) = reference.strip_prefix('#')
-                {
-                    *reference = format!("#/$defs/tool{path}");
-                }
-            });
-        }
-        if let Some(options) = self.root.get(OPTIONS) {
-            schema[OPTIONS] = options.clone();
-        }
-        schema
+    /// Gives `body` a name of its own. Lark's terminals have names in capitals.
+    fn define(&mut self, body: &str, is_terminal: bool) -> String {
+        let name = if is_terminal { self.new_name().to_uppercase() } else { self.new_name() };
+        _ = writeln!(self.definitions, "{name}: {body}");
+        name
     }
 }
 

@@ -107,6 +107,10 @@ fn wrapped_call<'text>(
     Err(Halt::Mismatch)
 }
 
+pub(super) fn opening_tags() -> impl Iterator<Item = &'static str> {
+    WRAPPERS.into_iter().map(|(opener, _)| opener).filter(|opener| opener.starts_with('<'))
+}
+
 fn has_tag(closers: &[&str]) -> bool {
     closers.iter().any(|closer| closer.starts_with('<'))
 }

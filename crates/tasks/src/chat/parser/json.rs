@@ -9,7 +9,7 @@ use skipfill_text::JsonNesting;
 use super::scan::{Halt, Tail, Written, one_of, skip};
 use crate::chat::tool::Tool;
 
-const ARGUMENT_KEYS: [&str; 2] = ["\"arguments\"", "\"parameters\""];
+pub(super) const ARGUMENT_KEYS: [&str; 2] = ["\"arguments\"", "\"parameters\""];
 /// Arguments that are not valid JSON end at the first of these, so that they cannot swallow the next call.
 const TAGS: [&str; 7] =
     ["</tool_call>", "<tool_call>", "</tools>", "<tools>", "</function_call>", "<function_call>", "</function>"];
@@ -57,7 +57,7 @@ fn head<'text>(text: &'text str, tools: &[Tool]) -> Result<(String, &'text str),
     Ok((tools[tool].name().to_owned(), rest))
 }
 
-fn open_brace(text: &str) -> Result<&str, Halt> {
+pub(super) fn open_brace(text: &str) -> Result<&str, Halt> {
     skip(text, "{").map(|rest| rest.strip_prefix('{').unwrap_or(rest))
 }
 

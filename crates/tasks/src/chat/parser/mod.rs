@@ -9,6 +9,7 @@
 //! Text of the last two kinds is held back until the reply ends or goes on.
 
 mod group;
+mod head;
 mod json;
 mod markdown;
 mod scan;
@@ -18,7 +19,7 @@ use std::mem;
 use std::sync::Arc;
 
 use skipfill_engine::Finish;
-use skipfill_text::{Reasoning, ReasoningSplitter};
+use skipfill_text::{CallFormat, Reasoning, ReasoningSplitter};
 
 use self::markdown::Markdown;
 use self::scan::{Halt, Tail, Written};
@@ -88,6 +89,19 @@ impl ReplyParser {
         let has_ended = matches!(finish, Finish::End | Finish::Stop(_));
         let events = self.advance("", if has_ended { Tail::Ended } else { Tail::Cut });
         (events, if has_ended && self.calls > 0 { FinishReason::ToolCalls } else { finish.into() })
+    }
+
+    /// Whether the text ends inside a call that counts.
+    pub(super) fn is_in_call(&self) -> bool {
+        self.streamed.is_some()
+    }
+
+    /// The tool's name and the text after the head, if the text ends inside a call in `format` that is not quoted.
+    pub(super) fn call_head(&self, format: CallFormat) -> Option<(&str, &str)> {
+        let head = head::read(&self.held, format)?;
+        let mut markdown = self.section.markdown;
+        markdown.push(&self.held[..=self.held.find(['<', '{'])?]);
+        (!self.section.is_reasoning && !markdown.is_quoted()).then_some(head)
     }
 
     fn advance(&mut self, text: &str, tail: Tail) -> Vec<ChatEvent> {
