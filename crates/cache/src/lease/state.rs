@@ -232,7 +232,14 @@ impl Lease {
 
     pub(super) fn release_states(&mut self) {
         self.abort_states();
+        // The next keystroke does not go on from a suggestion.
+        let may_go_on = |state: &&StateHold| state.is_own && state.position <= state.horizon.volatile_start;
+        let end = self.state.as_ref().filter(may_go_on).and_then(|state| Some((state.slots.clone(), state.current?)));
         self.hold(None);
+        // Only now, so that it does not displace its own prompt's last snapshot where there is room for one alone.
+        if let Some((slots, slot)) = end {
+            slots.states.borrow_mut().mark_end(slot);
+        }
     }
 
     fn hold(&mut self, snapshot: Option<(usize, u32)>) {

@@ -29,6 +29,8 @@ struct Slot {
     tag: Option<Tag>,
     /// The nearest snapshot before it in its sequence.
     previous: Option<u32>,
+    /// Whether a conversation has stopped here, and nothing has gone on from it yet.
+    is_end: bool,
 }
 
 #[derive(Default)]
@@ -84,7 +86,8 @@ impl States {
     /// Says what the caller's slot holds. If another slot holds the same, the caller gets that one in exchange.
     pub fn publish(&mut self, slot: u32, tag: Tag) -> u32 {
         let Some((twin, _)) = self.tags().find(|(_, other)| other.is_at(tag.parent, &tag.tail)) else {
-            (self.slots[slot as usize].tag, self.slots[slot as usize].previous) = (Some(tag), None);
+            let state = &mut self.slots[slot as usize];
+            (state.tag, state.previous, state.is_end) = (Some(tag), None, false);
             return slot;
         };
         self.acquire(twin);
@@ -98,6 +101,10 @@ impl States {
         tag.retention = tag.retention.max(retention);
         let mut chain: Vec<u32> = self.along(lineage).into_iter().map(|(_, slot)| slot).collect();
         chain.retain(|&slot| self.tag(slot).retention > Retention::Transient);
+        chain
+            .iter()
+            .filter(|&&earlier| earlier != slot)
+            .for_each(|&earlier| self.slots[earlier as usize].is_end = false);
         for (&slot, previous) in chain.iter().zip([None].into_iter().chain(chain.iter().copied().map(Some))) {
             let state = &mut self.slots[slot as usize];
             state.previous = previous;
@@ -109,6 +116,11 @@ impl States {
         while let Some((index, dead_ends)) = self.most_redundant(&chain, horizon) {
             dead_ends.into_iter().chain([chain.remove(index)]).for_each(|slot| _ = self.remove(slot));
         }
+    }
+
+    /// Says that a conversation has stopped at the state in `slot`.
+    pub fn mark_end(&mut self, slot: u32) {
+        self.slots[slot as usize].is_end = true;
     }
 
     /// The index in `chain` of the snapshot to thin out, and the dead ends that go with it.
@@ -158,7 +170,9 @@ impl States {
     /// The tokens that would be computed again without a snapshot, weighed by how likely it is to be wanted.
     fn worth(&self, slot: u32) -> f64 {
         let (state, tag) = (&self.slots[slot as usize], self.tag(slot));
-        let gap = tag.position - state.previous.map_or(0, |previous| self.tag(previous).position);
+        // The next turn starts at a conversation's end, so that must outlast the snapshots before it.
+        let previous = state.previous.filter(|_| !state.is_end);
+        let gap = tag.position - previous.map_or(0, |previous| self.tag(previous).position);
         let age = (self.clock.get() - state.last_used + 1) as f64;
         gap as f64 / (age * age) / if tag.retention == Retention::Spaced { SPACED_DISCOUNT } else { 1.0 }
     }
