@@ -12,9 +12,12 @@ use crate::runtime::warm_up;
 /// A server that is never idle would otherwise hold the prompt of every chat that it has answered.
 const MAX_PENDING: usize = 8;
 
-/// One model's warm-ups that have not finished, oldest first.
+/// Oldest first, each with the turn that it follows.
+type Pending = VecDeque<(Arc<Turn>, AbortHandle)>;
+
+/// One model's warm-ups that have not finished.
 #[derive(Clone, Default)]
-pub(crate) struct WarmUps(Arc<Mutex<VecDeque<(Arc<Turn>, AbortHandle)>>>);
+pub(crate) struct WarmUps(Arc<Mutex<Pending>>);
 
 /// A chat that is being answered.
 pub(crate) struct Turn {
@@ -41,7 +44,7 @@ impl WarmUps {
         self.pending().len()
     }
 
-    fn pending(&self) -> MutexGuard<'_, VecDeque<(Arc<Turn>, AbortHandle)>> {
+    fn pending(&self) -> MutexGuard<'_, Pending> {
         let mut pending = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         pending.retain(|(_, task)| !task.is_finished());
         pending
