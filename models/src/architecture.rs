@@ -15,11 +15,15 @@ pub enum Architecture {
     Qwen3,
     /// Qwen3.5, 3.6 and 3.8 without experts: a hybrid of Gated DeltaNet layers and Qwen3's attention with a gate.
     Qwen35,
+    /// Qwen3 and Qwen3-Coder with a mixture of experts.
+    Qwen3Moe,
+    /// Qwen3.5 and 3.6 with a mixture of experts, and a shared one beside them.
+    Qwen35Moe,
 }
 
 impl Architecture {
     /// Every architecture.
-    pub const ALL: [Self; 4] = [Self::Llama, Self::Qwen2, Self::Qwen3, Self::Qwen35];
+    pub const ALL: [Self; 6] = [Self::Llama, Self::Qwen2, Self::Qwen3, Self::Qwen3Moe, Self::Qwen35, Self::Qwen35Moe];
 
     /// Its `general.architecture` in a GGUF.
     pub fn name(self) -> &'static str {
@@ -28,16 +32,37 @@ impl Architecture {
             Self::Qwen2 => "qwen2",
             Self::Qwen3 => "qwen3",
             Self::Qwen35 => "qwen35",
+            Self::Qwen3Moe => "qwen3moe",
+            Self::Qwen35Moe => "qwen35moe",
         }
     }
 
     /// Whether it has recurrent layers as well as attention.
     pub fn is_hybrid(self) -> bool {
-        self == Self::Qwen35
+        matches!(self, Self::Qwen35 | Self::Qwen35Moe)
+    }
+
+    /// Whether its feed-forward networks are mixtures of experts.
+    pub fn has_experts(self) -> bool {
+        matches!(self, Self::Qwen3Moe | Self::Qwen35Moe)
+    }
+
+    pub(crate) fn has_shared_expert(self) -> bool {
+        self == Self::Qwen35Moe
+    }
+
+    /// Its `model_type` in `config.json`.
+    pub(crate) fn model_type(self) -> &'static str {
+        match self {
+            Self::Qwen35 => "qwen3_5",
+            Self::Qwen3Moe => "qwen3_moe",
+            Self::Qwen35Moe => "qwen3_5_moe",
+            Self::Llama | Self::Qwen2 | Self::Qwen3 => self.name(),
+        }
     }
 
     pub(crate) fn has_head_norms(self) -> bool {
-        matches!(self, Self::Qwen3 | Self::Qwen35)
+        !matches!(self, Self::Llama | Self::Qwen2)
     }
 }
 
@@ -46,11 +71,12 @@ impl FromStr for Architecture {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        if ["qwen3_5", "qwen3_5_text"].contains(&name) {
-            return Ok(Self::Qwen35);
-        }
         let known = Self::ALL.map(Self::name).join(", ");
-        let found = Self::ALL.into_iter().find(|architecture| architecture.name() == name);
+        let found = Self::ALL.into_iter().find(|architecture| {
+            // A hybrid's decoder may be saved without its vision encoder.
+            let model_type = name.strip_suffix("_text").filter(|_| architecture.is_hybrid()).unwrap_or(name);
+            architecture.name() == name || architecture.model_type() == model_type
+        });
         found.ok_or_else(|| format!("the architecture {name:?} is not supported, only {known}"))
     }
 }
@@ -70,7 +96,7 @@ pub(crate) struct Config {
 pub(crate) struct LayerPlan {
     pub count: usize,
     pub attention: AttentionSpec,
-    pub feed_forward_width: usize,
+    pub feed_forward: FeedForward,
     /// For a hybrid.
     pub delta: Option<DeltaPlan>,
 }
@@ -98,7 +124,7 @@ impl LayerPlan {
                 Some(delta) if delta.has_layer(index)? => Mixer::DeltaNet(delta.spec),
                 _ => Mixer::Attention(self.attention.clone()),
             };
-            Ok(LayerSpec { mixer, feed_forward: FeedForward::Dense { width: self.feed_forward_width } })
+            Ok(LayerSpec { mixer, feed_forward: self.feed_forward })
         };
         match &self.delta {
             Some(DeltaPlan { taps, .. }) if *taps != DeltaSpec::TAPS => {

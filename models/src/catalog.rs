@@ -1,4 +1,7 @@
-//! Short names for models that are known to suit skipfill, each from its makers' own repository.
+//! Short names for models that are known to suit skipfill.
+//!
+//! Each comes from its makers' own repository, except the mixtures of experts. Those are 60 GB or more there, so they
+//! come as 4-bit GGUF files.
 
 /// The default model for completing code.
 pub const DEFAULT_BASE: &str = "qwen2.5-coder-1.5b-base";
@@ -21,6 +24,8 @@ pub struct Entry {
     pub name: &'static str,
     /// Its id on the hub.
     pub repository: &'static str,
+    /// Its file there, if it is a GGUF.
+    pub gguf: Option<&'static str>,
 }
 
 /// The whole catalog.
@@ -50,6 +55,12 @@ pub const ENTRIES: &[Entry] = &[
     entry("qwen3.5-27b", "Qwen/Qwen3.5-27B"),
     entry("qwen3.6-27b", "Qwen/Qwen3.6-27B"),
     entry("qwen3.8-27b", "Qwen/Qwen3.8-27B"),
+    gguf("qwen3.6-35b-a3b", "ggml-org/Qwen3.6-35B-A3B-GGUF", "Qwen3.6-35B-A3B-Q4_K_M.gguf"),
+    gguf(
+        "qwen3-coder-30b-a3b",
+        "unsloth/Qwen3-Coder-30B-A3B-Instruct-GGUF",
+        "Qwen3-Coder-30B-A3B-Instruct-Q4_K_M.gguf",
+    ),
     entry("smollm2-135m", "HuggingFaceTB/SmolLM2-135M-Instruct"),
     entry("smollm2-135m-base", "HuggingFaceTB/SmolLM2-135M"),
     entry("smollm2-360m", "HuggingFaceTB/SmolLM2-360M-Instruct"),
@@ -59,10 +70,19 @@ pub const ENTRIES: &[Entry] = &[
 ];
 
 const fn entry(name: &'static str, repository: &'static str) -> Entry {
-    Entry { name, repository }
+    Entry { name, repository, gguf: None }
+}
+
+const fn gguf(name: &'static str, repository: &'static str, file: &'static str) -> Entry {
+    Entry { name, repository, gguf: Some(file) }
 }
 
 impl Entry {
+    /// Its name on the hub: `owner/name`, or `owner/name:file.gguf`.
+    pub fn hub_name(&self) -> String {
+        self.gguf.map_or_else(|| self.repository.to_owned(), |file| format!("{}:{file}", self.repository))
+    }
+
     /// Whether it is the base model or the instruct one.
     pub fn kind(&self) -> Kind {
         if self.name.ends_with("-base") { Kind::Base } else { Kind::Instruct }
@@ -76,12 +96,12 @@ impl Entry {
     }
 }
 
-/// The entry with this name or repository, in any case. An instruct model's name may end in `-instruct`.
+/// The entry with this name or [hub name](Entry::hub_name), in any case. An instruct model's name may end in `-instruct`.
 pub fn find(name: &str) -> Option<&'static Entry> {
     let name = name.to_ascii_lowercase();
     ENTRIES.iter().find(|entry| {
         let is_long_name = entry.kind() == Kind::Instruct && name.strip_suffix("-instruct") == Some(entry.name);
-        name == entry.name || is_long_name || name.eq_ignore_ascii_case(entry.repository)
+        name == entry.name || is_long_name || name.eq_ignore_ascii_case(&entry.hub_name())
     })
 }
 
@@ -100,11 +120,11 @@ mod tests {
     fn every_model_is_found_and_has_its_siblings() {
         for entry in ENTRIES {
             assert_eq!(find(&entry.name.to_uppercase()), Some(entry));
-            assert_eq!(find(entry.repository), Some(entry));
+            assert_eq!(find(&entry.hub_name()), Some(entry));
             assert_eq!(entry.sibling(entry.kind()), entry);
             assert_eq!(entry.sibling(Kind::Instruct).kind(), Kind::Instruct);
             let is_alone = entry.sibling(Kind::Base).repository == entry.sibling(Kind::Instruct).repository;
-            assert_eq!(is_alone, entry.name.ends_with("-27b"));
+            assert_eq!(is_alone, entry.name.ends_with("-27b") || entry.name.ends_with("-a3b"));
         }
         assert_eq!(find(DEFAULT_INSTRUCT).unwrap().sibling(Kind::Base).name, DEFAULT_BASE);
         assert_eq!(find("smollm2-135m-instruct").unwrap().repository, "HuggingFaceTB/SmolLM2-135M-Instruct");

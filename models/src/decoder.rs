@@ -1,6 +1,9 @@
 //! The one decoder, for every architecture and every backend.
 
-use skipfill_backend::{Backend, DeltaWeights, Device, LayerWeights, Mixer, MixerWeights, Step};
+use skipfill_backend::{
+    Backend, DeltaWeights, Device, ExpertWeights, FeedForward, FeedForwardWeights, LayerWeights, Mixer, MixerWeights,
+    SharedExpert, Step,
+};
 
 use crate::{architecture::Config, checkpoint::Loader, error::Result};
 
@@ -131,10 +134,24 @@ fn load_layer<B: Backend>(loader: &mut Loader<B>, config: &Config, index: usize)
         mixer,
         cache_layer: config.shape.cache_layer(index),
         feed_forward_norm: loader.norm(&name(config.feed_forward_norm()))?,
-        feed_forward: [
-            loader.matrix(&name("ffn_gate"))?,
-            loader.matrix(&name("ffn_up"))?,
-            loader.matrix(&name("ffn_down"))?,
-        ],
+        feed_forward: match config.shape.layers[index].feed_forward {
+            FeedForward::Dense { .. } => FeedForwardWeights::Dense(load_network(loader, index, "")?),
+            FeedForward::Experts(spec) => FeedForwardWeights::Experts(ExpertWeights {
+                router: loader.matrix(&name("ffn_gate_inp"))?,
+                routed: load_network(loader, index, "_exps")?,
+                shared: spec.shared_width.map(|_| load_shared_expert(loader, index)).transpose()?,
+            }),
+        },
     })
+}
+
+fn load_shared_expert<B: Backend>(loader: &mut Loader<B>, layer: usize) -> Result<SharedExpert<B>> {
+    let output_gate = loader.vector(&format!("blk.{layer}.ffn_gate_inp_shexp.weight"))?;
+    Ok(SharedExpert { network: load_network(loader, layer, "_shexp")?, output_gate })
+}
+
+/// The gate, up and down projections whose names end in `suffix`.
+fn load_network<B: Backend>(loader: &mut Loader<B>, layer: usize, suffix: &str) -> Result<[B::Matrix; 3]> {
+    let mut load = |projection: &str| loader.matrix(&format!("blk.{layer}.ffn_{projection}{suffix}"));
+    Ok([load("gate")?, load("up")?, load("down")?])
 }

@@ -1,23 +1,30 @@
 //! The tensors that a model must have, and how each kind of checkpoint stores them.
 
-use skipfill_backend::{AttentionSpec, DeltaSpec, FeedForward, LayerSpec, Mixer, Shape};
+use skipfill_backend::{AttentionSpec, DeltaSpec, ExpertSpec, FeedForward, LayerSpec, Mixer, Shape};
 
 use crate::architecture::Config;
 
 /// A tensor that a model must have.
+#[derive(Clone)]
 pub(crate) struct Parameter {
     /// Also its name inside this crate.
     pub gguf_name: String,
     pub hub_name: String,
     pub role: ParameterRole,
-    /// As in a GGUF: the length of a vector, or rows and columns.
+    /// As in a GGUF: the length of a vector, or rows and columns, which for experts follow their number.
     pub dimensions: Vec<usize>,
 }
 
-/// What a tensor is for. All but matrices are loaded as f32 vectors.
+/// What a tensor is for. All but the first three are loaded as f32 vectors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum ParameterRole {
     Matrix,
+    /// The same projection of all of a layer's experts.
+    Experts,
+    /// A matrix that is never quantized, since a small error in its scores changes which experts a token gets.
+    Router,
+    /// The shared expert's gate, which is a matrix of one row.
+    OutputGate,
     Bias,
     Norm,
     /// A norm whose weights safetensors store less one.
@@ -83,18 +90,17 @@ impl Config {
     }
 
     fn layer_parameters(&self, layer: &LayerSpec) -> Vec<Parameter> {
-        let (width, FeedForward::Dense { width: hidden }) = (self.shape.width, layer.feed_forward);
+        let width = self.shape.width;
         let mut parameters = vec![self.norm("attn_norm", "input_layernorm", width)];
         parameters.extend(match &layer.mixer {
             Mixer::Attention(spec) => self.attention_parameters(spec),
             Mixer::DeltaNet(spec) => delta_parameters(spec, width),
         });
-        parameters.extend([
-            self.norm(self.feed_forward_norm(), "post_attention_layernorm", width),
-            weight("ffn_gate", "mlp.gate_proj", ParameterRole::Matrix, &[hidden, width]),
-            weight("ffn_up", "mlp.up_proj", ParameterRole::Matrix, &[hidden, width]),
-            weight("ffn_down", "mlp.down_proj", ParameterRole::Matrix, &[width, hidden]),
-        ]);
+        parameters.push(self.norm(self.feed_forward_norm(), "post_attention_layernorm", width));
+        parameters.extend(match layer.feed_forward {
+            FeedForward::Dense { width: hidden } => network_parameters("", "mlp", None, [hidden, width]),
+            FeedForward::Experts(spec) => expert_parameters(&spec, width),
+        });
         parameters
     }
 
@@ -118,6 +124,31 @@ impl Config {
         parameters.extend(self.output_bias.then(|| bias("attn_output", "self_attn.o_proj", width)));
         parameters
     }
+}
+
+/// The gate, up and down projections of one network, or of this many `experts`.
+fn network_parameters(
+    gguf_suffix: &str,
+    hub_stem: &str,
+    experts: Option<usize>,
+    [hidden, width]: [usize; 2],
+) -> Vec<Parameter> {
+    let role = if experts.is_some() { ParameterRole::Experts } else { ParameterRole::Matrix };
+    let projection = |(name, sizes): (&str, [usize; 2])| {
+        let dimensions = Vec::from_iter(experts.into_iter().chain(sizes));
+        weight(&format!("ffn_{name}{gguf_suffix}"), &format!("{hub_stem}.{name}_proj"), role, &dimensions)
+    };
+    [("gate", [hidden, width]), ("up", [hidden, width]), ("down", [width, hidden])].map(projection).into()
+}
+
+fn expert_parameters(spec: &ExpertSpec, width: usize) -> Vec<Parameter> {
+    let mut parameters = vec![weight("ffn_gate_inp", "mlp.gate", ParameterRole::Router, &[spec.count, width])];
+    parameters.extend(network_parameters("_exps", "mlp.experts", Some(spec.count), [spec.width, width]));
+    if let Some(hidden) = spec.shared_width {
+        parameters.extend(network_parameters("_shexp", "mlp.shared_expert", None, [hidden, width]));
+        parameters.push(weight("ffn_gate_inp_shexp", "mlp.shared_expert_gate", ParameterRole::OutputGate, &[1, width]));
+    }
+    parameters
 }
 
 fn delta_parameters(spec: &DeltaSpec, width: usize) -> Vec<Parameter> {

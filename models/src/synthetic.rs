@@ -1,7 +1,8 @@
 //! Models whose weights are seeded noise.
 //!
 //! `synthetic:0.5b`, `synthetic:1.5b` and `synthetic:7b` name Qwen2.5-Coder's shapes, for timing with no download.
-//! `synthetic:qwen3.5-0.8b`, `-4b`, `-9b` and `-27b` name the hybrids' shapes.
+//! `synthetic:qwen3.5-0.8b`, `-4b`, `-9b` and `-27b` name the hybrids' shapes, and
+//! `synthetic:qwen3.6-35b-a3b` and `synthetic:qwen3-coder-30b-a3b` those of the mixtures of experts.
 //!
 //! For tests, a [`Spec`] writes a small checkpoint as real files in the real formats.
 //!
@@ -52,8 +53,14 @@ pub struct Spec {
     pub layers: usize,
     /// Values in a token's residual.
     pub width: usize,
-    /// Values inside the feed-forward network.
+    /// Values inside the feed-forward network, or inside each expert.
     pub feed_forward_width: usize,
+    /// A layer's routed experts, in an architecture that has them.
+    pub experts: usize,
+    /// How many of them each token goes through.
+    pub experts_used: usize,
+    /// Values inside the shared expert, in an architecture that has one.
+    pub shared_expert_width: usize,
     /// Query heads.
     pub heads: usize,
     /// Key and value heads.
@@ -88,6 +95,9 @@ impl Spec {
             layers: 2,
             width: 64,
             feed_forward_width: 96,
+            experts: 6,
+            experts_used: 2,
+            shared_expert_width: 64,
             heads: 2,
             kv_heads: 1,
             head_width: 32,
@@ -108,6 +118,16 @@ impl Spec {
         Self { architecture: Architecture::Qwen35, layers: 4, head_width: 64, ..Self::tiny() }
     }
 
+    /// A Qwen3 with two of six experts for each token.
+    pub fn tiny_experts() -> Self {
+        Self { architecture: Architecture::Qwen3Moe, ..Self::tiny() }
+    }
+
+    /// A Qwen3.5 with those experts and a shared one.
+    pub fn tiny_hybrid_experts() -> Self {
+        Self { architecture: Architecture::Qwen35Moe, ..Self::tiny_hybrid() }
+    }
+
     /// The shape behind a name such as `synthetic:7b`.
     pub(crate) fn named(name: &Path) -> Result<Self, String> {
         let coder = |layers, width, feed_forward_width, heads, kv_heads, vocabulary, tied| {
@@ -124,6 +144,15 @@ impl Spec {
             context_length: 262_144,
             ..coder(layers, width, feed_forward_width, heads, kv_heads, 248_320, tied)
         };
+        let mixture = |architecture, experts, head_width, sizes: Self| Self {
+            architecture,
+            experts,
+            experts_used: 8,
+            shared_expert_width: 512,
+            head_width,
+            context_length: 262_144,
+            ..sizes
+        };
         let sizes = [
             ("0.5b", coder(24, 896, 4864, 14, 2, 151_936, true)),
             ("1.5b", coder(28, 1536, 8960, 12, 2, 151_936, true)),
@@ -132,6 +161,11 @@ impl Spec {
             ("qwen3.5-4b", hybrid(32, 2560, 9216, 16, 4, 32, true)),
             ("qwen3.5-9b", hybrid(32, 4096, 12_288, 16, 4, 32, false)),
             ("qwen3.5-27b", hybrid(64, 5120, 17_408, 24, 4, 48, false)),
+            ("qwen3.6-35b-a3b", mixture(Architecture::Qwen35Moe, 256, 256, hybrid(40, 2048, 512, 16, 2, 32, false))),
+            (
+                "qwen3-coder-30b-a3b",
+                mixture(Architecture::Qwen3Moe, 128, 128, coder(48, 2048, 768, 32, 4, 151_936, false)),
+            ),
         ];
         let (wanted, known) = (name.to_string_lossy().to_lowercase(), sizes.each_ref().map(|size| size.0).join(", "));
         let found = sizes.into_iter().find(|(size, _)| *size == &wanted[NAME_START.len()..]);
@@ -150,8 +184,8 @@ impl Spec {
         fs::write(path.join(folder::CONFIG), self.config().to_string())?;
 
         let config = folder::read_config(path).map_err(io::Error::other)?;
-        let weights: Vec<_> =
-            config.parameters().into_iter().map(|parameter| (self.noise(&parameter), parameter)).collect();
+        let parameters = config.parameters().into_iter().flat_map(|parameter| self.as_saved(parameter));
+        let weights: Vec<_> = parameters.map(|parameter| (self.noise(&parameter), parameter)).collect();
         let views = weights.iter().map(|(values, parameter)| {
             let view = TensorView::new(Dtype::BF16, parameter.hub_dimensions(), bytemuck::cast_slice(values));
             let name = match parameter.hub_name.strip_prefix("model.") {
@@ -163,9 +197,32 @@ impl Spec {
         fs::write(path.join(folder::WEIGHTS), safetensors::serialize(views, None).map_err(io::Error::other)?)
     }
 
+    /// The tensors that hold a parameter on the hub. Qwen3 has one for each expert, and Qwen3.6 one for all their gate
+    /// and up projections.
+    fn as_saved(&self, parameter: Parameter) -> Vec<Parameter> {
+        let (Some((layer, projection)), &[count, rows, columns]) =
+            (parameter.hub_name.split_once(".experts."), &parameter.dimensions[..])
+        else {
+            return vec![parameter];
+        };
+        let saved = |name: &str, dimensions: &[usize]| Parameter {
+            hub_name: format!("{layer}.experts.{name}"),
+            dimensions: dimensions.to_vec(),
+            ..parameter.clone()
+        };
+        match projection {
+            _ if !self.architecture.is_hybrid() => {
+                (0..count).map(|expert| saved(&format!("{expert}.{projection}"), &[rows, columns])).collect()
+            }
+            "gate_proj.weight" => vec![saved("gate_up_proj", &[count, 2 * rows, columns])],
+            "up_proj.weight" => Vec::new(),
+            _ => vec![saved("down_proj", &[count, rows, columns])],
+        }
+    }
+
     pub(crate) fn config(&self) -> Value {
         let mut config = json!({
-            "model_type": self.architecture.name(),
+            "model_type": self.architecture.model_type(),
             "num_hidden_layers": self.layers,
             "hidden_size": self.width,
             "intermediate_size": self.feed_forward_width,
@@ -180,6 +237,15 @@ impl Spec {
             "rms_norm_eps": 1e-5,
             "rope_theta": ROPE_BASE,
         });
+        if self.architecture.has_experts() {
+            config["num_experts"] = json!(self.experts);
+            config["num_experts_per_tok"] = json!(self.experts_used);
+            config["moe_intermediate_size"] = json!(self.feed_forward_width);
+            config["norm_topk_prob"] = json!(true);
+        }
+        if self.architecture.has_shared_expert() {
+            config["shared_expert_intermediate_size"] = json!(self.shared_expert_width);
+        }
         if !self.architecture.is_hybrid() {
             return config;
         }
@@ -190,7 +256,7 @@ impl Spec {
         let rotated_share = (32.0 / self.head_width as f64).max(0.25);
         let rope = json!({ "rope_type": "default", "rope_theta": ROPE_BASE, "partial_rotary_factor": rotated_share });
         for (key, value) in [
-            ("model_type", json!("qwen3_5_text")),
+            ("model_type", json!(format!("{}_text", self.architecture.model_type()))),
             ("layer_types", kinds.collect()),
             ("linear_num_key_heads", json!(self.delta_key_heads)),
             ("linear_num_value_heads", json!(self.delta_value_heads)),
@@ -201,13 +267,17 @@ impl Spec {
         ] {
             config[key] = value;
         }
-        json!({ "model_type": "qwen3_5", "tie_word_embeddings": self.tied, "text_config": config })
+        json!({ "model_type": self.architecture.model_type(), "tie_word_embeddings": self.tied, "text_config": config })
     }
 
     /// Scaled so that every tensor, and every earlier token, has a plain effect on the logits.
     fn noise(&self, parameter: &Parameter) -> Vec<bf16> {
+        let root_of_inputs = (parameter.dimensions[parameter.dimensions.len() - 1] as f32).sqrt();
         let (mean, spread) = match parameter.role {
-            ParameterRole::Matrix => (0.0, 2.0 / (parameter.dimensions[1] as f32).sqrt()),
+            ParameterRole::Matrix | ParameterRole::Experts | ParameterRole::OutputGate => (0.0, 2.0 / root_of_inputs),
+            // With flatter scores the last expert weighs nearly as much as the first, and rounding that swaps it for the
+            // next one moves the logits as far as a mistake would.
+            ParameterRole::Router => (0.0, 4.0 / root_of_inputs),
             // As safetensors store these two.
             ParameterRole::ZeroCenteredNorm | ParameterRole::DecayRates => (0.0, 0.5),
             role => vector_range(role),
@@ -227,7 +297,8 @@ pub(crate) fn vector_range(role: ParameterRole) -> (f32, f32) {
         ParameterRole::DecayRates => (-1.0, 0.5),
         // Heads remember from a few tokens to thousands.
         ParameterRole::DecayBias => (-5.0, 4.0),
-        ParameterRole::Bias | ParameterRole::Taps | ParameterRole::Matrix => (0.0, 1.0),
+        ParameterRole::OutputGate => (0.0, 0.05),
+        _ => (0.0, 1.0),
     }
 }
 

@@ -106,7 +106,8 @@ impl EngineBuilder {
     }
 
     /// Bytes for blocks in RAM, committed as they are used. The default is a quarter of the memory that the weights
-    /// leave available, and 4 GB at most. With a GPU they hold what it evicts, and may be 0.
+    /// leave available, or up to half if a context of 32,768 tokens needs it, and 4 GB at most. With a GPU they hold what
+    /// it evicts, and may be 0.
     pub fn cache_ram(mut self, bytes: u64) -> Self {
         self.own_runtime = self.own_runtime.cache_ram(bytes);
         self

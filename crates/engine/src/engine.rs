@@ -69,7 +69,7 @@ impl Engine {
         stores: Stores,
         settings: RequestSettings,
     ) -> Result<Self, Error> {
-        let Loaded { mut model, hardware, capacity, ram_bytes, weight_bytes, .. } = loaded;
+        let Loaded { mut model, hardware, capacity, ram_bytes, weight_bytes, experts, .. } = loaded;
         let RequestSettings { model_name, namespace, secrets, timeout, answers, speculation, queue_limit } = settings;
         let (block_size, block_bytes) = (capacity.block_size, model.device().block_bytes(capacity.block_size));
         let model_root = Key::root(&model.fingerprint(), &model.device().numerics_id(), block_size);
@@ -79,8 +79,17 @@ impl Engine {
         let (lower, exports) = LowerTiers::start(stores, sizes, &runtime.waker()).map_err(Error::Thread)?;
         let (secrets, lower) = ((!lower.is_empty()).then_some(secrets), Arc::new(lower));
         let answers = answers.then(|| Arc::new(AnswerCache::new(runtime.answers(), lower.clone())));
-        let model =
-            LoadedModel { model, host, capacity, weight_bytes, speculation, lower, exports, status: Arc::default() };
+        let model = LoadedModel {
+            model,
+            host,
+            capacity,
+            weight_bytes,
+            experts,
+            speculation,
+            lower,
+            exports,
+            status: Arc::default(),
+        };
         Ok(Self(Arc::new(Shared {
             model: Arc::new(runtime.add(model, ram_bytes)),
             constraints: Constraints::new(&prompts),

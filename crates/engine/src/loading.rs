@@ -15,10 +15,13 @@ use skipfill_models::{Checkpoint, Model, available_memory};
 use crate::device::{Device, Hardware};
 use crate::error::Error;
 use crate::runtime::Runtime;
-use crate::scheduler::{MAX_CPU_STEP_ROWS, MAX_GPU_STEP_ROWS, MAX_WANTED_ROWS};
+use crate::scheduler::{ExpertCosts, MAX_GPU_STEP_ROWS, MAX_WANTED_ROWS};
 
 const DEFAULT_BLOCK_SIZE: usize = 32;
 const MAX_DEFAULT_RAM_CACHE: u64 = 4_000_000_000;
+/// The default RAM cache grows to hold a context this long and these snapshots, which is what a coding agent needs.
+const AMPLE_CONTEXT: usize = 32_768;
+const AMPLE_SNAPSHOTS: usize = 8;
 /// The index goes through all snapshots for each lookup. Only a tiny model's would be more.
 const MAX_SNAPSHOTS: u64 = 1024;
 /// State slots that a GPU has beyond its cache, so that a step can take snapshots for RAM even if blocks fill that cache.
@@ -53,6 +56,7 @@ pub(crate) struct Loaded {
     pub capacity: Capacity,
     pub context: usize,
     pub weight_bytes: u64,
+    pub experts: ExpertCosts,
     /// The runtime's RAM budget.
     pub ram_bytes: u64,
 }
@@ -92,10 +96,14 @@ impl LoadSettings {
         let backend = runtime.pool().backend(self.kernels, checkpoint.shape().clone())?;
         let block_bytes = backend.block_bytes(self.block_size) as u64;
         let working_bytes = (WORKING_STATES * backend.state_bytes()) as u64;
-        let ram_bytes = ram_bytes(runtime, checkpoint.weight_bytes() + working_bytes, block_bytes)?;
+        let ample_context = self.context.unwrap_or(AMPLE_CONTEXT).min(checkpoint.context_length());
+        let ample_bytes = ample_context.div_ceil(self.block_size) as u64 * block_bytes
+            + (AMPLE_SNAPSHOTS * backend.state_bytes()) as u64;
+        let ram_bytes = ram_bytes(runtime, checkpoint.weight_bytes() + working_bytes, [block_bytes, ample_bytes])?;
         let blocks = whole_blocks("RAM", ram_bytes, block_bytes)?;
         let context = self.context_within(checkpoint, "RAM", blocks)?;
-        let capacity = self.capacity(checkpoint, blocks, ram_bytes, MAX_CPU_STEP_ROWS);
+        let experts = ExpertCosts::of(checkpoint);
+        let capacity = self.capacity(checkpoint, blocks, ram_bytes, experts.max_cpu_step_rows());
         let mut model = Box::new(checkpoint.load(backend, &self.on_progress)?);
         model.device().reserve(capacity).map_err(|error| match error {
             skipfill_backend::Error::OutOfMemory { .. } => {
@@ -103,8 +111,15 @@ impl LoadSettings {
             }
             error => error.into(),
         })?;
+        if runtime.cache_ram().is_none() && ram_bytes < ample_bytes {
+            let [bytes, ample] = [ram_bytes, ample_bytes].map(|bytes| ByteSize(bytes).display().si());
+            tracing::warn!(
+                "the RAM cache is only {bytes}, and a context of {ample_context} tokens wants {ample}: \
+                 set a larger one with --cache-ram, or choose a smaller model"
+            );
+        }
         let hardware = Hardware { gpu: None, why_no_gpu };
-        Ok(Loaded { model, hardware, capacity, context, weight_bytes: checkpoint.weight_bytes(), ram_bytes })
+        Ok(Loaded { model, hardware, capacity, context, weight_bytes: checkpoint.weight_bytes(), experts, ram_bytes })
     }
 
     #[cfg(feature = "cuda")]
@@ -120,14 +135,15 @@ impl LoadSettings {
             bytes.saturating_sub(context_bytes).min(bytes / 2).checked_div(state_bytes).unwrap_or(0).min(MAX_SNAPSHOTS);
         let blocks = whole_blocks("GPU", bytes - snapshots * state_bytes, block_bytes)?;
         let context = self.context_within(checkpoint, "GPU", blocks)?;
-        let ram_bytes = ram_bytes(runtime, 0, block_bytes)?;
+        let ram_bytes = ram_bytes(runtime, 0, [block_bytes; 2])?;
         let capacity =
             self.capacity(checkpoint, blocks, (snapshots + GPU_STEP_SNAPSHOTS) * state_bytes, MAX_GPU_STEP_ROWS);
         // The weights are known to fit as the GPU packs them, which may be smaller than they are in the file.
         let mut model = Box::new(checkpoint.load_within(u64::MAX, backend, &self.on_progress)?);
         model.device().reserve(capacity)?;
         let hardware = Hardware { gpu: Some(gpu.info().clone()), why_no_gpu: None };
-        Ok(Loaded { model, hardware, capacity, context, weight_bytes: checkpoint.weight_bytes(), ram_bytes })
+        let experts = ExpertCosts::of(checkpoint);
+        Ok(Loaded { model, hardware, capacity, context, weight_bytes: checkpoint.weight_bytes(), experts, ram_bytes })
     }
 
     fn capacity(&self, checkpoint: &Checkpoint, blocks: usize, snapshot_bytes: u64, rows: usize) -> Capacity {
@@ -188,11 +204,16 @@ fn blame_gpu(error: Error) -> Error {
 }
 
 /// The runtime's RAM budget, if what is still unused of it fits beside these weights.
-fn ram_bytes(runtime: &Runtime, weight_bytes: u64, block_bytes: u64) -> Result<u64, Error> {
+fn ram_bytes(runtime: &Runtime, weight_bytes: u64, [block_bytes, ample_bytes]: [u64; 2]) -> Result<u64, Error> {
     let spare = available_memory().saturating_sub(weight_bytes);
-    let bytes = runtime.cache_ram().unwrap_or((spare / 4).min(MAX_DEFAULT_RAM_CACHE).max(block_bytes));
+    let bytes = runtime.cache_ram().unwrap_or(default_ram_bytes(spare, ample_bytes).max(block_bytes));
     // With nothing to spare it is the model that is too big, and loading it says so.
     if spare == 0 { Ok(bytes) } else { within("RAM", bytes, spare + runtime.ram().used_bytes) }
+}
+
+/// A quarter of what the weights leave, or up to half where a large model would otherwise get a short context.
+fn default_ram_bytes(spare: u64, ample_bytes: u64) -> u64 {
+    ample_bytes.clamp(spare / 4, spare / 2).min(MAX_DEFAULT_RAM_CACHE)
 }
 
 fn within(tier: &str, bytes: u64, spare: u64) -> Result<u64, Error> {
@@ -210,4 +231,19 @@ fn whole_blocks(tier: &str, bytes: u64, block_bytes: u64) -> Result<usize, Error
     }
     let [bytes, block] = [bytes, block_bytes].map(|bytes| ByteSize(bytes).display().si());
     Err(Error::InvalidSetting(format!("a {tier} cache of {bytes} is smaller than one block, which takes {block}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_ram_cache_takes_more_than_a_quarter_only_for_an_ample_context() {
+        const MB: u64 = 1_000_000;
+        let sizes = [(8000, 400), (8000, 3200), (4000, 3200), (40_000, 400), (40_000, 9000)];
+        assert_eq!(
+            sizes.map(|(spare, ample)| default_ram_bytes(spare * MB, ample * MB) / MB),
+            [2000, 3200, 2000, 4000, 4000]
+        );
+    }
 }

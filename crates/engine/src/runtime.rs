@@ -48,7 +48,7 @@ impl RuntimeBuilder {
 
     /// Bytes of RAM for the caches of all its models, committed as they are used. When they are spent, the least
     /// recently used block of any model makes room. The default is a quarter of the memory that the first model's
-    /// weights leave available, and 4 GB at most.
+    /// weights leave available, or up to half if a context of 32,768 tokens needs it, and 4 GB at most.
     pub fn cache_ram(self, bytes: u64) -> Self {
         Self { cache_ram: Some(bytes), ..self }
     }

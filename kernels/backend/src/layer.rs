@@ -1,5 +1,7 @@
 //! What one decoder layer is made of.
 
+use crate::ExpertSpec;
+
 /// A layer mixes each token with those before it, then passes it through a feed-forward network.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LayerSpec {
@@ -26,6 +28,8 @@ pub enum FeedForward {
         /// Values between its two halves.
         width: usize,
     },
+    /// A few of many small ones for each token.
+    Experts(ExpertSpec),
 }
 
 /// Grouped-query attention with rope.

@@ -1,6 +1,6 @@
 //! One decoder layer's weights, and the operations that run it.
 
-use crate::{Backend, DeltaWeights, Projection};
+use crate::{Backend, DeltaWeights, ExpertWeights, Projection};
 
 /// The weights of a layer that a [`LayerSpec`](crate::LayerSpec) describes.
 pub struct LayerWeights<B: Backend> {
@@ -12,8 +12,16 @@ pub struct LayerWeights<B: Backend> {
     pub cache_layer: usize,
     /// The RMS norm before the feed-forward network.
     pub feed_forward_norm: B::Vector,
-    /// That network's gate, up and down projections.
-    pub feed_forward: [B::Matrix; 3],
+    /// That network's own weights.
+    pub feed_forward: FeedForwardWeights<B>,
+}
+
+/// The weights of a [`FeedForward`](crate::FeedForward).
+pub enum FeedForwardWeights<B: Backend> {
+    /// The gate, up and down projections of a dense network.
+    Dense([B::Matrix; 3]),
+    /// Those of a mixture of experts.
+    Experts(ExpertWeights<B>),
 }
 
 /// The weights of a [`Mixer`](crate::Mixer).
@@ -45,7 +53,11 @@ impl<B: Backend> LayerWeights<B> {
             }
             MixerWeights::DeltaNet(weights) => backend.delta_net(self.cache_layer, &self.mixer_norm, weights),
         }
-        let [gate, up, down] = &self.feed_forward;
-        backend.feed_forward(&self.feed_forward_norm, gate, up, down);
+        match &self.feed_forward {
+            FeedForwardWeights::Dense([gate, up, down]) => {
+                backend.feed_forward(&self.feed_forward_norm, gate, up, down)
+            }
+            FeedForwardWeights::Experts(weights) => backend.mix_experts(&self.feed_forward_norm, weights),
+        }
     }
 }

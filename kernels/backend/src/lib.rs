@@ -8,6 +8,7 @@
 //! on nothing else: not on the other rows of a [`Step`], the block size, the thread count or stale bytes in a block.
 
 pub mod conformance;
+mod experts;
 mod gpu;
 mod host_blocks;
 mod layer;
@@ -19,10 +20,11 @@ mod weights;
 
 use std::ops::Range;
 
+pub use experts::{ExpertSpec, ExpertWeights, Route, SharedExpert};
 pub use gpu::{Capability, GpuInfo, Unavailable, Version};
 pub use host_blocks::HostBlocks;
 pub use layer::{AttentionSpec, DeltaGates, DeltaSpec, FeedForward, HeadOrder, LayerSpec, Mixer};
-pub use layer_weights::{LayerWeights, MixerWeights};
+pub use layer_weights::{FeedForwardWeights, LayerWeights, MixerWeights};
 pub use reference::Reference;
 pub use shape::{BLOCK_SIZE_MULTIPLE, Capacity, Shape};
 pub use step::{Run, StateWrite, Step};
@@ -185,6 +187,10 @@ pub trait Backend: Device + Sized + 'static {
 
     /// Adds `down(silu(gate(x)) * up(x))` to the residual, where `x` is the RMS-normalized residual.
     fn feed_forward(&mut self, norm: &Self::Vector, gate: &Self::Matrix, up: &Self::Matrix, down: &Self::Matrix);
+
+    /// Takes each row of the RMS-normalized residual through the [experts that it chooses](ExpertSpec::route) and the
+    /// shared one, and adds their weighted outputs to the residual, in an order that depends on that row alone.
+    fn mix_experts(&mut self, norm: &Self::Vector, weights: &ExpertWeights<Self>);
 
     /// Projects the RMS-normalized residual to logits.
     fn head(&mut self, norm: &Self::Vector, output: &Self::Matrix);

@@ -1,6 +1,6 @@
 //! The sizes that a backend is built for.
 
-use crate::{AttentionSpec, DeltaSpec, Error, FeedForward, LayerSpec, Mixer, Result};
+use crate::{AttentionSpec, DeltaSpec, Error, ExpertSpec, FeedForward, LayerSpec, Mixer, Result};
 
 /// Block sizes are multiples of this, so that a vector of tokens never straddles two blocks.
 pub const BLOCK_SIZE_MULTIPLE: usize = 16;
@@ -66,9 +66,18 @@ impl Shape {
         self.attention_layers() * 2 * self.attention().kv_width() * size_of::<u16>()
     }
 
-    /// Values between the two halves of a feed-forward network.
+    /// The sizes of the experts, if the model is a mixture of them.
+    pub fn experts(&self) -> Option<&ExpertSpec> {
+        match &self.layers.first()?.feed_forward {
+            FeedForward::Experts(experts) => Some(experts),
+            FeedForward::Dense { .. } => None,
+        }
+    }
+
+    /// Values between the two halves of a dense feed-forward network, or of one routed expert.
     pub fn feed_forward_width(&self) -> usize {
-        let FeedForward::Dense { width } = self.layers[0].feed_forward;
+        let (FeedForward::Dense { width } | FeedForward::Experts(ExpertSpec { width, .. })) =
+            self.layers[0].feed_forward;
         width
     }
 
@@ -91,6 +100,7 @@ impl Shape {
             check_width("linear attention head", delta.head_width, Self::MAX_DELTA_HEAD_WIDTH)?;
             check_heads(delta.value_heads, "linear attention value", delta.key_heads, "key")?;
         }
+        self.experts().map_or(Ok(()), check_experts)?;
         if !attention.rope_frequencies.iter().all(|frequency| frequency.is_finite()) {
             return Err("its rope settings are not all positive".to_owned());
         }
@@ -110,6 +120,17 @@ fn check_width(name: &str, width: usize, most: usize) -> std::result::Result<(),
         }
         _ if width > most => Err(format!("its {name} size, {width}, is over {most}")),
         _ => Ok(()),
+    }
+}
+
+fn check_experts(&ExpertSpec { count, used, shared_width, .. }: &ExpertSpec) -> std::result::Result<(), String> {
+    let most_used = count.min(ExpertSpec::MAX_USED);
+    if !(1..=ExpertSpec::MAX_COUNT).contains(&count) {
+        Err(format!("its number of experts, {count}, is not from 1 to {}", ExpertSpec::MAX_COUNT))
+    } else if !(1..=most_used).contains(&used) {
+        Err(format!("its number of experts for each token, {used}, is not from 1 to {most_used}"))
+    } else {
+        shared_width.map_or(Ok(()), |width| check_width("shared expert", width, usize::MAX))
     }
 }
 

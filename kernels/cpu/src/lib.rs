@@ -20,6 +20,7 @@
 
 mod attention;
 mod delta;
+mod experts;
 mod kernel_set;
 mod limits;
 mod linear;
@@ -41,7 +42,7 @@ pub use kernel_set::KernelSet;
 pub use limits::{Limits, Probe};
 pub use matmul::Matrix;
 use skipfill_backend::{
-    Backend, Capacity, DeltaWeights, Device, Projection, Result, Shape, StateWrite, Step, WeightSource,
+    Backend, Capacity, DeltaWeights, Device, ExpertWeights, Projection, Result, Shape, StateWrite, Step, WeightSource,
 };
 
 use crate::{
@@ -276,6 +277,10 @@ impl Backend for Cpu {
 
     fn feed_forward(&mut self, norm: &Vector, gate: &Matrix, up: &Matrix, down: &Matrix) {
         dispatch!(self.feed_forward(norm, [gate, up, down]));
+    }
+
+    fn mix_experts(&mut self, norm: &Vector, weights: &ExpertWeights<Self>) {
+        dispatch!(self.mix_experts(norm, weights));
     }
 
     fn head(&mut self, norm: &Vector, output: &Matrix) {

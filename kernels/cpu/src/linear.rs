@@ -24,7 +24,7 @@ const SHORTEST_INPUT_SLICE: usize = 1024;
 /// The most rows in a block.
 const MOST_BLOCK_ROWS: usize = 11 * TILE_MULTIPLE;
 
-const ZEROS: StripSums = [[0.0; LANES]; 2];
+pub const ZEROS: StripSums = [[0.0; LANES]; 2];
 
 const SECTION_STRIPS: usize = WIDE_GROUP / STRIP;
 
@@ -43,8 +43,90 @@ impl GateScratch {
         Ok(Self {
             gates: arena.buffer(threads * MOST_BLOCK_ROWS, "activations")?,
             hidden: arena.buffer(rows * width / STRIP, "activations")?,
-            finished: (0..rows.div_ceil(TILE_MULTIPLE) * width.div_ceil(WIDE_GROUP)).map(|_| 0.into()).collect(),
+            finished: Vec::with_capacity(rows.div_ceil(TILE_MULTIPLE) * width.div_ceil(WIDE_GROUP)),
         })
+    }
+
+    /// Comes before the tasks of a layer with this many `blocks`, and `strips` in each.
+    pub fn begin(&mut self, blocks: usize, strips: usize) {
+        self.finished.clear();
+        self.finished.resize_with(blocks * strips.div_ceil(SECTION_STRIPS), AtomicUsize::default);
+    }
+}
+
+/// A block of rows on its way through `silu(gate) * up`.
+pub struct GatedBlock<'a> {
+    /// The gate and the up projection.
+    pub matrices: [&'a Matrix; 2],
+    /// The layer's strips in both. The matrices of experts hold many layers.
+    pub strips: Range<usize>,
+    /// The strip that a thread will probably read after the last of those.
+    pub strip_after: usize,
+    pub input: &'a Operand,
+    pub rows: Range<usize>,
+    /// Its number among the blocks that share a [`GateScratch`].
+    pub index: usize,
+    pub output: &'a Operand,
+    pub first_output_row: usize,
+}
+
+impl GatedBlock<'_> {
+    /// Computes one strip, counted from the layer's first.
+    ///
+    /// # Safety
+    /// Only this block may have its rows of the output, and only this task this strip of them.
+    pub unsafe fn compute<S: Simd>(&self, strip: usize, scratch: &GateScratch, thread: usize) {
+        let ([gate, up], rows, strips) = (self.matrices, self.rows.len(), self.strips.len());
+        let hidden_at = |strip: usize| self.first_output_row * strips + strip * rows;
+        // SAFETY: the first is this thread's, and the caller vouches for the second.
+        let (gates, ups) = unsafe {
+            (scratch.gates.share(thread * MOST_BLOCK_ROWS, rows), scratch.hidden.share(hidden_at(strip), rows))
+        };
+        let (inputs, own) = (&(0..gate.inputs), self.strips.start + strip);
+        let next_gate = gate.strip(if strip + 1 < strips { own + 1 } else { self.strip_after }, inputs);
+        for (matrix, sums, upcoming) in [(gate, &mut *gates, up.strip(own, inputs)), (up, &mut *ups, next_gate)] {
+            let product = Product {
+                matrix,
+                strip: own,
+                input: self.input,
+                rows: self.rows.clone(),
+                inputs: inputs.clone(),
+                upcoming,
+                streams: true,
+                start: Some(&ZEROS),
+                output: sums.as_mut_ptr(),
+                stride: 1,
+            };
+            // SAFETY: `sums` has an entry for each row.
+            unsafe { product.compute::<S>() };
+        }
+        rowwise::gate::<S>(gates.as_flattened(), ups.as_flattened_mut());
+
+        // A section spans several tasks. The one that finishes last writes it, while it is still in the caches.
+        let section = strip / SECTION_STRIPS;
+        let members = section * SECTION_STRIPS..strips.min((section + 1) * SECTION_STRIPS);
+        let finished = &scratch.finished[self.index * strips.div_ceil(SECTION_STRIPS) + section];
+        if finished.fetch_add(1, AcqRel) + 1 < members.len() {
+            return;
+        }
+        let hidden = scratch.hidden.get(hidden_at(members.start), members.len() * rows).as_flattened();
+        let (output, first_row) = (self.output, self.first_output_row);
+        S::compile(
+            #[inline(always)]
+            move || {
+                for at in 0..rows {
+                    // SAFETY: only this task got here for this section of these rows.
+                    unsafe {
+                        output.write::<S>(
+                            first_row + at,
+                            section..section + 1,
+                            #[inline(always)]
+                            |strip| rowwise::load_group::<S>(hidden, (strip - members.start) * rows + at),
+                        );
+                    }
+                }
+            },
+        );
     }
 }
 
@@ -86,6 +168,7 @@ impl Linear<'_> {
                     rows,
                     inputs: inputs.clone(),
                     upcoming: self.matrices[next_matrix].strip(next_strip, &inputs),
+                    streams: true,
                     start,
                     output: first_row.wrapping_add(column),
                     stride: strips,
@@ -109,66 +192,23 @@ impl Linear<'_> {
     pub fn gate<S: Simd>(&self, output: &mut Operand, scratch: &mut GateScratch, pool: &mut Pool) {
         let &[gate, up] = self.matrices else { panic!("a gated layer has two matrices") };
         assert!(gate.outputs == up.outputs && gate.outputs.is_multiple_of(STRIP));
-        // Cleared here, since a task that panics leaves its section's count short.
-        let sections = self.rows.div_ceil(TILE_MULTIPLE) * gate.outputs.div_ceil(WIDE_GROUP);
-        scratch.finished[..sections].fill_with(AtomicUsize::default);
-        let (output, scratch, strips) = (&*output, &*scratch, gate.strips());
-        let inputs = &(0..gate.inputs);
-        self.for_each_strip::<S>(strips, inputs.len(), pool, |(block, rows), strip, thread| {
-            let hidden_at = |strip: usize| rows.start * strips + strip * rows.len();
-            // SAFETY: the first is this thread's, and only this task has this strip of these rows.
-            let (gates, ups) = unsafe {
-                let gates = scratch.gates.share(thread * MOST_BLOCK_ROWS, rows.len());
-                (gates, scratch.hidden.share(hidden_at(strip), rows.len()))
+        let (input, strips) = (self.input, gate.strips());
+        scratch.begin(self.rows.div_ceil(TILE_MULTIPLE), strips);
+        let (output, scratch) = (&*output, &*scratch);
+        self.for_each_strip::<S>(strips, gate.inputs, pool, |(index, rows), strip, thread| {
+            let (matrices, first_output_row) = ([gate, up], rows.start);
+            let block = GatedBlock {
+                matrices,
+                strips: 0..strips,
+                strip_after: 0,
+                input,
+                rows,
+                index,
+                output,
+                first_output_row,
             };
-            let next_gate = gate.strip((strip + 1) % strips, inputs);
-            for (matrix, sums, upcoming) in [(gate, &mut *gates, up.strip(strip, inputs)), (up, &mut *ups, next_gate)] {
-                let (input, rows, output) = (self.input, rows.clone(), sums.as_mut_ptr());
-                let product = Product {
-                    matrix,
-                    strip,
-                    input,
-                    rows,
-                    inputs: inputs.clone(),
-                    upcoming,
-                    start: Some(&ZEROS),
-                    output,
-                    stride: 1,
-                };
-                // SAFETY: `sums` has an entry for each row.
-                unsafe { product.compute::<S>() };
-            }
-            rowwise::gate::<S>(gates.as_flattened(), ups.as_flattened_mut());
-
-            // A section spans several tasks. The one that finishes last writes it, while it is still in the caches.
-            let section = strip / SECTION_STRIPS;
-            let members = section * SECTION_STRIPS..strips.min((section + 1) * SECTION_STRIPS);
-            let finished = &scratch.finished[block * strips.div_ceil(SECTION_STRIPS) + section];
-            if finished.fetch_add(1, AcqRel) + 1 < members.len() {
-                return;
-            }
-            let hidden = scratch.hidden.get(hidden_at(members.start), members.len() * rows.len());
-            S::compile(
-                #[inline(always)]
-                move || {
-                    for (at, row) in rows.clone().enumerate() {
-                        // SAFETY: only this task got here for this section of these rows.
-                        unsafe {
-                            output.write::<S>(
-                                row,
-                                section..section + 1,
-                                #[inline(always)]
-                                |strip| {
-                                    rowwise::load_group::<S>(
-                                        hidden.as_flattened(),
-                                        (strip - members.start) * rows.len() + at,
-                                    )
-                                },
-                            );
-                        }
-                    }
-                },
-            );
+            // SAFETY: blocks have rows of their own, and each strip of one is a single task.
+            unsafe { block.compute::<S>(strip, scratch, thread) };
         });
     }
 

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use skipfill_backend::{Capacity, DeltaWeights, Projection, Result, Shape, StateWrite, Step};
+use skipfill_backend::{Capacity, DeltaWeights, ExpertWeights, Projection, Result, Shape, StateWrite, Step};
 
 use crate::{
     Cpu, Matrix, Vector,
     attention::{AttendedLayer, Attention, ProjectedRow},
     delta::{self, DeltaNet},
+    experts::Experts,
     linear::{GateScratch, Linear, Write},
     matmul::{Operand, STRIP, TILE_MULTIPLE},
     memory::{Arena, Buffer, Prefaulter},
@@ -32,6 +33,7 @@ pub struct Pass {
     pub finite: Vec<AtomicBool>,
     pub attention: Attention,
     delta: Option<DeltaNet>,
+    experts: Option<Experts>,
     /// Each row's rope angles: cosines, then sines.
     cos_sin: Buffer<Lanes>,
     /// Each row's gates for attention's output, if it is gated.
@@ -62,6 +64,7 @@ impl Pass {
             finite: Vec::new(),
             attention: Attention::new(shape, &capacity, threads, arena)?,
             delta: DeltaNet::new(shape, &capacity, threads, arena)?,
+            experts: Experts::new(shape, rows, threads, arena)?,
             cos_sin: arena.buffer(rows * attention.rope_width() / LANES, purpose)?,
             attention_gates: arena.buffer(rows * gate_vectors(shape), purpose)?,
             residual: arena.buffer(rows * shape.width / LANES, purpose)?,
@@ -102,9 +105,7 @@ impl Pass {
     }
 
     fn for_each_row(&self, pool: &mut Pool, task: impl Fn(usize) + Sync) {
-        pool.for_each(self.rows.div_ceil(ROWS_IN_TASK), |index, _| {
-            (index * ROWS_IN_TASK..self.rows.min((index + 1) * ROWS_IN_TASK)).for_each(&task);
-        });
+        for_each_row(self.rows, pool, task);
     }
 
     pub fn embed(&mut self, table: &Matrix, pool: &mut Pool) {
@@ -240,6 +241,29 @@ impl Pass {
         Linear { input: &self.hidden, rows, matrices: &[down] }.project::<S>(Write::Add, &mut self.residual, pool);
     }
 
+    pub fn mix_experts<S: Simd>(&mut self, norm: &Vector, weights: &ExpertWeights<Cpu>, pool: &mut Pool) {
+        self.normalize::<S>(norm, &Experts::readers(weights), pool);
+        let experts = self.experts.as_mut().expect("the model has experts");
+        assert_eq!(weights.router.outputs, experts.spec.count);
+        let router = Linear { input: &self.normalized, rows: self.rows, matrices: &[&weights.router] };
+        router.project::<S>(Write::Replace(&[None]), &mut experts.scores, pool);
+        let (experts, width, epsilon) = (&*experts, self.shape.width / LANES, self.shape.norm_epsilon);
+        for_each_row(self.rows, pool, |row| {
+            let shared_score = weights.shared.as_ref().map(|shared| {
+                rowwise::dot_normalized::<S>(
+                    self.residual.get(row * width, width),
+                    &norm.0,
+                    epsilon,
+                    &shared.output_gate.0,
+                )
+            });
+            // SAFETY: each row is one task's.
+            unsafe { experts.batches.route(row, experts.scores_of(row), shared_score) };
+        });
+        let experts = self.experts.as_mut().expect("the model has experts");
+        experts.run::<S>((&self.normalized, self.rows), weights, &mut self.residual, pool);
+    }
+
     pub fn head<S: Simd>(&mut self, norm: &Vector, output: &Matrix, pool: &mut Pool) {
         assert_eq!(output.outputs, self.shape.vocabulary);
         self.normalize::<S>(norm, &[output], pool);
@@ -270,6 +294,12 @@ impl Pass {
         let width = logit_vectors(&self.shape);
         &self.logits.get(index * width, width).as_flattened()[..self.shape.vocabulary]
     }
+}
+
+fn for_each_row(rows: usize, pool: &mut Pool, task: impl Fn(usize) + Sync) {
+    pool.for_each(rows.div_ceil(ROWS_IN_TASK), |index, _| {
+        (index * ROWS_IN_TASK..rows.min((index + 1) * ROWS_IN_TASK)).for_each(&task);
+    });
 }
 
 fn projection_vectors(shape: &Shape) -> usize {

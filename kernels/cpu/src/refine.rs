@@ -25,6 +25,7 @@ pub fn refine<S: Simd>(logits: &mut [StripSums], matrix: &Matrix, remainder: &Op
             rows,
             inputs: 0..matrix.inputs,
             upcoming,
+            streams: true,
             start: None,
             output,
             stride: 0,

@@ -25,6 +25,21 @@ pub fn inverse_root_mean_square<S: Simd>(values: &[Lanes], epsilon: f32) -> f32 
     if mean_square.is_finite() { 1.0 / (mean_square + epsilon).sqrt() } else { f32::NAN }
 }
 
+/// The dot product of `other` with the RMS norm of `values`.
+pub fn dot_normalized<S: Simd>(values: &[Lanes], weights: &[Lanes], epsilon: f32, other: &[Lanes]) -> f32 {
+    assert_eq!(values.len(), other.len());
+    S::compile(
+        #[inline(always)]
+        move || {
+            let mut sums = S::splat(0.0);
+            for ((values, weights), other) in values.iter().zip(weights).zip(other) {
+                sums = S::mul_add(S::mul(S::load(values), S::load(weights)), S::load(other), sums);
+            }
+            S::sum_lanes(sums) * inverse_root_mean_square::<S>(values, epsilon)
+        },
+    )
+}
+
 /// Writes the RMS norm of `values` to a row of `output`, less what an operand's row has of it, if one is `written`.
 ///
 /// # Safety

@@ -42,6 +42,9 @@ struct Reserved {
 impl Cuda {
     pub(crate) fn new(gpu: Gpu, shape: Shape) -> Result<Self> {
         shape.check()?;
+        if shape.experts().is_some() {
+            return Err(skipfill_backend::Error::Unsupported("the CUDA backend has no mixtures of experts".to_owned()));
+        }
         let stream = gpu.context.stream()?;
         Ok(Self { shape, graphs: Graphs::default(), reserved: None, stream, gpu })
     }
@@ -251,6 +254,10 @@ impl Backend for Cuda {
 
     fn feed_forward(&mut self, norm: &Vector, gate: &Matrix, up: &Matrix, down: &Matrix) {
         self.pass().feed_forward(norm, [gate, up, down]);
+    }
+
+    fn mix_experts(&mut self, _norm: &Vector, _weights: &skipfill_backend::ExpertWeights<Self>) {
+        unreachable!("a model with experts is refused");
     }
 
     fn head(&mut self, norm: &Vector, output: &Matrix) {

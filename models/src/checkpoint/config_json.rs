@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
-use skipfill_backend::{AttentionSpec, DeltaSpec, HeadOrder, Shape};
+use skipfill_backend::{AttentionSpec, DeltaSpec, ExpertSpec, FeedForward, HeadOrder, Shape};
 
 use super::rope::{Llama3Scaling, Rope, Yarn};
 use crate::architecture::{Architecture, Config, DeltaPlan, LayerPlan};
@@ -12,7 +12,6 @@ use crate::architecture::{Architecture, Config, DeltaPlan, LayerPlan};
 struct ConfigJson {
     num_hidden_layers: u32,
     hidden_size: u32,
-    intermediate_size: u32,
     num_attention_heads: u32,
     num_key_value_heads: Option<u32>,
     head_dim: Option<u32>,
@@ -47,6 +46,25 @@ struct HybridJson {
     output_gate_type: Option<String>,
 }
 
+#[derive(Deserialize)]
+struct DenseJson {
+    intermediate_size: u32,
+}
+
+/// What a mixture of experts has in place of that.
+#[derive(Deserialize)]
+struct ExpertsJson {
+    num_experts: Option<u32>,
+    /// What transformers 5 saves the above as.
+    num_local_experts: Option<u32>,
+    num_experts_per_tok: u32,
+    moe_intermediate_size: u32,
+    shared_expert_intermediate_size: Option<u32>,
+    norm_topk_prob: Option<bool>,
+    decoder_sparse_step: Option<u32>,
+    mlp_only_layers: Option<Vec<u32>>,
+}
+
 const ATTENTION: &str = "full_attention";
 const DELTA_NET: &str = "linear_attention";
 const SILU_NAMES: [&str; 2] = ["silu", "swish"];
@@ -66,12 +84,12 @@ pub(super) fn parse(json: &Value) -> Result<Config, String> {
     }
     let delta = architecture.is_hybrid().then(|| deserialize::<HybridJson>(text)?.plan(&json)).transpose()?;
     let (attention, context_length) = json.attention(architecture)?;
-    let layers = LayerPlan {
-        count: json.num_hidden_layers as usize,
-        attention,
-        feed_forward_width: json.intermediate_size as usize,
-        delta,
+    let feed_forward = if architecture.has_experts() {
+        FeedForward::Experts(deserialize::<ExpertsJson>(text)?.spec(architecture)?)
+    } else {
+        FeedForward::Dense { width: deserialize::<DenseJson>(text)?.intermediate_size as usize }
     };
+    let layers = LayerPlan { count: json.num_hidden_layers as usize, attention, feed_forward, delta };
     let shape = Shape {
         layers: layers.layers()?,
         width: json.hidden_size as usize,
@@ -91,6 +109,29 @@ pub(super) fn parse(json: &Value) -> Result<Config, String> {
 
 fn deserialize<T: DeserializeOwned>(json: &Value) -> Result<T, String> {
     serde_path_to_error::deserialize(json).map_err(|error| error.to_string())
+}
+
+impl ExpertsJson {
+    fn spec(&self, architecture: Architecture) -> Result<ExpertSpec, String> {
+        // A hybrid has no such setting, and always renormalizes.
+        if !architecture.is_hybrid() && self.norm_topk_prob != Some(true) {
+            return Err("a router without norm_topk_prob is not supported".to_owned());
+        }
+        if self.decoder_sparse_step.unwrap_or(1) != 1 || self.mlp_only_layers.iter().any(|layers| !layers.is_empty()) {
+            return Err(
+                "dense layers among experts (decoder_sparse_step, mlp_only_layers) are not supported".to_owned()
+            );
+        }
+        let required =
+            |size: Option<u32>, key| size.map(|size| size as usize).ok_or_else(|| format!("it has no {key}"));
+        let shared_width = || required(self.shared_expert_intermediate_size, "shared_expert_intermediate_size");
+        Ok(ExpertSpec {
+            count: required(self.num_experts.or(self.num_local_experts), "num_experts")?,
+            used: self.num_experts_per_tok as usize,
+            width: self.moe_intermediate_size as usize,
+            shared_width: architecture.has_shared_expert().then(shared_width).transpose()?,
+        })
+    }
 }
 
 impl HybridJson {
@@ -123,7 +164,7 @@ impl ConfigJson {
     fn attention(&self, architecture: Architecture) -> Result<(AttentionSpec, usize), String> {
         let head_width = self.head_dim.unwrap_or(match architecture {
             Architecture::Qwen3 => 128,
-            Architecture::Qwen35 => 256,
+            Architecture::Qwen35 | Architecture::Qwen35Moe => 256,
             _ => self.hidden_size.checked_div(self.num_attention_heads).unwrap_or(0),
         }) as usize;
         let rope = self.rope(architecture, head_width)?;

@@ -1,6 +1,6 @@
 //! A GGUF's settings, as llama.cpp's converter and Ollama's write them.
 
-use skipfill_backend::{AttentionSpec, DeltaSpec, HeadOrder, Mixer, Shape};
+use skipfill_backend::{AttentionSpec, DeltaSpec, ExpertSpec, FeedForward, HeadOrder, Mixer, Shape};
 
 use super::{
     Tensors,
@@ -31,7 +31,7 @@ pub(super) fn read(
     let layers = LayerPlan {
         count: blocks.saturating_sub(keys.optional("nextn_predict_layers")?.unwrap_or(0)),
         attention,
-        feed_forward_width: keys.required("feed_forward_length")?,
+        feed_forward: keys.feed_forward()?,
         delta: architecture.is_hybrid().then(|| keys.delta(&kv_heads)).transpose()?,
     };
     let embedding = tensors.get("token_embd.weight").ok_or("the tensor token_embd.weight is missing")?;
@@ -139,6 +139,19 @@ impl ArchitectureKeys<'_> {
         Ok(rope)
     }
 
+    fn feed_forward(&mut self) -> Result<FeedForward, String> {
+        if !self.architecture.has_experts() {
+            return Ok(FeedForward::Dense { width: self.required("feed_forward_length")? });
+        }
+        let has_shared = self.architecture.has_shared_expert();
+        Ok(FeedForward::Experts(ExpertSpec {
+            count: self.required("expert_count")?,
+            used: self.required("expert_used_count")?,
+            width: self.required("expert_feed_forward_length")?,
+            shared_width: has_shared.then(|| self.required("expert_shared_feed_forward_length")).transpose()?,
+        }))
+    }
+
     /// The keys have Mamba's names, and other meanings.
     fn delta(&mut self, kv_heads: &[usize]) -> Result<DeltaPlan, String> {
         let is_tiled = self.optional("ssm.v_head_reordered")?.unwrap_or(true);
@@ -159,8 +172,8 @@ impl ArchitectureKeys<'_> {
 
     fn unsupported_feature(&mut self, context_length: usize) -> Result<Option<String>, String> {
         let window = self.optional("attention.sliding_window")?.unwrap_or(0);
-        Ok(Some(if self.optional("expert_count")?.unwrap_or(0) > 0 {
-            "a mixture of experts".to_owned()
+        Ok(Some(if !self.architecture.has_experts() && self.optional("expert_count")?.unwrap_or(0) > 0 {
+            format!("a {} with a mixture of experts", self.architecture.name())
         } else if (1..context_length).contains(&window) {
             "a sliding window".to_owned()
         } else if self.optional("attention.causal")? == Some(false) {

@@ -9,7 +9,7 @@ use std::{
 };
 
 use skipfill_backend::{
-    AttentionSpec, BAND_ROWS, Backend, DeltaSpec, HeadOrder, Projection, Shape, WeightFormat, WeightSource,
+    AttentionSpec, BAND_ROWS, Backend, DeltaSpec, ExpertSpec, HeadOrder, Projection, Shape, WeightFormat, WeightSource,
 };
 
 use super::{Checkpoint, convert::convert, tensor::Tensor};
@@ -92,6 +92,9 @@ fn hash_shape(shape: &Shape) -> blake3::Hasher {
     if let Some(&DeltaSpec { key_heads, value_heads, head_width, value_order }) = shape.delta() {
         let sizes = [key_heads, value_heads, head_width, usize::from(value_order == HeadOrder::Tiled)];
         hasher.update(bytemuck::cast_slice(&sizes.map(|size| size as u64)));
+    }
+    if let Some(&ExpertSpec { count, used, width, shared_width }) = shape.experts() {
+        hasher.update(bytemuck::cast_slice(&[count, used, width, shared_width.unwrap_or(0)].map(|size| size as u64)));
     }
     hasher
 }

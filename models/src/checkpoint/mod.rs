@@ -3,6 +3,7 @@
 mod codebooks;
 mod config_json;
 mod convert;
+mod experts;
 pub(crate) mod file;
 pub(crate) mod folder;
 pub(crate) mod gguf;
@@ -112,10 +113,21 @@ impl Checkpoint {
         self.weight_bytes() + 2 * self.shape().state_bytes() as u64
     }
 
-    /// The part of the weights that each step reads: all but an embedding that is not the head too.
+    /// The part of the weights that a step of one token reads: all but an embedding that is not the head too, and the
+    /// experts that the token does not choose.
     pub fn step_bytes(&self) -> u64 {
         let looked_up = if self.config.tied { 0 } else { self.loaded_bytes(&self.tensors["token_embd.weight"]) };
-        self.weight_bytes() - looked_up
+        self.weight_bytes() - looked_up - self.expert_bytes() + self.chosen_expert_bytes()
+    }
+
+    /// The part of that which is the token's chosen experts. A dense model has none.
+    pub fn chosen_expert_bytes(&self) -> u64 {
+        self.shape().experts().map_or(0, |spec| self.expert_bytes() / spec.count as u64 * spec.used as u64)
+    }
+
+    fn expert_bytes(&self) -> u64 {
+        let experts = self.tensors.iter().filter(|(name, _)| name.ends_with("_exps.weight"));
+        experts.map(|(_, tensor)| self.loaded_bytes(tensor)).sum()
     }
 
     /// Reads the tokenizer, the chat template and the end tokens. It may run on another thread beside
@@ -153,7 +165,7 @@ impl Checkpoint {
     }
 
     fn loaded_format(&self, tensor: &Tensor) -> WeightFormat {
-        match (&tensor.dimensions[..], self.weights) {
+        match (&tensor.dimensions[..], self.weights.filter(|_| !tensor.keeps_format)) {
             (&[_, columns], Some(wanted)) => convert::fitting_format(wanted, columns),
             ([_, _], None) => tensor.stored.backend_format(),
             _ => WeightFormat::F32,
@@ -203,15 +215,24 @@ fn take_parameters(
         } else {
             (&parameter.gguf_name, parameter.dimensions)
         };
-        let mut tensor = stored.remove(name).ok_or_else(|| format!("the tensor {name} is missing"))?;
-        if tensor.dimensions != expected {
-            let found = tensor.dimensions;
-            return Err(format!("the tensor {name} is {found:?}, where the configuration makes it {expected:?}"));
-        }
+        let mut tensor = match (parameter.role, &expected[..]) {
+            (ParameterRole::Experts, &[count, rows, columns]) => {
+                experts::take_stacked(&mut stored, name, [count, rows, columns])?
+            }
+            // `llama-quantize` drops the axis of length 1.
+            (ParameterRole::OutputGate, [1, row @ ..])
+                if stored.get(name).is_some_and(|gate| gate.dimensions == row) =>
+            {
+                take(&mut stored, name, row)?
+            }
+            _ => take(&mut stored, name, &expected)?,
+        };
         match parameter.role {
             ParameterRole::Taps => {
                 (tensor.encoding, tensor.dimensions) = (Encoding::TapsByChannel, vec![tensor.values()])
             }
+            ParameterRole::OutputGate => tensor.dimensions = vec![tensor.values()],
+            ParameterRole::Router => tensor.keeps_format = true,
             // A GGUF's converter has decoded these two.
             ParameterRole::ZeroCenteredNorm if is_folder => tensor.encoding = Encoding::LessOne,
             ParameterRole::DecayRates if is_folder => tensor.encoding = Encoding::LogOfNegative,
@@ -223,4 +244,13 @@ fn take_parameters(
         Some(name) => Err(format!("the tensor {name} is not supported in this {} model", config.architecture.name())),
         None => Ok(tensors),
     }
+}
+
+fn take(stored: &mut Tensors, name: &str, expected: &[usize]) -> std::result::Result<Tensor, String> {
+    let tensor = stored.remove(name).ok_or_else(|| format!("the tensor {name} is missing"))?;
+    if tensor.dimensions != expected {
+        let found = tensor.dimensions;
+        return Err(format!("the tensor {name} is {found:?}, where the configuration makes it {expected:?}"));
+    }
+    Ok(tensor)
 }

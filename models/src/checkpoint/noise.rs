@@ -19,7 +19,7 @@ use crate::{
     synthetic::{self, Spec},
 };
 
-/// Weights repeat after this many blocks. It is a prime above any vocabulary, so no two rows of a matrix are equal.
+/// Weights repeat after this many blocks. It is a large prime, so no two rows within that many are equal.
 const PERIOD: usize = 160_001;
 
 /// Matrices are noise in the format that they load as, so nothing is quantized.
@@ -33,15 +33,20 @@ pub(super) fn open(name: &Path, weights: Option<WeightFormat>) -> Result<Checkpo
     let (mut vectors, mut matrices, mut tensors) = (HashMap::new(), HashMap::new(), Tensors::new());
     for (index, mut parameter) in config.parameters().into_iter().enumerate() {
         let (file, format) = match (parameter.role, &parameter.dimensions[..]) {
-            (ParameterRole::Matrix, &[_, columns]) => {
-                let format = fitting_format(weights.unwrap_or(WeightFormat::Q8_0), columns);
-                if let Entry::Vacant(entry) = matrices.entry(columns) {
+            (ParameterRole::Matrix | ParameterRole::Experts | ParameterRole::Router, &[ref rows @ .., columns]) => {
+                let is_router = parameter.role == ParameterRole::Router;
+                let format = fitting_format(
+                    if is_router { WeightFormat::F32 } else { weights.unwrap_or(WeightFormat::Q8_0) },
+                    columns,
+                );
+                parameter.dimensions = vec![rows.iter().product(), columns];
+                if let Entry::Vacant(entry) = matrices.entry((format, columns)) {
                     let rows = (PERIOD * format.block_values()).div_ceil(columns);
                     let mut bytes = Noise(columns as u64).matrix(format, rows, columns).bytes;
                     bytes.truncate(PERIOD * format.block_bytes());
                     entry.insert(endless(bytes));
                 }
-                (&matrices[&columns], format)
+                (&matrices[&(format, columns)], format)
             }
             (role, dimensions) => {
                 parameter.dimensions = vec![dimensions.iter().product()];

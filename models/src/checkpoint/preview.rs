@@ -46,9 +46,9 @@ pub(crate) fn folder_bytes(path: &Path, weights: Option<WeightFormat>) -> Result
     let config = folder::read_config(path)?;
     config.shape.check().in_file(path)?;
     let bytes = |dimensions: &[usize]| match *dimensions {
-        [rows, columns] if columns.is_multiple_of(32) => {
+        [ref rows @ .., columns] if !rows.is_empty() && columns.is_multiple_of(32) => {
             let format = convert::fitting_format(weights.unwrap_or(WeightFormat::Q8_0), columns);
-            (rows as u64).saturating_mul(format.row_bytes(columns) as u64)
+            rows.iter().fold(format.row_bytes(columns) as u64, |bytes, &count| bytes.saturating_mul(count as u64))
         }
         _ => 0,
     };

@@ -7,13 +7,17 @@ use skipfill_backend::DeltaSpec;
 use super::{Tensors, file::OpenFile, stored::StoredFormat};
 use crate::error::{Error, InFile, Result};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Tensor {
     pub file: Arc<OpenFile>,
     offset: u64,
     pub stored: StoredFormat,
     pub dimensions: Vec<usize>,
     pub encoding: Encoding,
+    /// Whether it loads in its stored format, whichever format the other matrices are converted to.
+    pub keeps_format: bool,
+    /// Matrices of one size, whose rows are its rows. Empty unless those lie apart, as experts may.
+    stacked: Vec<Tensor>,
 }
 
 /// How a tensor's values in the file differ from those that a backend takes.
@@ -41,7 +45,32 @@ impl Tensor {
         let values = dimensions.iter().fold(1_u64, |values, &dimension| values.saturating_mul(dimension as u64));
         let bytes = (values / stored.block_values() as u64).saturating_mul(stored.block_bytes() as u64);
         file.check_reaches(offset.saturating_add(bytes))?;
-        Ok(Self { file: file.clone(), offset, stored, dimensions: dimensions.to_vec(), encoding: Encoding::Plain })
+        let (file, dimensions, encoding) = (file.clone(), dimensions.to_vec(), Encoding::Plain);
+        Ok(Self { file, offset, stored, dimensions, encoding, keeps_format: false, stacked: Vec::new() })
+    }
+
+    /// The matrix of `count` of its rows, which are counted through all dimensions but the last.
+    pub fn rows_from(&self, first: usize, count: usize) -> Self {
+        let columns = self.dimensions[self.dimensions.len() - 1];
+        let offset = self.offset + self.stored_bytes(first * columns) as u64;
+        Self { offset, dimensions: vec![count, columns], ..self.clone() }
+    }
+
+    /// One matrix with the rows of several, which have the same size and are whole bands.
+    pub fn stack(stacked: Vec<Self>) -> std::result::Result<Self, String> {
+        let first = stacked[0].clone();
+        if let Some(other) = stacked.iter().find(|other| other.stored != first.stored) {
+            return Err(format!("one layer has experts in both {} and {}", first.stored, other.stored));
+        }
+        Ok(Self { dimensions: vec![stacked.len() * first.dimensions[0], first.dimensions[1]], stacked, ..first })
+    }
+
+    /// The tensor that holds a row, and the row's number in it.
+    fn locate(&self, row: usize) -> (&Self, usize) {
+        match self.stacked.first() {
+            Some(first) => (&self.stacked[row / first.dimensions[0]], row % first.dimensions[0]),
+            None => (self, row),
+        }
     }
 
     /// Refuses a name that another shard has too, since either could be the one meant.
@@ -81,15 +110,18 @@ impl Tensor {
         Ok(true)
     }
 
-    /// Reads rows of a matrix, in the order that rotates a head's first half with its second.
+    /// Reads a band of a matrix, in the order that rotates a head's first half with its second.
     pub fn read_rows(&self, rows: Range<usize>, bytes: &mut [u8]) -> io::Result<()> {
         let row_bytes = bytes.len() / rows.len();
-        let position = |row: usize| self.offset + (row * row_bytes) as u64;
+        let read = |row: usize, bytes: &mut [u8]| {
+            let (tensor, row) = self.locate(row);
+            tensor.file.read_exact_at(tensor.offset + (row * row_bytes) as u64, bytes)
+        };
         if self.encoding == Encoding::Plain {
-            return self.file.read_exact_at(position(rows.start), bytes);
+            return read(rows.start, bytes);
         }
         let mut rows = rows.zip(bytes.chunks_exact_mut(row_bytes));
-        rows.try_for_each(|(row, bytes)| self.file.read_exact_at(position(self.stored_row(row)), bytes))
+        rows.try_for_each(|(row, bytes)| read(self.stored_row(row), bytes))
     }
 
     /// Reads a whole vector, as a backend takes it.

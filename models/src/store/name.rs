@@ -23,14 +23,15 @@ impl HubName {
     pub fn parse(given: &str) -> Result<Self> {
         let name = without_host(given).unwrap_or(given);
         let (id, gguf) = name.split_once(':').map_or((name, None), |(id, gguf)| (id, Some(gguf)));
-        let repository = catalog::find(id).map_or(id, |entry| entry.repository);
+        let entry = catalog::find(id);
+        let repository = entry.map_or(id, |entry| entry.repository);
         if !is_repository_id(repository) || gguf == Some("") {
             // Ollama puts a colon where the catalog has a dash.
             let suggestion = catalog::suggest(&name.replace(':', "-")).or_else(|| catalog::suggest(id));
             return Err(Error::UnknownName { name: given.to_owned(), suggestion });
         }
         // After the host, this is Ollama's word for no choice.
-        let gguf = gguf.filter(|&choice| choice != "latest" || name == given);
+        let gguf = gguf.filter(|&choice| choice != "latest" || name == given).or(entry.and_then(|entry| entry.gguf));
         Ok(Self { given: given.to_owned(), repository: repository.to_owned(), gguf: gguf.map(str::to_owned) })
     }
 }

@@ -54,10 +54,8 @@ impl CachedRepository {
 
     /// The name of one of its GGUFs, or else of its safetensors.
     pub fn model_name(&self, gguf: Option<&str>) -> String {
-        match gguf {
-            Some(file) => format!("{}:{file}", self.id),
-            None => catalog::find(&self.id).map_or(&*self.id, |entry| entry.name).to_owned(),
-        }
+        let hub_name = gguf.map_or_else(|| self.id.clone(), |file| format!("{}:{file}", self.id));
+        catalog::find(&hub_name).map_or(hub_name, |entry| entry.name.to_owned())
     }
 
     /// The model's files, if all of them are here.

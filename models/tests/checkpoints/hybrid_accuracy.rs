@@ -1,8 +1,5 @@
 //! A generated Qwen3.5 against what transformers gave for it in f32.
 
-#[path = "../reference/spec.rs"]
-mod spec;
-
 use std::{ops::Range, path::Path};
 
 use candle_core::{DType, Tensor, quantized::gguf_file::Value};
@@ -18,6 +15,7 @@ use skipfill_models::Checkpoint;
 use crate::{
     fixture::{Fixture, emulated_gpu},
     oracle::{Oracle, SAVED_POSITIONS},
+    spec,
 };
 
 const F16_BOUND: f32 = 0.0002;

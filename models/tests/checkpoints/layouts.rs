@@ -88,7 +88,17 @@ fn fingerprints_are_pinned() {
         let fixture = Fixture::new(&Spec { architecture, attention_bias: true, ..Spec::tiny() });
         u64::from_be_bytes(*fingerprint(fixture.path(), Some(WeightFormat::F32)).first_chunk().unwrap())
     });
-    assert_eq!(found, [0xe5c33cf8f937916d, 0xe1eb3ac7605069ad, 0xa31250dd0bffb7ab, 0x226b60220ddad1ca]);
+    assert_eq!(
+        found,
+        [
+            0xe5c33cf8f937916d,
+            0xe1eb3ac7605069ad,
+            0xa31250dd0bffb7ab,
+            0x1c1dec994ec6322e,
+            0x226b60220ddad1ca,
+            0x412417b928664c12
+        ]
+    );
 }
 
 #[test]

@@ -32,6 +32,17 @@ fn each_hybrid_has_qwens_weights_state_and_kv_cache() {
     }
 }
 
+/// Qwen's model cards give 35 and 30.5 billion, of which 3 and 3.3 are active. Those count the embedding too.
+#[test]
+fn each_mixture_of_experts_has_qwens_weights_and_a_token_reads_a_tenth() {
+    let millions = ["qwen3.6-35b-a3b", "qwen3-coder-30b-a3b"].map(|size| {
+        let checkpoint = open(&format!("synthetic:{size}"), Some(WeightFormat::F32));
+        [checkpoint.weight_bytes(), checkpoint.step_bytes(), checkpoint.chosen_expert_bytes()]
+            .map(|bytes| bytes / 4_000_000)
+    });
+    assert_eq!(millions, [[34_660, 2946, 1006], [30_532, 3041, 1811]]);
+}
+
 #[test]
 fn noise_in_the_wanted_formats_gives_every_token_a_text_and_a_logit_of_its_own() {
     // Its narrow rows fall back to Q5_0.

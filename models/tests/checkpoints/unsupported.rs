@@ -13,7 +13,7 @@ use crate::{
 #[test]
 fn settings_in_config_json() {
     for (change, cause) in [
-        (json!({ "model_type": "qwen3_moe", "intermediate_size": null }), "\"qwen3_moe\" is not supported"),
+        (json!({ "model_type": "qwen2_moe", "intermediate_size": null }), "\"qwen2_moe\" is not supported"),
         (json!({ "model_type": "a\nb\u{1b}[2J".repeat(1000) }), "architecture"),
         (json!({ "quantization_config": { "quant_method": "awq" } }), "awq"),
         (json!({ "rope_scaling": { "type": "yarn", "factor": 0.5 } }), "under 1"),

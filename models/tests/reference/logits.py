@@ -1,11 +1,11 @@
 #!/usr/bin/env python3
-"""Save the log probabilities that transformers gives in f32 for a Qwen3.5 checkpoint, over 8,000 tokens of a text.
+"""Save the log probabilities that transformers gives in f32 for a checkpoint, over 8,000 tokens of a text.
 
-Only some positions are kept, evenly spread over the first 700 and the last 700. This makes the tests' file:
+Only some positions are kept, evenly spread over the first 700 and the last 700. This makes one of the tests' files:
 
     pip install torch transformers
-    cargo run --release --example write_hybrid -- /tmp/hybrid
-    models/tests/reference/logits.py /tmp/hybrid models/tests/checkpoints/sample.txt hybrid.safetensors
+    cargo run --release --example write_generated -- /tmp/generated
+    models/tests/reference/logits.py /tmp/generated/hybrid models/tests/checkpoints/sample.txt hybrid.safetensors
 """
 
 import argparse
@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer
-from transformers import Qwen3_5ForCausalLM
+from transformers import AutoModelForCausalLM
 
 TOKENS, WINDOW = 8000, 700
 
@@ -34,7 +34,9 @@ def main() -> None:
     spread = np.linspace(0, WINDOW - 1, arguments.positions).round().astype(np.int64)
     positions = np.concatenate([spread, spread + TOKENS - WINDOW])
 
-    model, report = Qwen3_5ForCausalLM.from_pretrained(arguments.folder, dtype=torch.float32, output_loading_info=True)
+    model, report = AutoModelForCausalLM.from_pretrained(
+        arguments.folder, dtype=torch.float32, output_loading_info=True
+    )
     if report["missing_keys"]:
         raise SystemExit(f"transformers finds no {sorted(report['missing_keys'])}")
     with torch.inference_mode():

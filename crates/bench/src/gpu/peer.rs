@@ -53,6 +53,7 @@ impl Session<'_> {
 
     fn run_script(&self, shape: &Shape) -> Result<Timings> {
         ensure!(Instant::now() < self.deadline, OUT_OF_TIME);
+        ensure!(shape.experts().is_none(), "the comparison has no mixtures of experts");
         let [script, output, errors] = ["peer.py", "peer.json", "peer.log"].map(|name| self.folder.path().join(name));
         fs::write(&script, include_str!("peer.py"))?;
         let python = &self.settings.python;

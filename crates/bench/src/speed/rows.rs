@@ -95,7 +95,11 @@ impl Model {
         let Shape { width, vocabulary, .. } = self.shape;
         let attended = tokens * position + tokens * (tokens + 1) / 2;
         let products = |layer: &LayerSpec| {
-            let FeedForward::Dense { width: hidden } = layer.feed_forward;
+            let networks = match layer.feed_forward {
+                FeedForward::Dense { width: hidden } => 3 * hidden,
+                // The router's products are counted four times for being 32-bit.
+                FeedForward::Experts(spec) => 3 * spec.active_width() + 4 * spec.count,
+            };
             let (projected, mixing) = match &layer.mixer {
                 // Scores and sums, each counted twice for being 16-bit.
                 Mixer::Attention(spec) => {
@@ -108,7 +112,7 @@ impl Model {
                     (projected, tokens * spec.value_width() * spec.head_width * 3 * 4)
                 }
             };
-            tokens * width * (projected + 3 * hidden) + mixing
+            tokens * width * (projected + networks) + mixing
         };
         2.0 * (self.shape.layers.iter().map(products).sum::<usize>() + vocabulary * width) as f64
     }

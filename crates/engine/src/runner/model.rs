@@ -13,7 +13,7 @@ use super::memory::Memory;
 use super::sequence::{Sequence, StepRole};
 use super::write_back::WriteBack;
 use crate::error::Error;
-use crate::scheduler::{CostModel, DraftBudget, Schedulable, StepPlan, StepPlanner};
+use crate::scheduler::{CostModel, DraftBudget, ExpertCosts, Schedulable, StepPlan, StepPlanner};
 use crate::stats::Stats;
 
 /// A model on its way to the runner. It has already reserved `capacity`.
@@ -23,6 +23,7 @@ pub(crate) struct LoadedModel {
     pub host: Option<Box<dyn HostBlocks>>,
     pub capacity: Capacity,
     pub weight_bytes: u64,
+    pub experts: ExpertCosts,
     pub speculation: bool,
     pub lower: Arc<LowerTiers>,
     pub exports: mpsc::Receiver<Export>,
@@ -61,7 +62,7 @@ struct StepProgress {
 impl ModelRunner {
     /// A model on the CPU takes its blocks and states from `ram`. One on a GPU has budgets of its own.
     pub fn new(loaded: LoadedModel, ram: &Budget) -> Self {
-        let LoadedModel { model, host, capacity, weight_bytes, speculation, lower, exports, status } = loaded;
+        let LoadedModel { model, host, capacity, weight_bytes, experts, speculation, lower, exports, status } = loaded;
         let Sizes { block_size, block_bytes, state_bytes } = lower.sizes();
         let budget = |bytes| if host.is_some() { Budget::new(bytes) } else { ram.clone() };
         let mut cache = Cache::within(&budget(capacity.blocks * block_bytes), capacity.blocks, block_size, block_bytes);
@@ -80,7 +81,7 @@ impl ModelRunner {
         Self {
             model,
             memory: Memory::new(cache, host),
-            planner: StepPlanner::new(cost_model, capacity.rows),
+            planner: StepPlanner::new(cost_model.with_experts(experts), capacity.rows),
             weight_bytes,
             speculation,
             stats: Stats { block_size, block_bytes, ..Stats::default() },
@@ -130,7 +131,7 @@ impl ModelRunner {
         let plan = self.planner.plan(&counts, |leader, follower| running[follower].can_follow(running[leader]));
         // A draft reaches into two more blocks at most, and is never worth a preemption.
         if self.speculation && !plan.has_prefill && spare_bytes[0] >= 2 * running.len() * self.stats.block_bytes {
-            let mut budget = DraftBudget::new(plan.rows.iter().sum());
+            let mut budget = DraftBudget::new(plan.rows.iter().sum(), self.planner.cost_model.experts());
             running.iter_mut().for_each(|sequence| sequence.draft(&mut budget, &self.planner.cost_model));
         }
         // Snapshots come second, and get only the memory that is left.

@@ -6,6 +6,8 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use super::expert_costs::ExpertCosts;
+
 /// Steps of a multiple of this many rows fill the CPU kernels' tiles.
 pub(super) const TILE_ROWS: usize = 12;
 /// Larger steps are no faster for each row.
@@ -19,7 +21,7 @@ const SMALL_CHUNK_DECODES: f64 = 3.0;
 const LEAST_ROWS: usize = TILE_ROWS / 2;
 /// The rows of a small chunk until its cost is measured.
 pub(super) const FIRST_SMALL_CHUNK_ROWS: usize = 2 * TILE_ROWS;
-/// A step of so few rows costs what one row does.
+/// A step of so few rows costs what one row does, but for the experts that they read.
 const DECODE_ROWS: usize = 4;
 /// Attention makes a row cost more the later it lies, so each band of this many positions has its own cost.
 const BAND_POSITIONS: usize = 1024;
@@ -34,10 +36,12 @@ pub(crate) struct CostModel {
     small_chunk_rows: RangeInclusive<usize>,
     tile_rows: usize,
     large_chunk: LargeChunk,
+    experts: ExpertCosts,
     decode_seconds: Option<f64>,
     /// For each band, a whole step's time over its rows, so that sizing steps by it settles on the target time.
+    /// It leaves out the reading of experts, which does not grow in proportion to the rows.
     row_seconds: Vec<Option<f64>>,
-    /// The same for recent prefill steps in any band.
+    /// The time of a row in recent prefill steps of any band, with nothing left out.
     prefill_seconds: Option<f64>,
 }
 
@@ -68,10 +72,19 @@ impl CostModel {
             small_chunk_rows,
             tile_rows,
             large_chunk,
+            experts: ExpertCosts::default(),
             decode_seconds: None,
             row_seconds: Vec::new(),
             prefill_seconds: None,
         }
+    }
+
+    pub fn with_experts(self, experts: ExpertCosts) -> Self {
+        Self { experts, ..self }
+    }
+
+    pub fn experts(&self) -> ExpertCosts {
+        self.experts
     }
 
     pub(super) fn can_abort(&self) -> bool {
@@ -92,7 +105,8 @@ impl CostModel {
     }
 
     pub(super) fn small_chunk_rows(&self, position: usize) -> usize {
-        self.in_tiles(SMALL_CHUNK_DECODES / self.row_cost(position))
+        let row_cost = self.row_cost(position);
+        self.in_tiles(|rows| (SMALL_CHUNK_DECODES - self.experts.extra_reading(rows)) / row_cost)
     }
 
     /// The first of the fewest large chunks, of at most `most` rows, among which `remaining` rows divide evenly.
@@ -109,7 +123,7 @@ impl CostModel {
             LargeChunk::Abortable { layers } => {
                 let small =
                     (SMALL_CHUNK_DECODES / self.row_cost(position)).clamp(1.0, *self.small_chunk_rows.end() as f64);
-                (small * max_wait_ratio * layers as f64) as usize
+                ((small * layers as f64).max(self.experts.efficient_rows() as f64) * max_wait_ratio) as usize
             }
             LargeChunk::Timed { rows } => rows,
         };
@@ -117,22 +131,26 @@ impl CostModel {
         remaining.div_ceil(remaining.div_ceil(most)).next_multiple_of(self.tile_rows).min(most).min(remaining)
     }
 
-    fn in_tiles(&self, rows: f64) -> usize {
+    /// The most rows, in whole tiles, that are no more than a step of that many can afford.
+    fn in_tiles(&self, affordable: impl Fn(usize) -> f64) -> usize {
+        let (&least, &most) = (self.small_chunk_rows.start(), self.small_chunk_rows.end());
         // Rows get cheaper as steps grow, so a tile that nearly fits will.
-        let rows = (rows + self.tile_rows as f64 / 4.0) as usize;
-        (rows / self.tile_rows * self.tile_rows).clamp(*self.small_chunk_rows.start(), *self.small_chunk_rows.end())
+        let fits = |&rows: &usize| rows as f64 <= affordable(rows) + self.tile_rows as f64 / 4.0;
+        let sizes = (1..=most.div_ceil(self.tile_rows)).map(|tiles| tiles * self.tile_rows);
+        sizes.take_while(fits).last().unwrap_or(least).clamp(least, most)
     }
 
     /// Takes note of a finished step of `rows`, whose prefill was at `position`.
     pub(super) fn record(&mut self, rows: usize, position: usize, has_prefill: bool, time: Duration) {
+        let extra_reading = self.experts.extra_reading(rows);
         if rows <= DECODE_ROWS {
-            return blend(&mut self.decode_seconds, time.as_secs_f64());
+            return blend(&mut self.decode_seconds, time.as_secs_f64() / (1.0 + extra_reading));
         } else if !has_prefill {
             return;
         }
         let (small, row_seconds) = (self.small_chunk_rows(position), time.as_secs_f64() / rows as f64);
         if matches!(self.large_chunk, LargeChunk::Timed { rows: large } if 2 * rows >= large) {
-            self.large_chunk = LargeChunk::Timed { rows: self.in_tiles(GPU_STEP_SECONDS / row_seconds) };
+            self.large_chunk = LargeChunk::Timed { rows: self.in_tiles(|_| GPU_STEP_SECONDS / row_seconds) };
         }
         // A keystroke's few rows cost much more each than a small chunk's will.
         if rows < small.min(FIRST_SMALL_CHUNK_ROWS) {
@@ -143,7 +161,9 @@ impl CostModel {
         if self.can_abort() || rows <= 2 * small {
             let band = position / BAND_POSITIONS;
             self.row_seconds.resize(self.row_seconds.len().max(band + 1), None);
-            blend(&mut self.row_seconds[band], row_seconds);
+            // The estimate of the reading may be too high, and must not make rows look free.
+            let reading = (extra_reading * self.decode_seconds.unwrap_or(0.0) / rows as f64).min(row_seconds / 2.0);
+            blend(&mut self.row_seconds[band], row_seconds - reading);
         }
     }
 }
@@ -207,6 +227,20 @@ mod tests {
                 (expected, GPU_TILE_ROWS)
             );
         }
+    }
+
+    /// A decode step takes 40 ms and a row's arithmetic 2 ms, and experts are read as the model expects.
+    #[test]
+    fn with_experts_small_chunks_stay_short_and_large_ones_fill_the_tiles() {
+        let experts = ExpertCosts::named("qwen3.6-35b-a3b");
+        let mut model = CostModel::for_cpu(experts.max_cpu_step_rows(), 4).with_experts(experts);
+        let seconds = |rows: usize| 0.04 * (1.0 + experts.extra_reading(rows)) + 0.002 * (rows - 1) as f64;
+        for rows in [4, 768, 3, 768] {
+            model.record(rows, 0, rows > 4, Duration::from_secs_f64(seconds(rows)));
+        }
+        assert!(model.decode_seconds.is_some_and(|seconds| (0.04..0.045).contains(&seconds)));
+        assert!(seconds(model.small_chunk_rows(0)) < 4.0 * seconds(1));
+        assert_eq!([1.0, 0.25].map(|ratio| model.large_chunk_rows(0, 1 << 30, 1536, ratio)), [768, 192]);
     }
 
     #[test]

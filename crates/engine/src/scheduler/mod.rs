@@ -6,14 +6,18 @@
 mod abort_bucket;
 mod cost_model;
 mod drafts;
+mod expert_costs;
 mod planner;
 mod queues;
 #[cfg(test)]
 mod tests;
 mod time_slices;
 
-pub(crate) use cost_model::{CostModel, MAX_CPU_STEP_ROWS, MAX_GPU_STEP_ROWS};
+#[cfg(test)]
+pub(crate) use cost_model::MAX_CPU_STEP_ROWS;
+pub(crate) use cost_model::{CostModel, MAX_GPU_STEP_ROWS};
 pub(crate) use drafts::{DraftBudget, MAX_DRAFT_ROWS};
+pub(crate) use expert_costs::ExpertCosts;
 pub(crate) use planner::{MAX_SCORED_ROWS, SequenceCounts, StepPlan, StepPlanner};
 pub(crate) use queues::{Demand, MAX_RUNNING, Queues, Schedulable};
 pub(crate) use time_slices::TimeSlices;

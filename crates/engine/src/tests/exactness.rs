@@ -270,16 +270,26 @@ fn tiny_hybrid() -> Tiny {
     Tiny::new(&Spec { context_length: CONTEXT, ..Spec::tiny_hybrid() })
 }
 
-#[test]
-fn a_hybrids_logits_depend_on_the_tokens_alone() {
-    let tiny = tiny_hybrid();
+fn assert_exact(tiny: &Tiny) {
     for kernels in KernelSet::available() {
-        let (mut oracle, mut seen) = (Oracle::new(&tiny, kernels), Seen::default());
+        let (mut oracle, mut seen) = (Oracle::new(tiny, kernels), Seen::default());
         for seed in SEEDS {
-            let outcome = Workload::new(&tiny, kernels, seed).check(&mut oracle, &mut seen);
+            let outcome = Workload::new(tiny, kernels, seed).check(&mut oracle, &mut seen);
             assert_eq!(outcome, Ok(()), "{kernels:?}, seed {seed}");
         }
         seen.assert_all_reached();
+    }
+}
+
+#[test]
+fn a_hybrids_logits_depend_on_the_tokens_alone() {
+    assert_exact(&tiny_hybrid());
+}
+
+#[test]
+fn with_experts_logits_depend_on_the_tokens_alone() {
+    for spec in [Spec::tiny_experts(), Spec { layers: 2, ..Spec::tiny_hybrid_experts() }] {
+        assert_exact(&Tiny::new(&Spec { context_length: CONTEXT, feed_forward_width: 32, ..spec }));
     }
 }
 

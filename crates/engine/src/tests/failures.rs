@@ -41,7 +41,8 @@ fn engine(runtime: &Runtime) -> (Engine, Arc<Mutex<Record>>) {
     probe.device().reserve(capacity).unwrap();
     let (ram_bytes, prompts) = (100 * probe.device().block_bytes(16) as u64, tiny.prompts(capacity));
     let (model, hardware, context) = (Box::new(probe), Default::default(), prompts.context);
-    let loaded = Loaded { model, hardware, capacity, context, weight_bytes: 1, ram_bytes };
+    let loaded =
+        Loaded { model, hardware, capacity, context, weight_bytes: 1, experts: ExpertCosts::default(), ram_bytes };
     let settings = RequestSettings { answers: false, ..RequestSettings::default() };
     let engine = Engine::start(runtime, loaded, prompts, Stores::default(), settings);
     (engine.unwrap(), record)

@@ -31,7 +31,7 @@ use crate::prompts::Prompts;
 use crate::queue_limit::QueueLimit;
 use crate::request_state::{RequestConfig, RequestState};
 use crate::runner::*;
-use crate::scheduler::{CostModel, MAX_CPU_STEP_ROWS, MAX_RUNNING, MAX_WANTED_ROWS};
+use crate::scheduler::{CostModel, ExpertCosts, MAX_CPU_STEP_ROWS, MAX_RUNNING, MAX_WANTED_ROWS};
 use crate::{Error, Logprobs, Piece, Request, Sampling, Stats};
 use probe::{Probe, Record};
 
@@ -109,6 +109,7 @@ fn load(
         model: Box::new(probe),
         capacity,
         weight_bytes: tiny.checkpoint.weight_bytes(),
+        experts: ExpertCosts::of(&tiny.checkpoint),
         speculation: false,
         lower: Arc::new(lower),
         exports,

@@ -91,7 +91,8 @@ impl Registry {
             })
         };
         // A file in the current folder would come before the catalog's model of the same name.
-        let source = [name, entry.repository].into_iter().find(|source| !Path::new(source).exists());
+        let hub_name = entry.hub_name();
+        let source = [name, &hub_name].into_iter().find(|source| !Path::new(source).exists());
         let source = source.map(OsStr::new).ok_or_else(|| {
             Failure::NoModel(format!("files hide the name {name}: start the server in another folder"))
         })?;

@@ -22,7 +22,7 @@ pub struct CacheFlags {
     /// Memory on the GPU for the cache, such as 20GB [default: half of what the model leaves free]
     #[arg(long, value_name = "SIZE")]
     cache_gpu: Option<ByteSize>,
-    /// RAM for the cache of all models together, such as 4GB [default: a quarter of what is available, 4GB at most]
+    /// RAM for the cache of all models together, such as 4GB [default: a quarter to half of what is available, 4GB at most]
     #[arg(long, value_name = "SIZE")]
     pub cache_ram: Option<ByteSize>,
     /// The cache's folder, which is as sensitive as the prompts [default: skipfill in the user's cache folder]

@@ -6,8 +6,9 @@ use half::{bf16, f16};
 
 use super::loader::FaultInjector;
 use crate::{
-    AttentionSpec, Backend, Capacity, DeltaSpec, DeltaWeights, FeedForward, LayerSpec, LayerWeights, Mixer,
-    MixerWeights, Projection, Result, Shape, Step, WeightFormat, WeightsInMemory,
+    AttentionSpec, Backend, Capacity, DeltaSpec, DeltaWeights, ExpertSpec, ExpertWeights, FeedForward,
+    FeedForwardWeights, LayerSpec, LayerWeights, Mixer, MixerWeights, Projection, Result, Shape, SharedExpert, Step,
+    WeightFormat, WeightsInMemory,
 };
 
 /// A seeded stream that no upgrade of a dependency can change, since digests are pinned to it.
@@ -70,6 +71,19 @@ pub struct Case {
     pub formats: Vec<WeightFormat>,
     /// Whether projections have biases, with a few huge channels in K as Qwen2 has. Otherwise heads are normalized.
     pub biases: bool,
+    /// The weights of its routers, if it has experts.
+    pub routing: Routing,
+}
+
+/// How a case's routers score the experts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Routing {
+    /// Each by weights of its own.
+    Noise,
+    /// Experts 0 and 1 always tie, as do 2 and 3, and so on.
+    TiedPairs,
+    /// All of them always tie.
+    AllTied,
 }
 
 impl Case {
@@ -101,7 +115,13 @@ impl Case {
         let feed_forward = FeedForward::Dense { width: (2 * unit).max(160) };
         let layers = mixers.into_iter().map(|mixer| LayerSpec { mixer, feed_forward }).collect();
         let shape = Shape { layers, width: unit.max(96), vocabulary: 77, norm_epsilon: 1e-6 };
-        Self { shape, formats: formats.to_vec(), biases }
+        Self { shape, formats: formats.to_vec(), biases, routing: Routing::Noise }
+    }
+
+    /// Replaces every layer's feed-forward network with a mixture of experts.
+    pub fn with_experts(mut self, spec: ExpertSpec, routing: Routing) -> Self {
+        self.shape.layers.iter_mut().for_each(|layer| layer.feed_forward = FeedForward::Experts(spec));
+        Self { routing, ..self }
     }
 
     /// Changes the width of every layer's feed-forward network.
@@ -139,14 +159,46 @@ impl<B: Backend> NoiseWeights<'_, B> {
 
     fn layer(&mut self, index: usize) -> Result<LayerWeights<B>> {
         let (layer, cache_layer) = (&self.case.shape.layers[index], self.case.shape.cache_layer(index));
-        let (width, FeedForward::Dense { width: hidden }) = (self.case.shape.width, layer.feed_forward);
+        let width = self.case.shape.width;
         let mixer = match &layer.mixer {
             Mixer::Attention(spec) => self.attention(spec)?,
             Mixer::DeltaNet(spec) => self.delta_net(spec)?,
         };
-        let feed_forward = [self.matrix(hidden, width)?, self.matrix(hidden, width)?, self.matrix(width, hidden)?];
+        let feed_forward = match layer.feed_forward {
+            FeedForward::Dense { width: hidden } => FeedForwardWeights::Dense(self.networks(1, hidden)?),
+            FeedForward::Experts(spec) => FeedForwardWeights::Experts(self.experts(&spec)?),
+        };
         let (mixer_norm, feed_forward_norm) = (self.norm(width)?, self.norm(width)?);
         Ok(LayerWeights { mixer_norm, mixer, cache_layer, feed_forward_norm, feed_forward })
+    }
+
+    /// The gate, up and down projections of `count` networks, stacked.
+    fn networks(&mut self, count: usize, hidden: usize) -> Result<[B::Matrix; 3]> {
+        let width = self.case.shape.width;
+        Ok([
+            self.matrix(count * hidden, width)?,
+            self.matrix(count * hidden, width)?,
+            self.matrix(count * width, hidden)?,
+        ])
+    }
+
+    fn experts(&mut self, spec: &ExpertSpec) -> Result<ExpertWeights<B>> {
+        let width = self.case.shape.width;
+        let mut router = self.matrices.matrix(WeightFormat::F32, spec.count, width);
+        let row_bytes = router.format.row_bytes(width);
+        for expert in 0..spec.count {
+            let twin = match self.case.routing {
+                Routing::Noise => expert,
+                Routing::TiedPairs => expert / 2 * 2,
+                Routing::AllTied => 0,
+            };
+            router.bytes.copy_within(twin * row_bytes..(twin + 1) * row_bytes, expert * row_bytes);
+        }
+        let (router, routed) = (self.loader.load_matrix(&router)?, self.networks(spec.count, spec.width)?);
+        let shared = spec.shared_width.map(|hidden| -> Result<_> {
+            Ok(SharedExpert { network: self.networks(1, hidden)?, output_gate: self.vector(width, 0.0, 0.1)? })
+        });
+        Ok(ExpertWeights { router, routed, shared: shared.transpose()? })
     }
 
     fn attention(&mut self, spec: &AttentionSpec) -> Result<MixerWeights<B>> {

@@ -1,11 +1,12 @@
 //! The checks that every backend must pass. Each takes a function that makes the backend for a shape.
 
+pub mod experts;
 mod fixture;
 pub mod hybrid;
 mod loader;
 mod not_finite;
 
-pub use fixture::{Case, Fixture, Noise};
+pub use fixture::{Case, Fixture, Noise, Routing};
 pub use not_finite::keeps_values_that_are_not_finite;
 
 use crate::{Backend, Capacity, Error, Mixer, Reference, Result, Shape, StateWrite, Step, WeightFormat};

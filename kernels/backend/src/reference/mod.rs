@@ -1,6 +1,7 @@
 //! The plainest backend: one thread, f32 throughout, one loop for each formula.
 
 mod delta;
+mod feed_forward;
 mod math;
 
 use std::ops::Range;
@@ -8,8 +9,8 @@ use std::ops::Range;
 use math::{add, dot, multiply, normalize, rotate, sigmoid, silu};
 
 use crate::{
-    BAND_ROWS, Backend, Capacity, DeltaGates, DeltaWeights, Device, Projection, Result, Shape, StateWrite, Step,
-    WeightSource,
+    BAND_ROWS, Backend, Capacity, DeltaGates, DeltaWeights, Device, ExpertWeights, Projection, Result, Shape,
+    StateWrite, Step, WeightSource,
 };
 
 /// What the other backends are checked against. It keeps the promise too, slowly.
@@ -308,9 +309,15 @@ impl Backend for Reference {
     fn feed_forward(&mut self, norm: &Vec<f32>, gate: &Vec<f32>, up: &Vec<f32>, down: &Vec<f32>) {
         for row in &mut self.rows {
             let input = normalize(&row.residual, norm, self.shape.norm_epsilon);
-            let pairs = multiply(gate, &input).into_iter().zip(multiply(up, &input));
-            let hidden: Vec<f32> = pairs.map(|(gate, up)| silu(gate) * up).collect();
-            add(&mut row.residual, &multiply(down, &hidden));
+            add(&mut row.residual, &feed_forward::swiglu([gate, up, down], &input));
+        }
+    }
+
+    fn mix_experts(&mut self, norm: &Vec<f32>, weights: &ExpertWeights<Self>) {
+        let spec = self.shape.experts().expect("the model has experts");
+        for row in &mut self.rows {
+            let input = normalize(&row.residual, norm, self.shape.norm_epsilon);
+            add(&mut row.residual, &feed_forward::mix_experts(spec, weights, &input));
         }
     }
 

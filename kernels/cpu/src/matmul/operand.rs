@@ -163,6 +163,26 @@ impl Operand {
         unsafe { self.write::<S>(row, 0..self.rotated_groups.columns, input) };
     }
 
+    /// Copies a row of `source`, which must have every form that this operand wants.
+    ///
+    /// # Safety
+    /// No other task may use this operand's row.
+    pub unsafe fn copy_row<S: Simd>(&self, row: usize, source: &Self, source_row: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if self.wants(Layout::Floats) {
+                self.floats.copy_row(S::MATMUL_ROWS, row, &source.floats, source_row);
+            }
+            if self.wants(Layout::Grouped) {
+                self.quantized.copy_row(S::MATMUL_ROWS, row, &source.quantized, source_row);
+            }
+            if self.wants(Layout::Rotated) {
+                self.rotated_steps.copy_row(S::ROTATED_ROWS, row, &source.rotated_steps, source_row);
+                self.rotated_groups.copy_row(S::ROTATED_ROWS, row, &source.rotated_groups, source_row);
+            }
+        }
+    }
+
     /// What a group of a row stands for, once it is rounded for grouped weights.
     #[inline(always)]
     pub fn rounded<S: Simd>(&self, row: usize, column: usize) -> Group<S> {
@@ -212,6 +232,17 @@ impl<T: Pod> Tiled<T> {
     unsafe fn set(&self, tile_rows: usize, row: usize, column: usize, item: T) {
         // SAFETY: the caller's promise.
         unsafe { *self.pointers(tile_rows, row, column..column + 1)(0) = item };
+    }
+
+    /// # Safety
+    /// No other task may use this table's row.
+    #[inline(always)]
+    unsafe fn copy_row(&self, tile_rows: usize, row: usize, source: &Self, source_row: usize) {
+        assert_eq!(self.columns, source.columns);
+        let (to, from) =
+            (self.pointers(tile_rows, row, 0..self.columns), source.pointers(tile_rows, source_row, 0..self.columns));
+        // SAFETY: both rows are inside their tables, and the caller vouches for the rest.
+        (0..self.columns).for_each(|column| unsafe { *to(column) = *from(column) });
     }
 
     /// Where a row has each of `columns`, counted from the first. There is one bounds check for them all.

@@ -29,6 +29,8 @@ pub struct Product<'a> {
     pub inputs: Range<usize>,
     /// The weights that this thread will probably read next.
     pub upcoming: &'a [u8],
+    /// Whether a strip that is read once is prefetched as part of a stream through its matrix. If not, `upcoming` is.
+    pub streams: bool,
     /// What the sums start from. Without it, they add to the output.
     pub start: Option<&'a StripSums>,
     /// The sums of the first row. Those of the next are `stride` further on.
@@ -47,7 +49,7 @@ impl Product<'_> {
         let (strip, input, groups) = (self.matrix.strip(self.strip, inputs), self.input, inputs.len() / GROUP);
         let tile_rows = if layout == Layout::Rotated { S::ROTATED_ROWS } else { S::MATMUL_ROWS };
         let is_one_pass = self.rows.len() <= tile_rows && S::MATMUL_VECTORS == 2;
-        let (bytes, distance) = if is_one_pass { (strip, STREAM_DISTANCE) } else { (self.upcoming, 0) };
+        let (bytes, distance) = if is_one_pass && self.streams { (strip, STREAM_DISTANCE) } else { (self.upcoming, 0) };
         let mut lookahead = Lookahead::new(bytes, distance, self.rows.len() * groups * (2 / S::MATMUL_VECTORS));
         // Calls a layout's `$add` for each tile.
         macro_rules! tiles {

@@ -24,7 +24,8 @@ impl Gguf {
     /// Sets the keys that only hybrids have, and returns the decoder's settings and its converted weights.
     pub(super) fn prepare_hybrid(&mut self, outer: &Json, weights: Weights) -> (Json, Weights) {
         let mut config = outer["text_config"].clone();
-        config["model_type"] = json!("qwen35");
+        let architecture = if outer["model_type"] == "qwen3_5_moe" { "qwen35moe" } else { "qwen35" };
+        config["model_type"] = json!(architecture);
         let size = |key: &str| config[key].as_u64().unwrap() as usize;
         let [key_heads, value_heads, head_width] =
             ["linear_num_key_heads", "linear_num_value_heads", "linear_key_head_dim"].map(size);
@@ -39,9 +40,12 @@ impl Gguf {
             ("full_attention_interval", interval.unwrap() + 1),
             ("rope.dimension_count", (size("head_dim") as f64 * rotated_share) as usize),
         ] {
-            self.set(&format!("qwen35.{key}"), Value::U32(value as u32));
+            self.set(&format!("{architecture}.{key}"), Value::U32(value as u32));
         }
-        self.set("qwen35.rope.dimension_sections", Value::Array([11, 11, 10, 0].map(Value::I32).into()));
+        self.set(
+            &format!("{architecture}.rope.dimension_sections"),
+            Value::Array([11, 11, 10, 0].map(Value::I32).into()),
+        );
         let weights = weights.into_iter().map(|(name, tensor)| {
             let tensor = convert(&name, &tensor, [key_heads, value_heads, head_width]).unwrap();
             (RENAMES.iter().fold(name, |name, (from, to)| name.replace(from, to)), tensor)

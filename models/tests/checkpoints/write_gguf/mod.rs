@@ -20,6 +20,7 @@ use skipfill_backend::WeightFormat;
 
 use crate::fixture::Fixture;
 
+mod experts;
 mod hybrid;
 
 const RENAMES: [(&str, &str); 15] = [
@@ -77,10 +78,13 @@ pub fn set_format_number(path: &Path, name: &str, number: u32) {
 impl Gguf {
     pub fn convert(folder: &Fixture, format: WeightFormat) -> Self {
         let mut gguf = Self::default();
-        let (config, weights) = match folder.read() {
-            (config, weights) if config["model_type"] == "qwen3_5" => gguf.prepare_hybrid(&config, weights),
+        let (mut config, mut weights) = match folder.read() {
+            (config, weights) if config["text_config"].is_object() => gguf.prepare_hybrid(&config, weights),
             dense => dense,
         };
+        if !config["num_experts"].is_null() {
+            weights = gguf.prepare_experts(&mut config, weights);
+        }
         let size = |key: &str| config[key].as_u64().unwrap() as usize;
         let head_width =
             config["head_dim"].as_u64().map_or(size("hidden_size") / size("num_attention_heads"), |n| n as _);
@@ -92,7 +96,7 @@ impl Gguf {
                 tensor = halves.transpose(1, 2).unwrap().reshape(tensor.shape()).unwrap();
             }
             let name = RENAMES.iter().fold(name, |name, (from, to)| name.replace(from, to));
-            let format = if name.contains("conv1d") { WeightFormat::F32 } else { format };
+            let format = if name.contains("conv1d") || name.contains("gate_inp") { WeightFormat::F32 } else { format };
             gguf.tensors.insert(name, quantize(&tensor, format));
         }
         if !config["rope_scaling"].is_null() {
