@@ -62,8 +62,8 @@ pub use skipfill_tasks as tasks;
 pub use skipfill_tasks::Repo;
 pub use skipfill_tasks::{
     AssistantTurn, Caller, ChatEvent, ChatReply, ChatRequest, ChatStream, Completer, Completion, Cursor, Editor,
-    Ending, Error as TaskError, File, Fill, FinishReason, Layout, Question, Stops, Tool, ToolCall, ToolChoice,
-    Workspace,
+    Ending, Error as TaskError, File, Fill, FinishReason, Layout, Question, Rendered, Stops, Tool, ToolCall,
+    ToolChoice, Workspace,
 };
 pub use skipfill_text::{
     Boundary, Effort, Error as TextError, Label, Message, Place, Prompt, PromptKind, Reasoning, Role, SecretMatch,

@@ -14,6 +14,7 @@ mod completion;
 mod devices;
 #[cfg(unix)]
 mod downloads;
+mod editor;
 mod faults;
 mod habits;
 mod hang_up;

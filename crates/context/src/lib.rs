@@ -23,7 +23,7 @@ pub use crate::cursor::Cursor;
 pub use crate::editor::Editor;
 pub use crate::error::Error;
 pub use crate::file::File;
-pub use crate::infill::{Assembler, Infill, InfillRequest, Layout};
+pub use crate::infill::{Assembler, Infill, InfillRequest, Layout, Rendered, Vicinity};
 pub use crate::manifest::{FileRecord, Manifest, Origin, SpanRecord, TemplateRecord, head_commit};
 pub use crate::private::{holds_private_key, is_private};
 pub use crate::suggestion::{Ending, Stops, Suggestion};

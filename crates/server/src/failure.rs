@@ -108,6 +108,7 @@ impl Protocol {
         if path.starts_with("/v1/messages") {
             return Self::Anthropic;
         }
+        let path = path.strip_prefix(crate::EDITOR).unwrap_or(path);
         let is_openai = ["/v1/", "/chat/", "/models"].iter().any(|start| path.starts_with(start));
         if is_openai && path != "/v1/health" { Self::OpenAi } else { Self::Llama }
     }

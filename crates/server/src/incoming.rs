@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::body::{Bytes, HttpBody};
-use axum::extract::{FromRequest, Request};
+use axum::extract::{FromRequest, OriginalUri, Request};
 use axum::http::Uri;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -15,7 +15,7 @@ use crate::fields::{Fields, without_byte_order_mark};
 use crate::monitor::{Monitor, Recorder};
 use crate::runtime::{blocking, long_read};
 use crate::served::{Lease, Task, Wanted};
-use crate::{Access, MAX_BODY_BYTES, Served};
+use crate::{Access, EDITOR, MAX_BODY_BYTES, Served};
 
 /// The completer keeps each caller's history under its salt.
 const MAX_SALT_BYTES: usize = 1024;
@@ -45,11 +45,12 @@ impl Routing {
     }
 
     fn task(&self, uri: &Uri) -> Task {
-        match uri.path() {
+        let under_editor = uri.path().strip_prefix(EDITOR);
+        match under_editor.unwrap_or(uri.path()) {
             "/v1/chat/completions" | "/chat/completions" | "/apply-template" => Task::Chat,
             "/v1/responses" | "/v1/messages" | "/v1/messages/count_tokens" => Task::Chat,
             "/infill" | "/warm" => Task::Infill,
-            _ if self.suffix.is_some() => Task::Infill,
+            _ if self.suffix.is_some() || under_editor.is_some() => Task::Infill,
             _ => Task::Continue,
         }
     }
@@ -63,7 +64,8 @@ impl FromRequest<Served> for Incoming {
         let caller = request.extensions_mut().remove::<Caller>().ok_or(Failure::Unauthorized)?;
         let monitor = request.extensions_mut().remove::<Arc<Monitor>>().expect(ADDED);
         let access = request.extensions_mut().remove::<Arc<Access>>().expect(ADDED);
-        let (client_timeout, uri) = (access.client_timeout, request.uri().clone());
+        let OriginalUri(uri) = request.extensions_mut().remove().expect(ADDED);
+        let client_timeout = access.client_timeout;
         if request.body().size_hint().lower() > MAX_BODY_BYTES as u64 {
             return Err(Failure::TooLarge);
         }
@@ -101,12 +103,18 @@ impl Incoming {
         read(&self, &fields)
     }
 
+    /// Whether the route is under `/editor`.
+    pub fn is_for_editor(&self) -> bool {
+        self.uri.path().starts_with(EDITOR)
+    }
+
     pub fn recorder(&self) -> Recorder {
         Recorder {
             monitor: self.monitor.clone(),
             model: self.served.clone(),
             caller: self.caller.clone(),
             route: self.uri.path().to_owned(),
+            is_rendered: false,
         }
     }
 }

@@ -15,6 +15,7 @@ mod anthropic;
 mod choice;
 mod conversation;
 mod cors;
+mod editor;
 mod failure;
 mod fields;
 mod guard;
@@ -42,5 +43,7 @@ pub use crate::listener::{Error, Server, termination};
 pub use crate::proof::OwnerToken;
 pub use crate::served::{Loader, PinnedModel, Served};
 
+/// The base path under which rendered prompts are laid out to stay cached.
+const EDITOR: &str = "/editor";
 /// Room for a million tokens, as text or as ids.
 const MAX_BODY_BYTES: usize = 8 << 20;

@@ -11,10 +11,10 @@ use axum::{Extension, Router};
 
 use crate::failure::{Failure, Protocol};
 use crate::proof::{self, OwnerToken};
-use crate::{Access, MAX_BODY_BYTES, Served, anthropic, cors, guard, llama, monitor, openai, responses};
+use crate::{Access, EDITOR, MAX_BODY_BYTES, Served, anthropic, cors, guard, llama, monitor, openai, responses};
 
 /// The routes that need no key, beside the dashboard's files.
-const PUBLIC: [&str; 2] = ["/health", "/v1/health"];
+const PUBLIC: [&str; 4] = ["/health", "/v1/health", "/editor/health", "/editor/v1/health"];
 
 pub(crate) fn routes(served: Served, access: Access, token: OwnerToken) -> Router {
     let access = Arc::new(access);
@@ -24,6 +24,7 @@ pub(crate) fn routes(served: Served, access: Access, token: OwnerToken) -> Route
         .merge(anthropic::routes())
         .merge(monitor::routes())
         .merge(proof::routes(token))
+        .nest(EDITOR, llama::routes().merge(openai::routes()).merge(monitor::health_routes()))
         .fallback(async || Failure::NoRoute)
         .method_not_allowed_fallback(async || Failure::WrongMethod)
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))

@@ -44,6 +44,12 @@ impl Choices {
         Ok(())
     }
 
+    /// Says whether they continue a fill-in-the-middle prompt that `/editor` could have laid out.
+    pub fn of_rendered_prompt(mut self, is_rendered: bool) -> Self {
+        self.recorder.is_rendered = is_rendered;
+        self
+    }
+
     /// Metrics count a request only once all its choices have started.
     pub async fn started(mut self) -> Result<Vec<Choice>, Failure> {
         for request in self.with_grammar {

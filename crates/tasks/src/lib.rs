@@ -16,7 +16,7 @@ mod validate;
 
 #[cfg(feature = "repo")]
 pub use skipfill_context::repo::Repo;
-pub use skipfill_context::{Cursor, Editor, Ending, File, Layout, Stops};
+pub use skipfill_context::{Cursor, Editor, Ending, File, Layout, Rendered, Stops};
 
 #[cfg(feature = "repo")]
 pub use crate::batch::Sources;

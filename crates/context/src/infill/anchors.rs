@@ -6,7 +6,7 @@ use std::collections::{HashMap, VecDeque};
 
 use blake3::Hash;
 
-use super::window::Before;
+use super::window::{After, Before, MIN_BEFORE};
 
 /// Typing replaces an anchor and a move adds one, so these reach back some hundreds of requests.
 const MAX_ANCHORS: usize = 128;
@@ -23,16 +23,28 @@ const SLIDING: usize = 2;
 /// `<|fim_suffix|>` and `<|fim_middle|>` are computed with a suffix.
 const MARKERS: usize = 2;
 
-/// Places in [`Before::tokens`]: the prefix runs from `start` to `split`, and the middle from there to the end.
+/// The prefix runs from `start` to `split` in [`Before::tokens`], and the middle from there to the end.
 #[derive(Clone, Copy)]
 pub(super) struct Cuts {
     pub start: usize,
     pub split: usize,
+    /// How many of [`After::tokens`] are the suffix.
+    pub suffix_length: usize,
 }
 
-/// A namespace's latest prompts, newest first, with one entry for all that differ only in their middle.
 #[derive(Default)]
-pub(super) struct Anchors(VecDeque<Anchor>);
+pub(super) struct Anchors {
+    /// A namespace's latest prompts, newest first, with one entry for all that differ only in their middle.
+    recent: VecDeque<Anchor>,
+    sliding: Option<SlidingWindow>,
+}
+
+/// A short window that was seen to slide. Others of about its length are taken to come from the same client.
+struct SlidingWindow {
+    length: usize,
+    /// Whether its end moves too. Zed has one budget for both sides, so its suffix loses lines as the cursor's line grows.
+    end_moves: bool,
+}
 
 struct Anchor {
     /// Stands for all that the prompt has before its window.
@@ -48,41 +60,97 @@ struct Anchor {
 struct Candidate {
     cuts: Cuts,
     cost: usize,
-    /// The anchor whose prefix and suffix it keeps.
-    keeps: Option<usize>,
+    reuse: Reuse,
     slides: usize,
+}
+
+/// What a candidate keeps of an earlier prompt.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reuse {
+    /// At most some of its prefix.
+    Start,
+    /// Its prefix, and its suffix but for the end, which the client has moved.
+    MostOfSuffix,
+    /// The prefix and the suffix of the anchor with this index.
+    Suffix(usize),
 }
 
 impl Anchors {
     /// The cheapest cuts that start at `earliest` or later. They are remembered.
-    pub fn place(&mut self, head: Hash, before: &Before, suffix: &[u32], earliest: usize) -> Cuts {
-        let Candidate { cuts, cost, keeps, slides } = self.cheapest(head, before, suffix, earliest);
+    pub fn place(&mut self, head: Hash, before: &Before, after: &After, earliest: usize) -> Cuts {
+        let Candidate { cuts, cost, reuse, slides } = self.cheapest(head, before, after, earliest);
         if cost > 0 {
-            if let Some(index) = keeps {
-                self.0.remove(index);
+            if let Reuse::Suffix(index) = reuse {
+                self.recent.remove(index);
             }
-            let (tokens, suffix) = (before.tokens[cuts.start..].to_vec(), suffix.to_vec());
-            self.0.push_front(Anchor { head, tokens, prefix_length: cuts.split - cuts.start, suffix, slides });
-            self.0.truncate(MAX_ANCHORS);
+            let (tokens, suffix) = (before.tokens[cuts.start..].to_vec(), after.tokens[..cuts.suffix_length].to_vec());
+            self.recent.push_front(Anchor { head, tokens, prefix_length: cuts.split - cuts.start, suffix, slides });
+            self.recent.truncate(MAX_ANCHORS);
+            self.learn_window(before, slides, reuse);
         }
         cuts
     }
 
-    fn cheapest(&self, head: Hash, before: &Before, suffix: &[u32], earliest: usize) -> Candidate {
+    /// What [`place`](Self::place) would choose, and the tokens that it would cost.
+    pub fn preview(&self, head: Hash, before: &Before, after: &After, earliest: usize) -> (Cuts, usize) {
+        let Candidate { cuts, cost, .. } = self.cheapest(head, before, after, earliest);
+        (cuts, cost)
+    }
+
+    fn learn_window(&mut self, before: &Before, slides: usize, reuse: Reuse) {
+        let length = before.tokens.len();
+        if length >= MIN_BEFORE + SLACK {
+            self.sliding = None;
+        } else if slides >= SLIDING {
+            let known = self.sliding_window(before);
+            let end_moves = reuse == Reuse::MostOfSuffix || known.is_some_and(|window| window.end_moves);
+            self.sliding = Some(SlidingWindow { length: known.map_or(length, |window| window.length), end_moves });
+        }
+    }
+
+    fn sliding_window(&self, before: &Before) -> Option<&SlidingWindow> {
+        self.sliding.as_ref().filter(|window| (window.length / 2..2 * window.length).contains(&before.tokens.len()))
+    }
+
+    fn cheapest(&self, head: Hash, before: &Before, after: &After, earliest: usize) -> Candidate {
         let (tokens, end, latest) = (&before.tokens, before.tokens.len(), before.latest_start());
+        let sliding = self.sliding_window(before);
+        // A suffix whose end moves gives up its last lines, so that it stays the same when the client drops them.
+        let end_moves = sliding.is_some_and(|window| window.end_moves);
+        let suffix = &after.tokens[..if end_moves { after.without_last_lines() } else { after.tokens.len() }];
+        let is_whole_enough = |shown: &[u32]| {
+            let least = if end_moves { after.least_shown() } else { after.tokens.len() };
+            shown.len() >= least && after.tokens.starts_with(shown)
+        };
         let with_new_split = |start: usize, shared: usize, slides: usize| {
             // A new split goes before the last token's line: the next keystroke may change that token.
             let split = before.line_start(end.saturating_sub(1), latest.max(start));
             let cost = end - split.min(start + shared) + MARKERS + suffix.len();
-            Candidate { cuts: Cuts { start, split }, cost, keeps: None, slides }
+            Candidate { cuts: Cuts { start, split, suffix_length: suffix.len() }, cost, reuse: Reuse::Start, slides }
+        };
+        let from_anchor = |index: usize, anchor: &Anchor, start: usize, slides: usize| {
+            let (shared, split) = (shared_start(&anchor.tokens, &tokens[start..]), start + anchor.prefix_length);
+            let resplit = with_new_split(start, shared.min(anchor.prefix_length), slides);
+            if shared < anchor.prefix_length || end - split > MAX_MIDDLE {
+                return resplit;
+            }
+            if is_whole_enough(&anchor.suffix) {
+                let cuts = Cuts { start, split, suffix_length: anchor.suffix.len() };
+                return Candidate { cuts, cost: end - start - shared, reuse: Reuse::Suffix(index), slides };
+            }
+            let new_tokens = suffix.len() - shared_start(&anchor.suffix, suffix);
+            let (cuts, cost) = (Cuts { split, ..resplit.cuts }, new_tokens + 1 + end - split);
+            let is_cheaper = 2 * new_tokens < suffix.len() && cost < resplit.cost;
+            if is_cheaper { Candidate { cuts, cost, reuse: Reuse::MostOfSuffix, slides } } else { resplit }
         };
 
-        let (start, slides) = self.new_start(head, before, earliest);
-        let mut best = with_new_split(start, 0, slides);
+        let (start, new_slides) = self.new_start(head, before, earliest);
+        let mut best = with_new_split(start, 0, new_slides);
         let mut found: HashMap<(&[u32], usize), Vec<usize>> = HashMap::new();
-        for (index, anchor) in self.0.iter().enumerate().filter(|(_, anchor)| anchor.head == head) {
+        for (index, anchor) in self.recent.iter().enumerate().filter(|(_, anchor)| anchor.head == head) {
             let opening = &anchor.tokens[..anchor.tokens.len().min(OPENING)];
-            let last = match anchor.slides {
+            let slides = if sliding.is_some() { anchor.slides.max(SLIDING) } else { anchor.slides };
+            let last = match slides {
                 // A shorter anchor began at the top of its file.
                 _ if opening.len() < OPENING => 0,
                 SLIDING.. => latest.max(end / 3),
@@ -94,14 +162,10 @@ impl Anchors {
                     .collect()
             });
             for &start in nearest(starts, end.saturating_sub(anchor.tokens.len())) {
-                let shared = shared_start(&anchor.tokens, &tokens[start..]);
-                let cuts = Cuts { start, split: start + anchor.prefix_length };
-                let choice =
-                    if shared >= anchor.prefix_length && end - cuts.split <= MAX_MIDDLE && anchor.suffix == suffix {
-                        Candidate { cuts, cost: end - start - shared, keeps: Some(index), slides: anchor.slides }
-                    } else {
-                        with_new_split(start, shared.min(anchor.prefix_length), anchor.slides.max(slides))
-                    };
+                let mut choice = from_anchor(index, anchor, start, slides);
+                if choice.reuse == Reuse::Start {
+                    choice.slides = slides.max(new_slides);
+                }
                 if choice.cost < best.cost {
                     best = choice;
                 }
@@ -116,9 +180,10 @@ impl Anchors {
         let usual = before.latest_start().saturating_sub(SLACK).max(earliest);
         // What is left of a tiny window could not be found again.
         let room = if before.tokens.len() < 2 * OPENING { 0 } else { SLACK.min(before.tokens.len() / 4) };
-        let previous = self.0.iter().find(|anchor| anchor.head == head);
+        let previous = self.recent.iter().find(|anchor| anchor.head == head);
         let outrun = previous.filter(|anchor| usual < room && before.starts_within(&anchor.tokens));
-        match outrun.map_or(0, |anchor| anchor.slides + 1) {
+        let known = if usual < room && self.sliding_window(before).is_some() { SLIDING } else { 0 };
+        match outrun.map_or(0, |anchor| anchor.slides + 1).max(known) {
             slides @ SLIDING.. => (before.line_start(room, earliest.max(before.cut_from(room / 2))), slides),
             slides => (before.line_start(usual, earliest), slides),
         }

@@ -4,9 +4,12 @@ mod anchors;
 mod excerpt;
 mod format;
 mod lines;
+mod rendered;
 mod request;
 mod ring;
 mod sender;
+mod trims;
+mod vicinity;
 mod window;
 
 use std::cell::LazyCell;
@@ -22,9 +25,12 @@ use self::anchors::{Anchors, Cuts, SLACK};
 use self::excerpt::{Excerpt, Excerpts};
 use self::format::{Format, UNNAMED_FILE};
 use self::lines::Lines;
+pub use self::rendered::Rendered;
 pub use self::request::{InfillRequest, Layout};
-use self::ring::Rings;
+use self::ring::{Contents, Rings};
 use self::sender::Sender;
+use self::trims::Trims;
+pub use self::vicinity::Vicinity;
 use self::window::{After, Before, MAX_BEFORE, line_ends};
 use crate::file::tidy;
 use crate::manifest::hash_tokens;
@@ -52,6 +58,7 @@ pub struct Assembler {
 struct History {
     anchors: Anchors,
     rings: Rings,
+    trims: Trims,
 }
 
 /// An assembled prompt, and what it takes to turn the model's reply into a suggestion.
@@ -62,8 +69,10 @@ pub struct Infill {
     /// The last text before the cursor, which the prompt leaves out. The first new tokens must be made to spell it;
     /// the last of them may go on beyond it.
     pub healed: String,
-    /// The positions of the chunks that the request did not send, with their headings.
+    /// The positions of the chunks and files that only earlier requests had, with their headings.
     retained: Vec<Range<usize>>,
+    /// How many tokens come before the window.
+    head_length: usize,
     surroundings: Surroundings,
 }
 
@@ -79,6 +88,11 @@ impl Infill {
             }
         }
         own
+    }
+
+    /// What it takes to guess the next prompts, given the `request` that this one was assembled for.
+    pub fn vicinity(&self, request: &InfillRequest) -> Vicinity {
+        Vicinity::new(request, &self.prompt.tokens[..self.head_length])
     }
 
     /// Starts to shape one reply to the prompt.
@@ -113,17 +127,17 @@ impl Assembler {
         let is_excluded = |path: &str| request.screened_by.is_some_and(|repo| repo.excludes(path));
         #[cfg(not(feature = "repo"))]
         let is_excluded = |_: &str| false;
-        let chunks =
+        let mut chunks =
             self.excerpts(request.namespace, request.chunks.iter().filter(|chunk| !is_excluded(chunk.path)))?;
         let others = request.files.iter().filter(|file| Some(file.path) != request.path);
         let mut files = self.excerpts(request.namespace, others)?;
-        let headings = self.headings(request, !(files.is_empty() && chunks.is_empty()))?;
+        let headings = self.headings(request, !files.is_empty(), !chunks.is_empty())?;
 
         let mut prompt = Prompt::default();
         prompt.kind = PromptKind::Infill;
         prompt.push(&[self.tokenizer.start_token().as_slice(), &headings.repository].concat(), Label::Template, false);
         let (end, latest) = (before.tokens.len(), before.latest_start());
-        let closing = headings.file.len() + after.tokens.len() + if self.fills_middle() { 3 } else { 0 };
+        let closing = headings.file.len() + self.closing(&after);
         let sent: usize = chunks.iter().map(|chunk| chunk.tokens.len()).sum();
         let needed = prompt.tokens.len() + sent + end - latest + closing;
         if needed > self.context {
@@ -132,36 +146,66 @@ impl Assembler {
 
         // What is left goes to the reply, some play for the window, chosen files, retained chunks and a longer
         // window, in that order.
-        let usable = self.context - request.max_tokens.min(self.context / 2);
+        let usable = self.usable(request.max_tokens);
         let mut spare = usable.saturating_sub(needed + latest.min(2 * SLACK));
         files.retain(|file| spare.checked_sub(file.tokens.len()).inspect(|&left| spare = left).is_some());
 
         let history = self.history(request.namespace);
         let mut history = history.lock().unwrap_or_else(PoisonError::into_inner);
+        if request.chunks_are_trimmed {
+            self.steady(&mut history.trims, request.namespace, &mut chunks);
+        }
         let current = LazyCell::new(|| Lines::of(&[&*before.text, &after.text].concat()));
         let sender = || Sender::new(request.chunk_times, &before.text, &after.text);
         let must_go = |chunk: &Excerpt| chunk.lines.resembles(&current) || is_excluded(&chunk.path);
-        let arranged = history.rings.arrange(&chunks, sender, spare, must_go);
-        files.iter().for_each(|file| file.append_to(&mut prompt, &file.path));
-        let (sent, mut retained): (HashSet<_>, _) = (chunks.iter().map(|chunk| chunk.id).collect(), Vec::new());
-        // The chunk is left out, since the files come first and must not move as the ring turns.
-        for chunk in arranged.iter().filter(|chunk| !files.iter().any(|file| file.holds(chunk))) {
-            let (start, is_sent) = (prompt.tokens.len(), sent.contains(&chunk.id));
-            chunk.append_to(&mut prompt, if is_sent { &chunk.path } else { RETAINED });
-            retained.extend((!is_sent).then_some(start..prompt.tokens.len()));
+        // The repository's files stay out of another project's prompts, and a file is not its own context.
+        let is_unwanted = |file: &Excerpt| request.repository.is_none() || Some(&*file.path) == request.path;
+        let contents = Contents { chunks: &chunks, files: &files, room: spare };
+        let mut retained = Vec::new();
+        for entry in history.rings.arrange(contents, sender, must_go, is_unwanted) {
+            let start = prompt.tokens.len();
+            entry.excerpt.append_to(&mut prompt, if entry.is_live { &entry.excerpt.path } else { RETAINED });
+            retained.extend((!entry.is_live).then_some(start..prompt.tokens.len()));
         }
-        let room = usable.saturating_sub(prompt.tokens.len() + closing).min(MAX_BEFORE);
-        let earliest = before.cut_from(end.saturating_sub(room)).min(latest);
         prompt.push(&headings.file, Label::Template, false);
+        let head_length = prompt.tokens.len();
+        let earliest = self.earliest_start(head_length, &before, &after, request.max_tokens);
         let cuts = match request.layout {
-            Layout::Anchored => history.anchors.place(hash_tokens(&prompt.tokens), &before, &after.tokens, earliest),
-            Layout::Classic => Cuts { start: before.line_start(latest, earliest), split: end },
+            Layout::Anchored => history.anchors.place(hash_tokens(&prompt.tokens), &before, &after, earliest),
+            Layout::Classic => {
+                Cuts { start: before.line_start(latest, earliest), split: end, suffix_length: after.tokens.len() }
+            }
         };
         drop(history);
 
         self.append_window(&mut prompt, request, &before, &after, cuts);
         let surroundings = Surroundings::of(request.cursor);
-        Ok(Infill { prompt, healed: before.healed, retained, surroundings })
+        Ok(Infill { prompt, healed: before.healed, retained, head_length, surroundings })
+    }
+
+    /// The prompts that anchored requests would get next at a few places near a cursor, the likeliest first. Those that
+    /// recent prompts have already paid for are left out. All their tokens are volatile, and no later prompt changes.
+    pub fn guesses(&self, vicinity: &Vicinity) -> Vec<Prompt> {
+        /// Less than this is computed as fast as a keystroke.
+        const LEAST_COST: usize = 16;
+        // A peek leaves the order in which histories are forgotten as it is.
+        let key = blake3::hash(vicinity.namespace.as_bytes());
+        let history = self.histories.lock().unwrap_or_else(PoisonError::into_inner).peek(&key).cloned();
+        let head = hash_tokens(&vicinity.head);
+        let guess = |cursor| {
+            let request = InfillRequest::new(cursor);
+            let (before, after) = self.window(&request).ok()?;
+            let earliest = self.earliest_start(vicinity.head.len(), &before, &after, vicinity.max_tokens);
+            let history = history.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
+            let (cuts, cost) = history.anchors.preview(head, &before, &after, earliest);
+            drop(history);
+            let mut prompt = Prompt::default();
+            prompt.kind = PromptKind::Infill;
+            prompt.push(&vicinity.head, Label::Template, true);
+            self.append_window(&mut prompt, &request, &before, &after, cuts);
+            (cost >= LEAST_COST && prompt.tokens.len() <= self.context).then_some(prompt)
+        };
+        vicinity.next_places().into_iter().filter_map(guess).collect()
     }
 
     /// The durable start of a request's prompt: all that comes before the text around the cursor, if the request has
@@ -200,6 +244,37 @@ impl Assembler {
         Ok((before, after))
     }
 
+    /// The most tokens in a prompt that leaves room for its reply.
+    fn usable(&self, max_tokens: usize) -> usize {
+        self.context - max_tokens.min(self.context / 2)
+    }
+
+    /// The tokens of the suffix and the markers.
+    fn closing(&self, after: &After) -> usize {
+        after.tokens.len() + if self.fills_middle() { 3 } else { 0 }
+    }
+
+    /// Where the longest window starts that fits after `head_length` tokens.
+    fn earliest_start(&self, head_length: usize, before: &Before, after: &After, max_tokens: usize) -> usize {
+        let room = self.usable(max_tokens).saturating_sub(head_length + self.closing(after)).min(MAX_BEFORE);
+        before.cut_from(before.tokens.len().saturating_sub(room)).min(before.latest_start())
+    }
+
+    /// Replaces each chunk whose end moves with a start of it that stays.
+    fn steady(&self, trims: &mut Trims, namespace: &str, chunks: &mut Vec<Arc<Excerpt>>) {
+        let mut seen = HashSet::new();
+        chunks.retain_mut(|chunk| {
+            let cut = |text: &str| {
+                self.excerpts.get(&self.tokenizer, &self.format, namespace, File { path: &chunk.path, text }).ok()?
+            };
+            let steady = trims.steady(chunk, cut);
+            if steady.tokens.len() <= chunk.tokens.len() {
+                *chunk = steady;
+            }
+            seen.insert(chunk.id)
+        });
+    }
+
     /// The distinct `files` that may be shown.
     fn excerpts<'a>(
         &self,
@@ -214,14 +289,16 @@ impl Assembler {
         Ok(excerpts)
     }
 
-    fn headings(&self, request: &InfillRequest, has_others: bool) -> Result<Headings, Error> {
+    fn headings(&self, request: &InfillRequest, has_files: bool, has_chunks: bool) -> Result<Headings, Error> {
         // A lone file is in the model's file-level format, unless there is a name that the model can make use of.
         let is_named = request.path.or(request.repository).is_some() && self.format.knows_files();
-        if !has_others && !is_named {
+        if !has_files && !has_chunks && !is_named {
             return Ok(Headings::default());
         }
+        // An editor's chunks stay cached from file to file, also those that it warms before it names any file.
+        let repository = request.repository.filter(|_| !has_chunks);
         Ok(Headings {
-            repository: self.format.repository(&self.tokenizer, request.repository)?,
+            repository: self.format.repository(&self.tokenizer, repository)?,
             file: self.format.file(&self.tokenizer, request.path.unwrap_or(UNNAMED_FILE), "")?,
         })
     }
@@ -249,7 +326,7 @@ impl Assembler {
         prompt.push(&[markers.prefix], Label::Template, true);
         prompt.push(&before.tokens[cuts.start..cuts.split], label_from(cuts.start), true);
         prompt.push(&[markers.suffix], Label::Template, true);
-        prompt.push(&after.tokens, label(cursor_line), true);
+        prompt.push(&after.tokens[..cuts.suffix_length], label(cursor_line), true);
         prompt.push(&[markers.middle], Label::Template, true);
         prompt.push(&before.tokens[cuts.split..], label_from(cuts.split), true);
     }

@@ -22,7 +22,7 @@ pub struct InfillRequest<'a> {
     pub cursor: Cursor<'a>,
     /// The path of the cursor's file.
     pub path: Option<&'a str>,
-    /// The name of its repository.
+    /// The name of its repository. A prompt with chunks leaves it out.
     pub repository: Option<&'a str>,
     /// Files that skipfill chose, stablest first. One that the context has no room for is left out.
     pub files: &'a [File<'a>],
@@ -31,6 +31,8 @@ pub struct InfillRequest<'a> {
     /// When the client picked those chunks, in any notation. They tell its requests from those of another client with
     /// the same chunks. Without them, only the text around the cursor does.
     pub chunk_times: &'a [&'a str],
+    /// Whether the client cuts the chunks' ends to fit a budget. One that shrinks is then shown shorter, to stay cached.
+    pub chunks_are_trimmed: bool,
     /// Chunks of files that this repository [excludes](Repo::excludes) stay out, also those of earlier requests.
     #[cfg(feature = "repo")]
     pub screened_by: Option<&'a Repo>,
@@ -53,6 +55,7 @@ impl<'a> InfillRequest<'a> {
             files,
             chunks,
             chunk_times,
+            chunks_are_trimmed: false,
             #[cfg(feature = "repo")]
             screened_by: None,
             namespace,

@@ -2,6 +2,9 @@
 //!
 //! An editor's ring loses its oldest chunk for each that it gains, which would void the whole prompt. So a dropped
 //! chunk is *retained* in its place and new ones are appended, until the retained ones outweigh the rest.
+//!
+//! A repository's files join the same sequence, after the chunks that came before them. Opening a file then leaves
+//! the chunks cached, and a new chunk leaves the files cached.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -25,22 +28,66 @@ struct Ring {
     sender: Sender,
     /// The chunks of the last request, in its order.
     sent: Vec<Hash>,
-    /// The chunks of the last prompt, in the order in which they were first seen.
-    shown: Vec<Arc<Excerpt>>,
+    /// The chunks and files of the last prompt, in the order in which they were first seen.
+    shown: Vec<Entry>,
+}
+
+/// What a request has besides its window.
+#[derive(Clone, Copy)]
+pub(super) struct Contents<'a> {
+    /// The distinct chunks that the editor sent.
+    pub chunks: &'a [Arc<Excerpt>],
+    /// The files that were chosen from a repository.
+    pub files: &'a [Arc<Excerpt>],
+    /// The most tokens that retained entries may take.
+    pub room: usize,
+}
+
+#[derive(Clone)]
+pub(super) struct Entry {
+    pub excerpt: Arc<Excerpt>,
+    /// Whether the latest request has it. If not, it is retained.
+    pub is_live: bool,
+    is_file: bool,
+}
+
+impl Entry {
+    fn chunk(excerpt: &Arc<Excerpt>) -> Self {
+        Self { excerpt: excerpt.clone(), is_live: true, is_file: false }
+    }
+
+    fn file(excerpt: &Arc<Excerpt>) -> Self {
+        Self { is_file: true, ..Self::chunk(excerpt) }
+    }
+
+    fn key(&self) -> (Hash, bool) {
+        (self.excerpt.id, self.is_file)
+    }
+
+    /// Whether this is a live file that has all of the chunk `other`.
+    fn holds(&self, other: &Self) -> bool {
+        self.is_file && self.is_live && !other.is_file && self.excerpt.holds(&other.excerpt)
+    }
+
+    fn replaces(&self, older: &Self) -> bool {
+        let (new, old) = (&self.excerpt, &older.excerpt);
+        self.is_file == older.is_file && (new.text_id == old.text_id || new.lines.resembles(&old.lines))
+    }
 }
 
 impl Rings {
-    /// The chunks to show for a request that sends the distinct chunks `sent`. Retained ones take at most `room`
-    /// tokens, and none resembles a later chunk or `must_go`.
+    /// The chunks and files to show. No retained one resembles a later one or `must_go`, and no retained file
+    /// `is_unwanted`.
     pub fn arrange(
         &mut self,
-        sent: &[Arc<Excerpt>],
+        contents: Contents,
         sender: impl FnOnce() -> Sender,
-        room: usize,
         must_go: impl Fn(&Excerpt) -> bool,
-    ) -> Vec<Arc<Excerpt>> {
+        is_unwanted: impl Fn(&Excerpt) -> bool,
+    ) -> Vec<Entry> {
+        let sent = contents.chunks;
         if sent.is_empty() {
-            return Vec::new();
+            return contents.files.iter().map(Entry::file).collect();
         }
         let ids: Vec<Hash> = sent.iter().map(|chunk| chunk.id).collect();
         let sender = sender();
@@ -58,8 +105,8 @@ impl Rings {
             self.0.truncate(MAX_RINGS);
         }
         let ring = &mut self.0[repeated.unwrap_or(0)];
-        ring.update(sent, room, must_go);
-        ring.shown.clone()
+        ring.update(contents, |entry| must_go(&entry.excerpt) || entry.is_file && is_unwanted(&entry.excerpt));
+        ring.without_repeats()
     }
 }
 
@@ -74,41 +121,70 @@ impl Ring {
         (2 * in_order > sent.len().max(self.sent.len())).then_some(in_order)
     }
 
-    fn update(&mut self, sent: &[Arc<Excerpt>], room: usize, must_go: impl Fn(&Excerpt) -> bool) {
-        let live: HashSet<Hash> = self.sent.iter().copied().collect();
-        let is_live = |chunk: &Arc<Excerpt>| live.contains(&chunk.id);
-        // A retained chunk is only there for the sake of the cached chunks after it.
-        self.shown.truncate(self.shown.iter().rposition(is_live).map_or(0, |last| last + 1));
-        let known: HashSet<Hash> = self.shown.iter().map(|chunk| chunk.id).collect();
-        self.shown.extend(sent.iter().filter(|chunk| !known.contains(&chunk.id)).cloned());
-        if self.shown.len() > sent.len() + MAX_RETAINED {
-            self.shown.retain(is_live);
+    fn update(&mut self, contents: Contents, must_go: impl Fn(&Entry) -> bool) {
+        let (chunks, files) = (contents.chunks.iter().map(Entry::chunk), contents.files.iter().map(Entry::file));
+        let live: Vec<Entry> = chunks.chain(files).collect();
+        let live_keys: HashSet<_> = live.iter().map(Entry::key).collect();
+        self.shown.iter_mut().for_each(|entry| entry.is_live = live_keys.contains(&entry.key()));
+        self.cut_after(|entry| entry.is_live, self.shown.len(), &live);
+        if self.shown.len() > live.len() + MAX_RETAINED {
+            self.start_afresh(&live);
         }
 
         let is_outdated = |index: usize| {
-            let (chunk, later) = (&self.shown[index], &self.shown[index + 1..]);
-            let is_replaced_by =
-                |newer: &Arc<Excerpt>| newer.text_id == chunk.text_id || newer.lines.resembles(&chunk.lines);
-            !is_live(chunk) && (must_go(chunk) || later.iter().any(is_replaced_by))
+            let (entry, later) = (&self.shown[index], &self.shown[index + 1..]);
+            !entry.is_live && (must_go(entry) || later.iter().any(|newer| newer.replaces(entry)))
         };
-        // All after an outdated chunk is computed again anyway, so nothing there needs retaining.
+        // All after an outdated entry is computed again anyway, so nothing there needs retaining.
         if let Some(outdated) = (0..self.shown.len()).find(|&index| is_outdated(index)) {
-            let last_kept = self.shown[..outdated].iter().rposition(is_live);
-            let later = self.shown.split_off(last_kept.map_or(0, |last| last + 1));
-            self.shown.extend(later.into_iter().filter(is_live));
+            self.cut_after(|entry| entry.is_live, outdated, &live);
         }
 
-        let (retained_tokens, retained_bytes) = size(self.shown.iter().filter(|chunk| !is_live(chunk)));
-        let (sent_tokens, sent_bytes) = size(sent.iter());
-        if retained_tokens > sent_tokens.min(room) || retained_bytes > sent_bytes {
-            self.shown.retain(is_live);
+        let (retained_tokens, retained_bytes) = size(self.shown.iter().filter(|entry| !entry.is_live));
+        let (live_tokens, live_bytes) = size(live.iter());
+        if retained_tokens > live_tokens.min(contents.room) || retained_bytes > live_bytes {
+            self.start_afresh(&live);
         }
+        // The files after the last chunk keep the order of their choice, so that going back to a file finds it cached.
+        self.cut_after(|entry| entry.is_live && !entry.is_file, self.shown.len(), &live);
+    }
+
+    /// Drops all retained entries.
+    fn start_afresh(&mut self, live: &[Entry]) {
+        let first_retained = self.shown.iter().position(|entry| !entry.is_live).unwrap_or(self.shown.len());
+        self.cut_after(|entry| entry.is_live, first_retained, live);
+    }
+
+    /// Keeps the first `limit` entries up to the last that `is_worth_keeping`, since a retained entry is only there for
+    /// the sake of the cached ones after it. The other `live` chunks follow in their order, and then the files.
+    fn cut_after(&mut self, is_worth_keeping: impl Fn(&Entry) -> bool, limit: usize, live: &[Entry]) {
+        let kept = self.shown[..limit].iter().rposition(is_worth_keeping).map_or(0, |last| last + 1);
+        let later = self.shown.split_off(kept).into_iter().filter(|entry| entry.is_live && !entry.is_file);
+        let mut known: HashSet<_> = self.shown.iter().map(Entry::key).collect();
+        // A chunk that a file holds goes behind that file, where it is left out.
+        let is_held = |entry: &Entry| live.iter().any(|file| file.holds(entry));
+        let (held, others): (Vec<_>, Vec<_>) =
+            later.chain(live.iter().cloned()).filter(|entry| known.insert(entry.key())).partition(is_held);
+        self.shown.extend(others.into_iter().chain(held));
+    }
+
+    /// Leaves out each chunk that an earlier file holds. One before its file stays, since it is cached there.
+    fn without_repeats(&self) -> Vec<Entry> {
+        let mut entries: Vec<Entry> = Vec::new();
+        for entry in &self.shown {
+            if !entries.iter().any(|file| file.holds(entry)) {
+                entries.push(entry.clone());
+            }
+        }
+        entries
     }
 }
 
 /// Tokens, and bytes of text.
-fn size<'a>(chunks: impl Iterator<Item = &'a Arc<Excerpt>>) -> (usize, usize) {
-    chunks.fold((0, 0), |(tokens, bytes), chunk| (tokens + chunk.tokens.len(), bytes + chunk.text.len()))
+fn size<'a>(entries: impl Iterator<Item = &'a Entry>) -> (usize, usize) {
+    let add =
+        |(tokens, bytes), Entry { excerpt, .. }: &Entry| (tokens + excerpt.tokens.len(), bytes + excerpt.text.len());
+    entries.fold((0, 0), add)
 }
 
 /// The length of the longest ascending subsequence.

@@ -86,6 +86,8 @@ pub(super) struct After {
     pub text: String,
     /// They spell a start of `text`.
     pub tokens: Vec<u32>,
+    /// How many of them there are up to each line end.
+    line_ends: Vec<usize>,
 }
 
 impl After {
@@ -95,7 +97,20 @@ impl After {
         if let Some(end) = (AFTER..tokens.len()).find(|&at| starts_character(tokenizer, tokens[at])) {
             tokens.truncate(end);
         }
-        Ok(Self { text, tokens })
+        let ends_line = |&count: &usize| tokenizer.token_bytes(tokens[count - 1]).ends_with(b"\n");
+        let line_ends = (1..=tokens.len()).filter(ends_line).collect();
+        Ok(Self { text, tokens, line_ends })
+    }
+
+    /// The fewest tokens that may stand for a suffix which the client cut short.
+    pub fn least_shown(&self) -> usize {
+        if self.tokens.len() >= AFTER { self.tokens.len() } else { self.tokens.len() - self.tokens.len() / 3 }
+    }
+
+    /// How many tokens are left without the lines in the last eighth, or all if that would be too few.
+    pub fn without_last_lines(&self) -> usize {
+        let wanted = self.least_shown()..=self.tokens.len() - self.tokens.len() / 8;
+        self.line_ends.iter().copied().rfind(|count| wanted.contains(count)).unwrap_or(self.tokens.len())
     }
 }
 

@@ -172,6 +172,42 @@ fn a_short_window_that_slides_gives_up_its_top_to_stay_cached() {
 }
 
 #[test]
+fn a_client_that_slides_is_still_known_after_a_jump() {
+    let (assembler, mut earlier) = (assembler(), Vec::new());
+    let mut misses_in = |text: String| {
+        let cost = |end| computed(&mut earlier, infill(&assembler, &text[end - 600..end], "\n").prompt);
+        (700..730).map(cost).filter(|&cost| cost > 100).count()
+    };
+    assert_eq!([source("first", 40), source("second", 40)].map(&mut misses_in), [3, 1]);
+}
+
+#[test]
+fn a_suffix_that_loses_its_last_line_keeps_the_rest_cached() {
+    let (assembler, mut earlier) = (assembler(), Vec::new());
+    let mut cost = |typed: &str, lines_below| {
+        let (before, after) = (source("above", 10) + typed, format!("\n{}", source("below", lines_below)));
+        computed(&mut earlier, infill(&assembler, &before, &after).prompt)
+    };
+    cost("a;", 10);
+    assert!(cost("a;\nb = c", 9) < 10);
+}
+
+#[test]
+fn a_window_whose_both_ends_move_gives_up_its_last_lines_to_stay_cached() {
+    let (assembler, mut earlier, text) = (assembler(), Vec::new(), source("above", 40));
+    let mut cost = |typed: usize| {
+        let after = format!("\n{}", source("below", 9 + typed % 2));
+        let prompt = infill(&assembler, &text[100 + typed..700 + typed], &after).prompt;
+        let shown = CODER.decode(parts(&prompt)[2]);
+        assert!(after.starts_with(&shown) && 3 * shown.len() >= 2 * after.len(), "{shown:?}");
+        assert_eq!(infill(&assembler, &text[100 + typed..700 + typed], &after).prompt, prompt);
+        computed(&mut earlier, prompt)
+    };
+    let costs: Vec<usize> = (0..40).map(&mut cost).collect();
+    assert!(costs[5..].iter().all(|&cost| cost <= 3), "{costs:?}");
+}
+
+#[test]
 fn edits_at_the_top_of_a_short_file_are_not_taken_for_sliding() {
     let (assembler, text) = (assembler(), source("line", 20));
     for top in ["use a;\nuse b;\n", "use b;\n", "use c;\nuse b;\n", "use d;\nuse c;\nuse b;\n", "use b;\n"] {

@@ -2,9 +2,11 @@
 
 mod cursor;
 mod fixtures;
+mod guesses;
 mod layout;
 mod manifest;
 mod others;
+mod rendered;
 mod ring;
 mod suggestion;
 mod template;

@@ -56,9 +56,9 @@ fn credentials_blanks_and_duplicates_stay_out() {
 }
 
 #[test]
-fn chosen_files_come_before_chunks_and_never_include_the_current_one() {
+fn chosen_files_come_after_chunks_and_never_include_the_current_one() {
     let [current, chosen, chunk] = ["main.rs", "z.rs", "a.rs"].map(|path| File { path, text: &path[..1] });
-    let expected = "<|repo_name|>project\n<|file_sep|>z.rs\nz\n<|file_sep|>a.rs\na\n<|file_sep|>main.rs\n";
+    let expected = "<|repo_name|>project\n<|file_sep|>a.rs\na\n<|file_sep|>z.rs\nz\n<|file_sep|>main.rs\n";
     assert_eq!(CODER.decode(&head(&assembler(), &[current, chosen], &[chunk])), expected);
 }
 

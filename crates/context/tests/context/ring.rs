@@ -145,6 +145,52 @@ fn a_change_costs_under_three_chunks_and_the_window() {
     assert!(costs.iter().sum::<usize>() / costs.len() < 3 * chunk + window, "{costs:?}");
 }
 
+/// The prompt for the file `current` of a repository, whose chosen files are named by capitals.
+fn in_repository(assembler: &Assembler, sent: &str, chosen: &str, current: &str) -> Prompt {
+    let (chosen, text) = (chunks(chosen), source(current, 20));
+    let base = InfillRequest { files: &files(&chosen), path: Some(current), ..request(&text, "") };
+    prompt(assembler, &chunks(sent), InfillRequest { repository: Some("demo"), ..base })
+}
+
+#[test]
+fn chosen_files_and_chunks_leave_each_other_cached() {
+    let assembler = assembler();
+    assert_eq!(shown(&assembler, &chunks("abcde")), "abcde");
+    for (sent, chosen, current, expected) in [
+        ("abcde", "XY", "1", "abcdeXY"),
+        ("abcde", "ZY", "2", "abcdeZY"),
+        ("abcde", "XY", "1", "abcdeXY"),
+        ("bcdef", "XY", "1", "abcdeXYf"),
+        ("bcdef", "ZY", "2", "abcdeXYfZ"),
+        ("bcdef", "XY", "1", "abcdeXYf"),
+        // A file is not its own context.
+        ("bcdef", "Z", "Y", "abcdefZ"),
+        ("cdefg", "Z", "Y", "abcdefZg"),
+    ] {
+        for _repeat in 0..2 {
+            assert_eq!(names(&in_repository(&assembler, sent, chosen, current)), expected, "for {sent} and {chosen}");
+        }
+    }
+    // No file of the repository stays for another project's text.
+    assert_eq!(shown(&assembler, &chunks("cdefg")), "abcdefg");
+}
+
+#[test]
+fn with_a_warmed_ring_a_repository_costs_its_files_once_each() {
+    let total = |has_repository: bool| {
+        let (assembler, mut earlier) = (assembler(), Vec::new());
+        let warm_up = computed(&mut earlier, prompt(&assembler, &chunks("abcde"), request("", "")));
+        let visits = [("1", "VW"), ("2", "XY"), ("1", "VW"), ("3", "Z"), ("2", "XY")].map(|(current, chosen)| {
+            let chosen = if has_repository { chosen } else { "" };
+            computed(&mut earlier, in_repository(&assembler, "abcde", chosen, current))
+        });
+        assert!(visits.iter().all(|&visit| visit < warm_up), "{visits:?}");
+        visits.iter().sum::<usize>()
+    };
+    let added: usize = files(&chunks("VWXYZ")).into_iter().map(|file| assembler().count(file)).sum();
+    assert!(total(true) <= total(false) + added);
+}
+
 proptest! {
     #![proptest_config(seeded(60))]
 

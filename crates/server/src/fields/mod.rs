@@ -2,6 +2,7 @@
 //! and routes share the code for the fields that they share.
 
 mod kinds;
+mod path;
 mod size;
 
 use std::collections::HashMap;
@@ -13,6 +14,7 @@ use skipfill_text::JsonNesting;
 use crate::failure::Failure;
 use kinds::Field;
 pub(crate) use kinds::{Strings, WholeNumber};
+pub(crate) use path::{MAX_FILES, SentPath};
 pub(crate) use size::limit_values;
 
 /// A parser's error may quote any amount of the request.

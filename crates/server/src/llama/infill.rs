@@ -13,18 +13,11 @@ use skipfill_text::Prompt;
 use super::read_options;
 use super::reply::Replies;
 use crate::failure::Failure;
-use crate::fields::{Fields, WholeNumber};
+use crate::fields::{Fields, MAX_FILES, SentPath, WholeNumber};
 use crate::incoming::Incoming;
 use crate::options::Route;
 use crate::respond::respond;
 use crate::{report, start};
-
-/// Each name may cost system calls, and an editor's ring holds 16.
-const MAX_FILES: usize = 1024;
-/// Linux takes no longer path.
-const MAX_PATH_BYTES: usize = 4096;
-/// Each folder on the way is looked up by its whole path.
-const MAX_PATH_COMPONENTS: usize = 64;
 
 #[derive(Deserialize)]
 struct Chunk {
@@ -49,11 +42,6 @@ struct WorkspaceFile {
     #[serde(default)]
     unsaved: bool,
 }
-
-/// A path that a file could have.
-#[derive(Deserialize)]
-#[serde(try_from = "String")]
-struct SentPath(String);
 
 pub(super) async fn infill(incoming: Incoming) -> Result<Response, Failure> {
     let read = incoming.read(|incoming, fields| {
@@ -143,16 +131,5 @@ fn required(fields: &Fields, name: &'static str) -> Result<String, Failure> {
 impl Chunk {
     fn as_file(&self) -> File<'_> {
         File { path: self.filename.as_ref().map_or("", |path| &path.0), text: &self.text }
-    }
-}
-
-impl TryFrom<String> for SentPath {
-    type Error = String;
-
-    fn try_from(path: String) -> Result<Self, String> {
-        if path.len() > MAX_PATH_BYTES || Path::new(&path).components().count() > MAX_PATH_COMPONENTS {
-            return Err(format!("a path may have {MAX_PATH_BYTES} bytes and {MAX_PATH_COMPONENTS} components at most"));
-        }
-        Ok(Self(path))
     }
 }

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use skipfill_engine::Sampling;
 use skipfill_text::Capabilities;
 
+use crate::editor::{self, PromptText};
 use crate::failure::Failure;
 use crate::fields::{Fields, WholeNumber};
 use crate::incoming::Incoming;
@@ -73,10 +74,17 @@ fn template_caps(template: Option<&Capabilities>) -> Value {
 
 async fn completion(incoming: Incoming) -> Result<Response, Failure> {
     let read = incoming.read(|incoming, fields| {
+        let text = PromptText::read(fields);
+        let rendered = text.rendered();
+        if let Some(rendered) = rendered.as_ref().filter(|_| incoming.is_for_editor()) {
+            let options = read_options(fields, incoming, Route::Completion, 1)?;
+            let (choices, prompt) = editor::suggest(incoming, &options, rendered)?;
+            return Ok((choices, Replies::new(incoming, fields, options, vec![prompt])?));
+        }
         let prompts = prompt::read(fields, &incoming.served.engine)?;
         let mut options = read_options(fields, incoming, Route::Completion, prompts.len())?;
         let choices = start::continuations(incoming, &mut options, &prompts, |request| request)?;
-        Ok((choices, Replies::new(incoming, fields, options, prompts)?))
+        Ok((choices.of_rendered_prompt(rendered.is_some()), Replies::new(incoming, fields, options, prompts)?))
     });
     let (choices, replies) = read.await?;
     respond(choices, replies).await
@@ -89,7 +97,7 @@ fn read_options(fields: &Fields, incoming: &Incoming, route: Route, prompts: usi
 
     let engine = &incoming.served.engine;
     let top = fields.first::<WholeNumber>(&["n_probs", "logprobs"])?.map(|count| count.or(0));
-    let options = Options { logprobs: top.filter(|&top| top > 0), ..Options::read(fields, engine, route)? };
+    let options = Options { logprobs: top.filter(|&top| top > 0), ..Options::for_completion(fields, incoming, route)? };
     options.limit_logprobs(engine, prompts, 0, MAX_LOGPROBS)?;
     Ok(options)
 }

@@ -110,6 +110,7 @@ pub(super) async fn scrape(
     blocking(|| register_tiers(&models, &mut registry));
     register_models(&models, &mut registry);
     register_snapshots(&models, &mut registry);
+    register_guesses(&models, &caller, &mut registry);
     let mut text = String::new();
     prometheus_text::encode(&mut text, &registry).expect("a string takes any text");
     ([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text)
@@ -151,6 +152,14 @@ fn register_models(models: &[Arc<Model>], registry: &mut Registry) {
     registry.register("pending_warm_ups", "Chats whose next turn is still being prepared", warm_ups);
     registry.register("preemptions", "Requests made to give up their blocks", preemptions);
     registry.register("server_info", "What is served", info);
+}
+
+fn register_guesses(models: &[Arc<Model>], caller: &Caller, registry: &mut Registry) {
+    let tokens = Family::<Labels, Counter>::default();
+    for model in models {
+        tokens.get_or_create(&labels(&model.name, &[])).inc_by(model.completer.guessed_tokens(caller));
+    }
+    registry.register("guessed_prompt_tokens", "Tokens computed when idle, for places near the cursor", tokens);
 }
 
 fn register_snapshots(models: &[Arc<Model>], registry: &mut Registry) {

@@ -3,6 +3,7 @@
 //!
 //! Everything about requests is kept for each namespace apart, so that a key sees only its own.
 
+mod advice;
 mod dashboard;
 mod health;
 mod metrics;
@@ -21,6 +22,7 @@ use skipfill_tasks::Caller;
 
 use crate::Served;
 use crate::served::Lease;
+use advice::EditorAdvice;
 pub(crate) use dashboard::is_file as is_public;
 use metrics::Counters;
 use recent::{Recent, Row};
@@ -33,6 +35,7 @@ pub(crate) struct Monitor {
     started: Instant,
     /// A namespace comes from a key and never from a request, so there are few.
     namespaces: Mutex<HashMap<Option<String>, NamespaceStats>>,
+    editor_advice: EditorAdvice,
 }
 
 /// The requests of one namespace.
@@ -61,18 +64,21 @@ pub(crate) struct Recorder {
     pub caller: Caller,
     /// It becomes a label, so it must be one of the server's own.
     pub route: String,
+    /// Whether the prompt is one that `/editor` could have laid out.
+    pub is_rendered: bool,
 }
 
 pub(crate) fn routes() -> Router<Served> {
-    dashboard::routes()
-        .route("/metrics", get(metrics::scrape))
-        .route("/health", get(health::check))
-        .route("/v1/health", get(health::check))
+    dashboard::routes().route("/metrics", get(metrics::scrape)).merge(health_routes())
+}
+
+pub(crate) fn health_routes() -> Router<Served> {
+    Router::new().route("/health", get(health::check)).route("/v1/health", get(health::check))
 }
 
 impl Monitor {
     pub fn new() -> Self {
-        Self { started: Instant::now(), namespaces: Mutex::default() }
+        Self { started: Instant::now(), namespaces: Mutex::default(), editor_advice: EditorAdvice::new() }
     }
 
     /// The clock is read under the lock, so a timeline never sees it go back.
@@ -85,7 +91,7 @@ impl Monitor {
 impl Recorder {
     /// No text of the request may be logged.
     pub fn record(&self, reply: &Reply) {
-        let (Self { monitor, model, caller, route }, cache) = (self, &reply.cache);
+        let (Self { monitor, model, caller, route, is_rendered }, cache) = (self, &reply.cache);
         tracing::debug!(
             route,
             model = &*model.name,
@@ -99,6 +105,9 @@ impl Recorder {
         // One that was stopped while it waited is neither hit nor miss.
         if cache.reused + cache.computed == 0 {
             return;
+        }
+        if *is_rendered {
+            monitor.editor_advice.observe(route, cache);
         }
         let row = Arc::new(Row::new(route, &model.name, reply, !caller.salt.is_empty()));
         monitor.with_stats(caller, |stats, uptime| {

@@ -10,6 +10,7 @@ use skipfill_text::Prompt;
 use super::envelope::{Envelope, choice, finished, prompt_text, token_text};
 use super::{MAX_LOGPROBS, top_logprobs};
 use crate::choice::Update;
+use crate::editor::{self, PromptText};
 use crate::failure::{Failure, Protocol};
 use crate::fields::{Fields, Strings};
 use crate::incoming::Incoming;
@@ -22,7 +23,7 @@ pub(super) async fn complete(incoming: Incoming) -> Result<Response, Failure> {
     let read = incoming.read(|incoming, fields| {
         let (engine, echo) = (incoming.served.engine.clone(), fields.flag("echo")?);
         let logprobs = top_logprobs(fields, "logprobs")?;
-        let mut options = Options { logprobs, ..Options::read(fields, &engine, Route::TextCompletion)? };
+        let mut options = Options { logprobs, ..Options::for_completion(fields, incoming, Route::TextCompletion)? };
         let (choices, prompts) = match fields.get::<String>("suffix")? {
             Some(_) if echo => return Err(Failure::field("suffix", "cannot be used together with \"echo\"")),
             Some(suffix) => fill(incoming, fields, &options, &suffix)?,
@@ -44,12 +45,19 @@ fn continue_prompts(
     options: &mut Options,
     echo: bool,
 ) -> Result<Started, Failure> {
+    let text = PromptText::read(fields);
+    // An echo is of the prompt as it was sent.
+    let rendered = text.rendered().filter(|_| !echo);
+    if let Some(rendered) = rendered.as_ref().filter(|_| incoming.is_for_editor()) {
+        options.limit_logprobs(&incoming.served.engine, 1, 0, MAX_LOGPROBS)?;
+        return editor::suggest(incoming, options, rendered).map(|(choices, prompt)| (choices, vec![prompt]));
+    }
     let prompts = prompt::read(fields, &incoming.served.engine)?;
     let echoed = if echo { prompts.iter().map(|prompt| prompt.tokens.len()).sum() } else { 0 };
     options.limit_logprobs(&incoming.served.engine, prompts.len(), echoed, MAX_LOGPROBS)?;
     let scored = options.logprobs.filter(|_| echo);
     let score = |request: Request| if let Some(top) = scored { request.prompt_logprobs(top) } else { request };
-    Ok((start::continuations(incoming, options, &prompts, score)?, prompts))
+    Ok((start::continuations(incoming, options, &prompts, score)?.of_rendered_prompt(rendered.is_some()), prompts))
 }
 
 /// Even an empty suffix asks for the middle.

@@ -13,6 +13,7 @@ use skipfill_engine::{Engine, Request, Sampling};
 
 use crate::failure::Failure;
 use crate::fields::{Fields, Strings, WholeNumber};
+use crate::incoming::Incoming;
 pub(crate) use unsupported::Route;
 
 pub(crate) const COMPLETION_TOKENS: usize = 256;
@@ -92,6 +93,15 @@ impl Options {
             stream: fields.flag("stream")?,
             ping_interval: ping_interval(fields)?,
         })
+    }
+
+    /// Under `/editor`, a completion that names no temperature is greedy.
+    pub fn for_completion(fields: &Fields, incoming: &Incoming, route: Route) -> Result<Self, Failure> {
+        let mut options = Self::read(fields, &incoming.served.engine, route)?;
+        if incoming.is_for_editor() && fields.get::<f32>("temperature")?.is_none() {
+            options.sampling.temperature = 0.0;
+        }
+        Ok(options)
     }
 
     /// Gives a request all of these settings but the schema and the number of choices.

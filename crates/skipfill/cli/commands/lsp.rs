@@ -7,7 +7,7 @@ use clap::Args;
 use skipfill::{Completer, catalog};
 use skipfill_lsp::{Limits, Model, Progress, Remote};
 
-use crate::flags::{ModelFlags, warn_unless_it_fills_middle};
+use crate::flags::{GuessFlags, ModelFlags, warn_unless_it_fills_middle};
 use crate::own_server::{self, OwnServer};
 use crate::{model, shutdown};
 
@@ -40,6 +40,8 @@ pub struct Lsp {
     #[arg(long, hide = true, help_heading = None)]
     stdio: bool,
     #[command(flatten)]
+    guessing: GuessFlags,
+    #[command(flatten)]
     model: ModelFlags,
 }
 
@@ -64,6 +66,7 @@ impl Lsp {
         let engine =
             model::load_with_progress(&self.model, catalog::DEFAULT_BASE, &|stage| Box::new(progress.stage(stage)));
         let completer = Completer::new(engine.map_err(|error| error.to_string())?);
+        completer.guess_when_idle(self.guessing.guess_share).map_err(|error| error.to_string())?;
         warn_unless_it_fills_middle(&completer);
         Ok(Model::Local(completer))
     }

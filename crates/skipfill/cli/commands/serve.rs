@@ -8,10 +8,10 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use clap::Args;
 use skipfill::server::{Loader, PinnedModel, Served, Server, termination};
-use skipfill::{Caller, Completer, EngineBuilder, Error, Repo, Runtime, catalog};
+use skipfill::{Caller, Completer, Engine, EngineBuilder, Error, Repo, Runtime, catalog};
 use skipfill_models::available_memory;
 
-use crate::flags::{AccessFlags, ModelFlags, RepoFlags, several_models, warn_unless_it_fills_middle};
+use crate::flags::{AccessFlags, GuessFlags, ModelFlags, RepoFlags, several_models, warn_unless_it_fills_middle};
 use crate::own_server::OwnServer;
 use crate::{model, output};
 
@@ -40,6 +40,8 @@ pub struct Serve {
     #[arg(long, value_name = "N", default_value = "256")]
     queue: NonZeroUsize,
     #[command(flatten)]
+    guessing: GuessFlags,
+    #[command(flatten)]
     access: AccessFlags,
     #[command(flatten)]
     repo: RepoFlags,
@@ -52,6 +54,7 @@ struct Models {
     flags: ModelFlags,
     runtime: Runtime,
     queue: usize,
+    guess_share: f64,
     repo_flags: RepoFlags,
     repo: Option<Arc<Repo>>,
 }
@@ -69,6 +72,7 @@ impl Serve {
             runtime: self.model.runtime()?,
             flags: self.model,
             queue: self.queue.get(),
+            guess_share: self.guessing.guess_share,
             repo_flags: self.repo,
             repo,
         };
@@ -79,11 +83,7 @@ impl Serve {
             let name = aliases.next().unwrap_or_else(|| engine.model_name().to_owned());
             let is_new = pinned.iter().all(|other| other.name != name);
             ensure!(is_new, "two models are called {name}: give each --model an --alias of its own");
-            pinned.push(PinnedModel {
-                name,
-                source,
-                completer: models.repo_flags.sharing(engine, models.repo.clone()),
-            });
+            pinned.push(PinnedModel { name, source, completer: models.completer(engine)? });
         }
         // Other commands have no key to send.
         let record = access.keys.is_empty().then(|| OwnServer::new(&server, &pinned).publish(server.address().port()));
@@ -118,6 +118,12 @@ fn start_completing(completer: &Completer, readers: Vec<Caller>) -> Result<()> {
 }
 
 impl Models {
+    fn completer(&self, engine: Engine) -> Result<Completer, Error> {
+        let completer = self.repo_flags.sharing(engine, self.repo.clone());
+        completer.guess_when_idle(self.guess_share)?;
+        Ok(completer)
+    }
+
     fn builder(&self, source: &OsStr) -> Result<EngineBuilder> {
         Ok(self.flags.builder(source, &self.runtime)?.queue_limit(self.queue))
     }
@@ -141,7 +147,7 @@ impl Loader for Models {
     fn load(&self, source: &OsStr) -> Result<Completer, Error> {
         let engine = self.builder_while_serving(source)?.build()?;
         model::announce(&engine);
-        Ok(self.repo_flags.sharing(engine, self.repo.clone()))
+        self.completer(engine)
     }
 }
 

@@ -6,6 +6,7 @@ mod answer;
 mod cache;
 mod cursor;
 mod folder;
+mod guess;
 mod model;
 mod repo;
 mod shared;
@@ -20,6 +21,7 @@ pub use self::access::AccessFlags;
 pub use self::answer::{AnswerFlags, InstructionFlags};
 pub use self::cursor::CursorFlags;
 pub use self::folder::{FolderFlags, Scope};
+pub use self::guess::GuessFlags;
 pub use self::model::{ComputeFlags, ModelFlags, several_models};
 pub use self::repo::{EditorFlags, RepoFlags, in_current_folder, warn_unless_it_fills_middle};
 

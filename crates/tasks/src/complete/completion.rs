@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use skipfill_context::Suggestion;
-use skipfill_engine::{CacheUse, Error, Finish, Generation, Piece, Reply};
+use skipfill_engine::{CacheUse, Error, Finish, Generation, Miss, Piece, Reply};
 
 use super::drafts::SuggestionLog;
+use super::guess::Keystroke;
 use crate::Ending;
 
 /// A running suggestion, used like a [`Generation`]: it has one piece for each token, and dropping it cancels it.
@@ -20,6 +21,7 @@ pub struct Completion {
     time_limit: Option<Duration>,
     first_token: Option<Instant>,
     log: SuggestionLog,
+    keystroke: Option<Keystroke>,
     text: String,
     ready: VecDeque<Result<Piece, Error>>,
     /// A piece that is not passed on yet, since the suggestion holds text back. If no other follows, it gets that text.
@@ -33,9 +35,10 @@ impl Completion {
         suggestion: Suggestion,
         limit: Option<Duration>,
         log: SuggestionLog,
+        keystroke: Option<Keystroke>,
     ) -> Self {
         let (first_token, text, ready, waiting, has_ended) = Default::default();
-        Self { generation, suggestion, time_limit: limit, first_token, log, text, ready, waiting, has_ended }
+        Self { generation, suggestion, time_limit: limit, first_token, log, keystroke, text, ready, waiting, has_ended }
     }
 
     /// Waits for the whole suggestion. One that ends at a line or an indentation has [`Finish::Interrupted`].
@@ -87,6 +90,12 @@ impl Completion {
             Some(Ok(piece)) => self.fit(piece),
             Some(Err(error)) => self.ready.push_back(Err(error)),
             None => self.has_ended = true,
+        }
+        // A request that bypasses the cache must not fill it through guesses.
+        if let Some(keystroke) = self.keystroke.take_if(|_| self.has_ended)
+            && self.cache_use().is_some_and(|cache| !matches!(cache.miss, Some(Miss::Bypassed)))
+        {
+            keystroke.answered();
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use skipfill_engine::{Request, Sampling};
 
-use crate::{Cursor, Editor, File, Layout, Stops};
+use crate::{Cursor, Editor, File, Layout, Rendered, Stops};
 
 /// A cursor, what else the model should see, and where the suggestion ends. Set the fields that differ from
 /// [`Fill::new`].
@@ -17,10 +17,14 @@ pub struct Fill<'a> {
     pub is_whole_file: bool,
     /// The cursor's file: absolute, or relative to the repository. Without one, it is found there by its text.
     pub path: Option<&'a Path>,
+    /// What the prompt calls that file, if neither `path` nor the repository names it.
+    pub name: Option<&'a str>,
     /// Text from other files that the editor sends, oldest first.
     pub chunks: &'a [File<'a>],
     /// When the editor picked those chunks, in any notation. They tell it from another editor with the same chunks.
     pub chunk_times: &'a [&'a str],
+    /// Whether the editor cuts those chunks' ends to fit a budget. One that shrinks is then shown shorter, to stay cached.
+    pub chunks_are_trimmed: bool,
     /// The editor's open files and recent edits, which the repository's choice favours.
     pub editor: Editor,
     /// Other files that the client chose. They take the place of the completer's repository.
@@ -48,8 +52,10 @@ impl<'a> Fill<'a> {
             cursor,
             is_whole_file,
             path,
+            name: None,
             chunks,
             chunk_times,
+            chunks_are_trimmed: false,
             editor,
             workspace: None,
             caller,
@@ -59,6 +65,11 @@ impl<'a> Fill<'a> {
             stops,
             time_limit,
         }
+    }
+
+    /// The same for a prompt that an editor rendered itself.
+    pub fn rendered(rendered: &'a Rendered) -> Self {
+        Self { name: rendered.name, chunks: &rendered.chunks, chunks_are_trimmed: true, ..Self::new(rendered.cursor) }
     }
 }
 

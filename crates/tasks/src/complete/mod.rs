@@ -3,23 +3,25 @@
 mod completion;
 mod drafts;
 mod fill;
+mod guess;
 #[cfg(feature = "repo")]
 mod repository;
 #[cfg(feature = "repo")]
 mod warm;
 mod workspace;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use skipfill_context::{Assembler, Infill, InfillRequest};
+use skipfill_context::{Assembler, Infill, InfillRequest, Vicinity};
 use skipfill_engine::{Engine, Request};
 use skipfill_text::Prompt;
 
 pub use self::completion::Completion;
 use self::drafts::{DraftSources, DraftsByCaller};
 pub use self::fill::{Caller, Fill, Workspace};
-use crate::{Error, Stops};
+use self::guess::Guesser;
+use crate::{Error, Layout, Stops};
 
 /// Suggests text at a cursor, with prompts that stay cached while someone types. Clones share their history.
 #[derive(Clone)]
@@ -31,6 +33,7 @@ struct Shared {
     #[cfg(feature = "repo")]
     repository: Option<repository::Repository>,
     drafts: DraftsByCaller,
+    guesser: OnceLock<Arc<Guesser>>,
 }
 
 /// An assembled prompt, which may be started any number of times.
@@ -40,6 +43,8 @@ pub struct Prepared {
     path: Option<String>,
     chosen_paths: Vec<String>,
     draft_sources: DraftSources,
+    /// Present if the prompts near the cursor are to be guessed after the suggestion.
+    guessing: Option<(Arc<Guesser>, Vicinity)>,
     caller: Caller,
     max_tokens: usize,
     stops: Stops,
@@ -57,6 +62,7 @@ impl Shared {
             #[cfg(feature = "repo")]
             repository: None,
             drafts: DraftsByCaller::new(),
+            guesser: OnceLock::new(),
         }
     }
 }
@@ -85,13 +91,14 @@ impl Completer {
     /// The first half of [`complete`](Self::complete), for a caller that wants the prompt, several suggestions, or
     /// more of the engine's settings. Later prompts are laid out as if this one had been computed.
     pub fn prepare(&self, fill: &Fill) -> Result<Prepared, Error> {
-        let Fill { cursor, chunks, chunk_times, layout, max_tokens, .. } = *fill;
+        let Fill { cursor, chunks, chunk_times, chunks_are_trimmed, layout, max_tokens, .. } = *fill;
         self.engine().check_text_length(chunks.iter().map(|chunk| chunk.text.len()).sum())?;
         let (namespace, path) = (&fill.caller.name(), fill.path.map(|path| path.to_string_lossy()));
         let request = InfillRequest {
-            path: path.as_deref(),
+            path: path.as_deref().or(fill.name),
             chunks,
             chunk_times,
+            chunks_are_trimmed,
             namespace,
             layout,
             max_tokens,
@@ -108,9 +115,12 @@ impl Completer {
     }
 
     fn assemble(&self, fill: &Fill, request: &InfillRequest) -> Result<Prepared, Error> {
+        let infill = self.0.assembler.assemble(request)?;
+        let guesser = self.0.guesser.get().filter(|_| fill.max_tokens > 0 && fill.layout == Layout::Anchored);
         Ok(Prepared {
             engine: self.engine().clone(),
-            infill: self.0.assembler.assemble(request)?,
+            guessing: guesser.map(|guesser| (guesser.clone(), infill.vicinity(request))),
+            infill,
             path: request.path.map(str::to_owned),
             chosen_paths: request.files.iter().map(|file| file.path.to_owned()).collect(),
             draft_sources: self.0.drafts.of(request.namespace),
@@ -153,8 +163,10 @@ impl Prepared {
             let [repository, last_suggestion] = self.draft_sources.drafts();
             request.spell_first(&*self.infill.healed).draft_from(repository).draft_from(last_suggestion)
         };
+        let keystroke =
+            self.guessing.as_ref().map(|(guesser, vicinity)| guesser.start(vicinity.clone(), self.caller.clone()));
         let generation = self.engine.generate(self.caller.scope(request))?;
         let log = self.draft_sources.log_suggestion(&self.infill.prompt.tokens);
-        Ok(Completion::new(generation, self.infill.suggestion(&self.stops), self.time_limit, log))
+        Ok(Completion::new(generation, self.infill.suggestion(&self.stops), self.time_limit, log, keystroke))
     }
 }
