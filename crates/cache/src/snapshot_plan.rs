@@ -11,7 +11,7 @@ use crate::states::Retention;
 const DECODE_INTERVAL: usize = 64;
 /// A snapshot that spares fewer tokens than this is not worth its bytes on disk.
 const LEAST_STORED_GAIN: usize = 32;
-/// The same for a branch, which may never be taken again.
+/// The same for a branch, which may never be taken again unless it is where conversations start.
 const LEAST_BRANCH_GAIN: usize = 256;
 
 /// The default takes no snapshot, as for a dense model.
@@ -35,9 +35,9 @@ impl SnapshotPlan {
 
         // A branch that was taken once is taken again. Where it leaves a reply, only this conversation takes it.
         let leaves_reply = ending == Ending::OtherReply || fetched.disk.reach.is_some_and(|reach| reach.is_in_reply);
-        let is_shared = (start + LEAST_BRANCH_GAIN..=request.before_volatile(length.saturating_sub(2)))
-            .contains(&branch)
-            && !leaves_reply;
+        let least_gain = if request.opens_conversation() { LEAST_STORED_GAIN } else { LEAST_BRANCH_GAIN };
+        let is_shared =
+            (start + least_gain..=request.before_volatile(length.saturating_sub(2))).contains(&branch) && !leaves_reply;
         shared.extend(is_shared.then_some(branch));
         wanted.extend(
             (branch > start).then_some((branch, if is_shared { Retention::Pinned } else { Retention::Spaced })),

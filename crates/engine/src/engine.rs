@@ -21,6 +21,7 @@ use crate::request::Request;
 use crate::request_state::{RequestConfig, RequestState};
 use crate::runner::{LoadedModel, Submission};
 use crate::runtime::{ModelHandle, Runtime};
+use crate::secret_scan::SecretScan;
 use crate::stats::{Stats, Tier};
 
 /// How an engine treats requests.
@@ -77,7 +78,7 @@ impl Engine {
         let host = model.device().host_blocks(ram_bytes as usize / block_bytes)?;
         let sizes = Sizes { block_size, block_bytes, state_bytes: model.device().state_bytes() };
         let (lower, exports) = LowerTiers::start(stores, sizes, &runtime.waker()).map_err(Error::Thread)?;
-        let (secrets, lower) = ((!lower.is_empty()).then_some(secrets), Arc::new(lower));
+        let (secrets, lower) = ((!lower.is_empty()).then(|| SecretScan::new(secrets)), Arc::new(lower));
         let answers = answers.then(|| Arc::new(AnswerCache::new(runtime.answers(), lower.clone())));
         let model = LoadedModel {
             model,

@@ -24,6 +24,7 @@ mod request_state;
 mod runner;
 mod runtime;
 mod scheduler;
+mod secret_scan;
 mod speculate;
 mod stats;
 #[cfg(test)]

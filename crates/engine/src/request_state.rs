@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 use skipfill_cache::Key;
 use skipfill_cache::disk::{Root, check_namespace};
 use skipfill_cache::lower::TierRequest;
-use skipfill_text::{Boundary, Label, Prompt, SecretMatch, SecretRules, Tokenizer};
+use skipfill_text::{Boundary, Label, Prompt, PromptKind, Role, SecretMatch, Tokenizer};
 
 use crate::error::Error;
 use crate::output::{LazyGrammar, Options};
 use crate::prompts::Prompts;
 use crate::request::{Caching, Hints, Request};
+use crate::secret_scan::SecretScan;
 
 /// What all of one engine's requests have in common.
 pub(crate) struct RequestConfig {
@@ -25,7 +26,7 @@ pub(crate) struct RequestConfig {
     pub namespace: String,
     pub timeout: Option<Duration>,
     /// `None` where there is no tier below RAM to keep secrets from.
-    pub secrets: Option<SecretRules>,
+    pub secrets: Option<SecretScan>,
 }
 
 pub(crate) struct RequestState {
@@ -106,7 +107,7 @@ impl RequestState {
     }
 
     fn scan(&self, reply: &[u32]) -> Option<SecretMatch> {
-        let scan = || self.config.secrets.as_ref()?.find_in_prompt(self.tokenizer(), &self.prompt, reply);
+        let scan = || self.config.secrets.as_ref()?.find(self.root.key, self.tokenizer(), &self.prompt, reply);
         if reply.is_empty() { self.prompt_secret.get_or_init(scan).clone() } else { scan() }
     }
 }
@@ -152,6 +153,13 @@ impl TierRequest for RequestState {
 
     fn turn_ends(&self) -> &[usize] {
         if self.may_go_on() { &self.turn_ends } else { &[] }
+    }
+
+    fn opens_conversation(&self) -> bool {
+        let is_later_turn = |label: &Label| matches!(label, Label::Message { role: Role::Assistant | Role::Tool, .. });
+        self.may_go_on()
+            && matches!(self.prompt.kind, PromptKind::Chat(_))
+            && !self.prompt.spans.iter().any(|span| is_later_turn(&span.label))
     }
 
     fn message_ends(&self) -> Vec<usize> {

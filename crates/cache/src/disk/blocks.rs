@@ -84,9 +84,19 @@ impl Root {
 impl Store {
     /// The longest token-exact match. Whole blocks are found by their names, so only the last one needs the index.
     pub fn find(&self, root: &Root, tokens: &[u32]) -> Found {
-        let (mut blocks, mut end) = (Vec::new(), End::Complete);
-        for (key, header) in root.chain(tokens) {
-            let Err(absence) = self.presence(&root.address(key)) else {
+        self.find_after(root, tokens, 0)
+    }
+
+    /// The same for a caller that will not read the first `held` tokens. A block is evicted only after those that hang
+    /// from it, so the last of their blocks answers for the others, which may be thousands.
+    pub(crate) fn find_after(&self, root: &Root, tokens: &[u32], held: usize) -> Found {
+        let (mut blocks, mut end, mut chain) = (Vec::new(), End::Complete, root.chain(tokens));
+        let start: Vec<_> = chain.by_ref().take(held / root.block_size).collect();
+        let has_start = start.last().is_some_and(|&(key, _)| self.presence(&root.address(key)).is_ok());
+        let present = if has_start { start.len() } else { 0 };
+        for (key, header) in start.into_iter().chain(chain) {
+            let presence = if blocks.len() < present { Ok(()) } else { self.presence(&root.address(key)) };
+            let Err(absence) = presence else {
                 blocks.push(Stored { key, tokens: header.tokens.len() });
                 continue;
             };

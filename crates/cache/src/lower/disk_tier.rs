@@ -56,7 +56,7 @@ impl LowerTier for DiskTier {
             let mut bytes = self.store.read(root, stored, self.block_bytes + Trailer::BYTES)?;
             Ok((Trailer::take(&mut bytes, self.block_bytes).ok_or(End::Damaged)?, bytes))
         };
-        let (found, mut is_in_reply) = (self.store.find(root, tokens), false);
+        let (found, mut is_in_reply) = (self.store.find_after(root, tokens, position), false);
         for (index, stored) in found.blocks.iter().enumerate() {
             let end = index * root.block_size + stored.tokens;
             // The last block says whether the match ends in a reply.

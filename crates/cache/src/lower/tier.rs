@@ -29,6 +29,9 @@ pub trait TierRequest: Send + Sync {
     /// Where the parts end that other prompts have too, such as a chat's tools and its system text.
     fn shared_ends(&self) -> Vec<usize>;
 
+    /// Whether it is a chat's first turn, whose start the next conversation is likely to share.
+    fn opens_conversation(&self) -> bool;
+
     /// Where a chat's messages end, ascending.
     fn message_ends(&self) -> Vec<usize>;
 

@@ -32,6 +32,7 @@ use crate::queue_limit::QueueLimit;
 use crate::request_state::{RequestConfig, RequestState};
 use crate::runner::*;
 use crate::scheduler::{CostModel, ExpertCosts, MAX_CPU_STEP_ROWS, MAX_RUNNING, MAX_WANTED_ROWS};
+use crate::secret_scan::SecretScan;
 use crate::{Error, Logprobs, Piece, Request, Sampling, Stats};
 use probe::{Probe, Record};
 
@@ -116,7 +117,7 @@ fn load(
         status: Arc::default(),
     });
     inbox.send(Message::Load { id, model, ram_bytes, done: mpsc::channel().0 });
-    let (prompts, secrets) = (Arc::new(tiny.prompts(capacity)), Some(SecretRules::default()));
+    let (prompts, secrets) = (Arc::new(tiny.prompts(capacity)), Some(SecretScan::new(SecretRules::default())));
     let (model_name, namespace, timeout) = Default::default();
     (Arc::new(RequestConfig { prompts, model_name, model_root, block_size, namespace, timeout, secrets }), record)
 }

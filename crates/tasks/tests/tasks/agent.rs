@@ -30,7 +30,7 @@ fn both_kinds(template: &str) -> [Model; 2] {
 impl Model {
     fn new(spec: &Spec, template: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        Spec { context_length: 4096, ..spec.clone() }.write(&folder.path().join("tiny")).unwrap();
+        Spec { context_length: 8192, ..spec.clone() }.write(&folder.path().join("tiny")).unwrap();
         fs::write(folder.path().join("tiny/chat_template.jinja"), template).unwrap();
         Self { engine: builder(&folder).build().unwrap(), folder }
     }
@@ -145,6 +145,26 @@ fn a_secret_in_dropped_reasoning_keeps_the_warmed_answer_off_the_disk() {
 }
 
 #[test]
+fn a_long_history_that_was_clean_hides_no_secret_in_a_new_or_a_changed_message() {
+    let model = Model::new(&Spec { layers: 1, ..Spec::tiny() }, NO_TOOLS);
+    let clean = ChatRequest::new(vec![Message::user("Nothing to see. ".repeat(30)); 12]);
+    let found = |chat: &ChatRequest| {
+        let (prepared, _, reply) = model.ask(chat, |request| request.max_tokens(0));
+        reply.cache.secret.map(|secret| model.engine.tokenizer().decode(&prepared.prompt().tokens[secret.position..]))
+    };
+    let secret = Message::user(format!("{}_{}", "ghp", "x7Kq9ZpL2mVw4Rt8Yb3Nc6Hd1Fg5Js0Ae2Uz"));
+    for index in [12, 6, 0] {
+        assert_eq!(found(&clean), None);
+        let mut chat = clean.clone();
+        chat.messages.insert(index, secret.clone());
+        // The second time, the text before the secret is known to be clean.
+        for _ in 0..2 {
+            assert!(found(&chat).unwrap().starts_with(&secret.content));
+        }
+    }
+}
+
+#[test]
 fn tools_that_skipfill_writes_or_a_template_puts_first_are_reused_in_another_folder() {
     for template in [NO_TOOLS, XML_CALLS] {
         for mut model in both_kinds(template) {
@@ -158,6 +178,19 @@ fn tools_that_skipfill_writes_or_a_template_puts_first_are_reused_in_another_fol
     let prepared = opening("/shop").prepare(&model.engine).unwrap();
     let kinds = prepared.prompt().boundaries().iter().map(|&(_, kind)| kind);
     assert!(kinds.take(2).eq([Boundary::SystemEnd, Boundary::ToolsEnd]));
+}
+
+#[test]
+fn conversations_that_part_inside_a_message_reuse_all_that_they_share_from_the_third_on() {
+    for mut model in both_kinds(XML_CALLS) {
+        let computed = ["Fix add.", "Run the tests.", "Explain it."].map(|task| {
+            let mut chat = opening("/shop");
+            chat.messages[1].content = format!("{}\n{task}", "Keep functions short. ".repeat(5).trim_end());
+            model.restart();
+            model.computed(&chat)
+        });
+        assert!(computed[2].starts_with("Explain it."), "{computed:?}");
+    }
 }
 
 #[test]

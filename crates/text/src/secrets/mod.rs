@@ -16,6 +16,9 @@ use self::rule::{IsPlaceholder, Rule};
 use self::unescape::Unescaped;
 use crate::{Error, Place, Prompt, Tokenizer};
 
+/// A secret that new text completes may have begun this many tokens earlier. A private key has about 3,000.
+const OVERLAP_TOKENS: usize = 4096;
+
 /// Compiled on first use, which a caller can arrange to be on a thread that nobody waits for.
 static BUILT_IN: LazyLock<Vec<Rule>> = LazyLock::new(|| {
     parse(include_str!("built_in.rules"), value::is_placeholder).expect("the built-in rules are valid")
@@ -51,10 +54,24 @@ impl SecretRules {
     ///
     /// An unfinished secret counts wherever a text ends: at the end of each span and of the reply, and before a marker.
     pub fn find_in_prompt(&self, tokenizer: &Tokenizer, prompt: &Prompt, reply: &[u32]) -> Option<SecretMatch> {
-        let tokens = [&prompt.tokens, reply].concat();
+        self.find_after_clean_start(tokenizer, prompt, reply, 0)
+    }
+
+    /// The same, where an earlier search has found no secret in the first `clean` tokens. Of a chat, it skips the
+    /// messages that end well before those do.
+    pub fn find_after_clean_start(
+        &self,
+        tokenizer: &Tokenizer,
+        prompt: &Prompt,
+        reply: &[u32],
+        clean: usize,
+    ) -> Option<SecretMatch> {
+        let skipped = prompt.message_ends().into_iter().rfind(|end| end + OVERLAP_TOKENS <= clean).unwrap_or(0);
+        let tokens = [&prompt.tokens[skipped..], reply].concat();
         let (mut text, offsets) = tokenizer.bytes_and_offsets(&tokens);
-        let mut ends: Vec<usize> = prompt.spans.iter().map(|span| span.tokens.end).collect();
-        ends.extend([prompt.tokens.len(), tokens.len()]);
+        let mut ends: Vec<usize> =
+            prompt.spans.iter().filter_map(|span| span.tokens.end.checked_sub(skipped)).collect();
+        ends.extend([prompt.tokens.len() - skipped, tokens.len()]);
         for position in (0..tokens.len()).filter(|&position| tokenizer.is_control(tokens[position])) {
             // A marker's name is no part of the value before it.
             text[offsets[position]..offsets[position + 1]].fill(b'\n');
@@ -62,7 +79,7 @@ impl SecretRules {
         }
         let ends: Vec<usize> = ends.into_iter().filter_map(|position| offsets.get(position).copied()).collect();
         let Secret { start, rule } = self.find_with_ends(&text, &ends)?;
-        let position = offsets.partition_point(|&offset| offset <= start) - 1;
+        let position = skipped + offsets.partition_point(|&offset| offset <= start) - 1;
         let place = prompt.place(tokenizer, position).map(|place| Place { is_clock: false, ..place });
         Some(SecretMatch { rule: rule.to_owned(), position, place })
     }
