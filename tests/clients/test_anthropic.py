@@ -13,7 +13,7 @@ QUESTION: list[MessageParam] = [{"role": "user", "content": "What is the capital
 GREEDY = {"temperature": 0}
 
 
-class Weather(pydantic.BaseModel):
+class Weather(pydantic.BaseModel, extra="forbid"):
     city: Literal["Paris", "Rome"]
     is_metric: bool
 
