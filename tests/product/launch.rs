@@ -9,6 +9,7 @@ use std::process::{Child, Command};
 use std::thread;
 
 use serde_json::{Value, json};
+use skipfill_models::synthetic::Spec;
 
 use crate::harness::{Home, Outcome, Serving, signal};
 use crate::http::Client;
@@ -84,7 +85,7 @@ fn it_serves_the_model_for_as_long_as_the_agent_runs_and_ends_with_its_status() 
     let mut command = launch(&home, "claude", &["--", "-p", "two words"]);
     let agent = Started::new(command.env("ANTHROPIC_API_KEY", "real").env("NO_PROXY", "example.com"));
     let names = ["ANTHROPIC_API_KEY", "ANTHROPIC_MODEL", "CLAUDE_CODE_MAX_CONTEXT_TOKENS", "no_proxy"];
-    assert_eq!(names.map(|name| &agent.values[name]), ["", "tiny", "400", "example.com,127.0.0.1,::1"]);
+    assert_eq!(names.map(|name| &agent.values[name]), ["", "tiny", "13400", "example.com,127.0.0.1,::1"]);
     assert_eq!(agent.words[2..], ["-p", "two words"]);
 
     // Ctrl-C is the agent's to handle.
@@ -92,6 +93,18 @@ fn it_serves_the_model_for_as_long_as_the_agent_runs_and_ends_with_its_status() 
     let client = Client::new(agent.values["ANTHROPIC_BASE_URL"].strip_prefix("http://").unwrap().parse().unwrap());
     assert_eq!(client.send("GET", "/v1/models", &[], "").json()["data"][0]["max_model_len"], 400);
     assert_eq!(agent.exit(7), Some(7));
+}
+
+#[test]
+fn claude_code_is_told_the_true_context_if_that_can_spare_its_margin() {
+    let home = Home::with(&Spec { context_length: 49_152, ..Spec::tiny() });
+    for (context, window) in [(32_768, 45_768), (49_152, 49_152)] {
+        let printed = home.run(&format!("launch claude -m tiny -t 1 --context {context} --print"), &[]);
+        assert!(
+            printed.succeeds().contains(&format!("export CLAUDE_CODE_MAX_CONTEXT_TOKENS={window}\n")),
+            "{printed:?}"
+        );
+    }
 }
 
 #[test]
@@ -114,6 +127,7 @@ fn it_uses_a_running_server_only_if_that_has_the_model() {
     let settings: toml::Table = settings.parse().unwrap();
     assert_eq!(settings["model_providers"]["skipfill"]["base_url"], format!("{}/v1", url(&server)).into());
     assert_eq!([&settings["model"], &settings["model_context_window"]], [&"a\"b".into(), &320.into()]);
+    assert_eq!(settings["tool_output_token_limit"], 40.into());
     agent.exit(0);
 
     home.download("smollm2-135m", &skipfill_models::synthetic::Spec::tiny());

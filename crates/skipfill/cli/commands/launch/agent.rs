@@ -14,6 +14,12 @@ const DUMMY_KEY: &str = "skipfill";
 /// A cold prefill of a long conversation can take hours on a CPU.
 const TIMEOUT_MS: u32 = 24 * 60 * 60 * 1000;
 const MAX_REPLY_TOKENS: usize = 32_000;
+/// Claude Code compacts this many tokens before it reaches the room for the reply.
+const CLAUDE_MARGIN: usize = 13_000;
+/// The smallest context that can spare that margin.
+const CLAUDE_ROOMY_CONTEXT: usize = 49_152;
+/// Codex's own limit on a tool's output.
+const CODEX_MAX_OUTPUT_TOKENS: usize = 10_000;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Agent {
@@ -90,10 +96,12 @@ impl Endpoint {
 }
 
 fn claude(endpoint: &Endpoint) -> Setup {
+    // In 32,768 tokens, its own instructions would be past the margin, and it would compact at every step and give up.
+    let window = endpoint.context + if endpoint.context < CLAUDE_ROOMY_CONTEXT { CLAUDE_MARGIN } else { 0 };
     let mut variables = vec![
         ("ANTHROPIC_BASE_URL", endpoint.url.clone()),
         ("ANTHROPIC_AUTH_TOKEN", DUMMY_KEY.to_owned()),
-        ("CLAUDE_CODE_MAX_CONTEXT_TOKENS", endpoint.context.to_string()),
+        ("CLAUDE_CODE_MAX_CONTEXT_TOKENS", window.to_string()),
         ("CLAUDE_CODE_MAX_OUTPUT_TOKENS", endpoint.reply_tokens().to_string()),
         ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1".to_owned()),
         ("API_FORCE_IDLE_TIMEOUT", "0".to_owned()),
@@ -129,11 +137,15 @@ fn claude(endpoint: &Endpoint) -> Setup {
 }
 
 fn codex(endpoint: &Endpoint) -> Setup {
+    // Codex compacts by sending the whole conversation, so the output that fills it must still fit. It takes four bytes
+    // for a token, which is too many for code.
+    let tool_output_tokens = (endpoint.reply_tokens() / 2).min(CODEX_MAX_OUTPUT_TOKENS);
     let settings = toml::toml! {
         model = (endpoint.model.clone())
         model_provider = "skipfill"
         model_context_window = (endpoint.context as i64)
         model_auto_compact_token_limit = ((endpoint.context - endpoint.reply_tokens()) as i64)
+        tool_output_token_limit = (tool_output_tokens as i64)
         web_search = "disabled"
         "model_providers.skipfill" = {
             name = "skipfill",
