@@ -232,7 +232,10 @@ fn only_an_image_that_the_user_has_just_attached_is_refused() {
 
     let later = |first| json!({ "messages": [user(first), { "role": "assistant", "content": "Yes." }, user("Go.")], "tools": [] });
     assert_same_prompt(server.client, MESSAGES, &with(&request(), later(image.clone())), &later(json!(note)));
-    server.client.post_to(MESSAGES, &json!({ "messages": [user(image)] })).refuses(400, &["image", "only text"]);
+    server
+        .client
+        .post_to(MESSAGES, &json!({ "messages": [user(image)] }))
+        .refuses(400, &["Could not process image", "only text"]);
 
     // A chat's result cannot hold an image, so agents send one right after it.
     let mut chat = with(&chat, json!({ "max_tokens": 1 }));

@@ -79,7 +79,12 @@ pub(super) fn read(fields: &Fields, toolbox: &Toolbox) -> Result<Vec<Message>, F
         }
         .map_err(Failure::entry("messages", index))?;
     }
-    reader.history.finish("messages")
+    // After these words Claude Code takes the attachment out. After any others it sends it with every later message.
+    match reader.history.new_attachment.as_deref() {
+        Some("image") => Err(Failure::Invalid("Could not process image: the model reads only text".to_owned())),
+        Some("document") => Err(Failure::Invalid("Could not process PDF: the model reads only text".to_owned())),
+        _ => reader.history.finish("messages"),
+    }
 }
 
 impl Reader<'_> {

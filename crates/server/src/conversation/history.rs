@@ -4,7 +4,7 @@ use serde_json::Value;
 use skipfill_tasks::AssistantTurn;
 use skipfill_text::{Message, Role};
 
-use super::Part;
+use super::{Part, unreadable};
 use crate::failure::Failure;
 
 #[derive(Default)]
@@ -12,8 +12,8 @@ pub(crate) struct History {
     messages: Vec<Message>,
     /// The assistant's turn, while further blocks or items may still belong to it.
     open_turn: Option<AssistantTurn>,
-    /// Set while the newest message is one to which the user has attached something.
-    refusal: Option<String>,
+    /// The type of what the user has attached to the newest message.
+    pub new_attachment: Option<String>,
 }
 
 impl History {
@@ -23,7 +23,7 @@ impl History {
         if role != Role::System {
             // Where a tool's result cannot hold an image, agents send it as a user's message right after the result.
             let is_from_user = role == Role::User && self.last_role() != Some(Role::Tool);
-            self.refusal = Part::problem(&parts).filter(|_| is_from_user);
+            self.new_attachment = Part::first_attachment(&parts).filter(|_| is_from_user);
         }
         self.messages.push_mut(Message::new(role, Part::join(parts)))
     }
@@ -40,7 +40,7 @@ impl History {
 
     /// The assistant's turn, which goes on until it is [ended](Self::end_turn) or another message comes.
     pub fn turn(&mut self) -> &mut AssistantTurn {
-        self.refusal = None;
+        self.new_attachment = None;
         self.open_turn.get_or_insert_default()
     }
 
@@ -57,8 +57,8 @@ impl History {
     /// let through: the client sends it with every request, and the conversation could never go on.
     pub fn finish(mut self, field: &'static str) -> Result<Vec<Message>, Failure> {
         self.end_turn();
-        match self.refusal {
-            Some(problem) => Err(Failure::field(field, format!("is invalid: {problem}"))),
+        match self.new_attachment {
+            Some(kind) => Err(Failure::field(field, format!("is invalid: {}", unreadable(&kind)))),
             None if self.messages.is_empty() => Err(Failure::field(field, "must hold at least one message")),
             None => Ok(self.messages),
         }

@@ -40,9 +40,9 @@ impl Part {
         parts.into_iter().map(text).collect::<Vec<_>>().join("\n")
     }
 
-    /// Why the parts cannot all be read, if so.
-    pub fn problem(parts: &[Self]) -> Option<String> {
-        parts.iter().find_map(|part| if let Self::Attachment(kind) = part { Some(unreadable(kind)) } else { None })
+    /// The type of the first part that is not text.
+    pub fn first_attachment(parts: &[Self]) -> Option<String> {
+        parts.iter().find_map(|part| if let Self::Attachment(kind) = part { Some(kind.clone()) } else { None })
     }
 }
 
@@ -60,6 +60,6 @@ pub(crate) fn parse<T: DeserializeOwned>(value: Value) -> Result<T, String> {
     serde_path_to_error::deserialize(value).map_err(|error| error.to_string())
 }
 
-fn unreadable(kind: &str) -> String {
+pub(crate) fn unreadable(kind: &str) -> String {
     format!("a part of type \"{kind:.60}\" is not supported, since the model reads only text")
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 use skipfill_tasks::{AssistantTurn, ToolCall};
 use skipfill_text::{Message, Role};
 
-use crate::conversation::{History, Part};
+use crate::conversation::{History, Part, unreadable};
 use crate::failure::Failure;
 use crate::fields::{Fields, limit_values};
 
@@ -62,7 +62,7 @@ pub(super) fn read(fields: &Fields) -> Result<Vec<Message>, Failure> {
 /// The text of a string, or of a list of parts that are all text.
 pub(super) fn text(content: Value) -> Result<String, String> {
     let parts = Part::read_all(content)?;
-    Part::problem(&parts).map_or_else(|| Ok(Part::join(parts)), Err)
+    Part::first_attachment(&parts).map_or_else(|| Ok(Part::join(parts)), |kind| Err(unreadable(&kind)))
 }
 
 impl SentMessage {
