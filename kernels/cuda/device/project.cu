@@ -3,6 +3,7 @@
 // Every output is summed in one way: its chunks are cut into SLICES slices, each slice is summed from zero by the same
 // instructions, and the slices are added from left to right. For few rows each slice has a warp, so that enough loads
 // are in flight to fill the memory bus. For many rows one warp takes the slices in turn.
+#pragma once
 #include "norm.cuh"
 
 constexpr unsigned SLICES = 8;
@@ -25,6 +26,11 @@ struct Part {
     Action action;
 };
 
+// The rows of one thread block, and the expert that they go through. A dense matrix is its own only expert.
+struct RowTile {
+    unsigned first, end, expert;
+};
+
 struct Projection {
     // Thread blocks are shared out among the parts, except that a GATE is done by the block that did the part before.
     Part first, second, third, fourth;
@@ -32,7 +38,21 @@ struct Projection {
     // If this has weights, there is only one row, and the kernel normalizes it itself and ignores `input`.
     Norm norm;
     unsigned rows, chunks;
+    // With experts, the rows of each block. A part's weights are then one matrix after another.
+    const RowTile* tiles;
+    // If this is not 0, every tile is a single row, and this many neighbouring tiles read the same row of `input`.
+    Wide tiles_for_row;
 };
+
+DEVICE RowTile find_rows(const Projection& projection, unsigned block_rows) {
+    if (projection.tiles) return projection.tiles[blockIdx.x];
+    return {blockIdx.x * block_rows, min((blockIdx.x + 1) * block_rows, projection.rows), 0};
+}
+
+template <typename L>
+DEVICE const uint4* tile_weights(const Part& part, unsigned expert, unsigned tile, unsigned chunks) {
+    return part.weights + (Wide)(expert * (part.outputs / TILE_OUTPUTS) + tile) * chunks * L::PIECES;
+}
 
 // The part for this block's first pass, and which of its groups of `group` outputs the block takes.
 DEVICE Part find_part(const Projection& projection, unsigned group, unsigned& index) {
@@ -114,17 +134,20 @@ DEVICE void sum_slice(float (&sums)[GROUPS][4], const uint4* tile, const uint4* 
 template <int GROUPS> DEVICE void project_few(const Projection& projection) {
     constexpr unsigned SUMS = 8 * GROUPS * TILE_OUTPUTS;
     float* slice_sums = (float*)shared_memory();
-    unsigned tile, chunks = projection.chunks, first_row = blockIdx.x * 8 * GROUPS;
-    unsigned rows = min(8u * GROUPS, projection.rows - first_row);
+    const RowTile own = find_rows(projection, 8 * GROUPS);
+    unsigned tile, chunks = projection.chunks, first_row = own.first, rows = own.end - own.first;
+    if (rows == 0) return;
     Part part = find_part(projection, TILE_OUTPUTS, tile);
-    const uint4* input = projection.input + (Wide)first_row * chunks * 8;
+    unsigned input_row = first_row / max(1u, (unsigned)projection.tiles_for_row);
+    const uint4* input = projection.input + (Wide)input_row * chunks * 8;
     // A single row is copied to shared memory first. Otherwise each of its chunks would wait for the L2 cache in turn,
     // with no weights in flight.
-    if (GROUPS == 1 && projection.rows == 1 && chunks <= WIDEST_SHARED_ROW / CHUNK_COLUMNS) {
+    if (GROUPS == 1 && projection.tiles_for_row > 0 && chunks <= WIDEST_SHARED_ROW / CHUNK_COLUMNS) {
         // Keeps the memory bus busy until the row is there.
         with_layout(part.layout, [&](auto layout) {
             unsigned piece = warp() * divide_up(chunks, SLICES) * layout.PIECES + 8 * lane();
-            if (piece < chunks * layout.PIECES) prefetch(part.weights + (Wide)tile * chunks * layout.PIECES + piece);
+            const uint4* weights = tile_weights<decltype(layout)>(part, own.expert, tile, chunks);
+            if (piece < chunks * layout.PIECES) prefetch(weights + piece);
         });
         float* warp_sums = slice_sums + SLICES * SUMS;
         uint4* row = (uint4*)(warp_sums + SLICES);
@@ -143,7 +166,8 @@ template <int GROUPS> DEVICE void project_few(const Projection& projection) {
     while (true) {
         float sums[GROUPS][4] = {};
         with_layout(part.layout, [&](auto layout) {
-            sum_slice<decltype(layout)>(sums, part.weights + (Wide)tile * chunks * layout.PIECES, input, rows, chunks);
+            const uint4* weights = tile_weights<decltype(layout)>(part, own.expert, tile, chunks);
+            sum_slice<decltype(layout)>(sums, weights, input, rows, chunks);
         });
 #pragma unroll
         for (unsigned index = 0; index < 4 * GROUPS; index++) {
@@ -185,19 +209,17 @@ typedef float WarpSums[WARP_TILES][WARP_GROUPS][4];
 DEVICE unsigned input_index(unsigned row, unsigned piece) { return row * 8 + (piece ^ row % 2); }
 
 template <typename L>
-DEVICE void start_stage(const Projection& projection, const Part& part, unsigned first_tile, unsigned chunk) {
+DEVICE void start_stage(const Projection& projection, RowTile own, const uint4* weights, unsigned chunk) {
     if (chunk < projection.chunks) {
         uint4* stage = (uint4*)shared_memory() + chunk % STAGES * STAGE_PIECES;
 #pragma unroll
         for (unsigned pass = 0; pass < INPUT_PIECES / PROJECT_THREADS; pass++) {
             unsigned row = pass * (PROJECT_THREADS / 8) + threadIdx.x / 8, piece = threadIdx.x % 8;
-            unsigned source = min(blockIdx.x * BLOCK_ROWS + row, projection.rows - 1);
+            unsigned source = min(own.first + row, own.end - 1);
             const uint4* from = projection.input + ((Wide)source * projection.chunks + chunk) * 8 + piece;
             start_copy(stage + input_index(row, piece), from, true);
         }
-        // Like rows, tiles past the end repeat the last one.
-        unsigned tile = min(first_tile + warp(), (part.outputs - 1) / TILE_OUTPUTS);
-        const uint4* from = part.weights + ((Wide)tile * projection.chunks + chunk) * L::PIECES;
+        const uint4* from = weights + chunk * L::PIECES;
 #pragma unroll
         for (unsigned start = 0; start < L::PIECES; start += 32) {
             unsigned piece = start + lane();
@@ -231,17 +253,20 @@ template <typename L> DEVICE void multiply_stage(WarpSums& sums, const uint4* st
 }
 
 template <typename L>
-DEVICE void sum_slices(WarpSums& totals, const Projection& projection, const Part& part, unsigned first_tile) {
+DEVICE void sum_slices(WarpSums& totals, const Projection& projection, RowTile own, const Part& part, unsigned first) {
+    // Each warp copies one tile. Like rows, tiles past the end repeat the last one.
+    unsigned copied = min(first + warp(), (part.outputs - 1) / TILE_OUTPUTS);
+    const uint4* weights = tile_weights<L>(part, own.expert, copied, projection.chunks);
     unsigned length = divide_up(projection.chunks, SLICES);
 #pragma unroll 1
-    for (unsigned chunk = 0; chunk < STAGES - 1; chunk++) start_stage<L>(projection, part, first_tile, chunk);
+    for (unsigned chunk = 0; chunk < STAGES - 1; chunk++) start_stage<L>(projection, own, weights, chunk);
     for (unsigned start = 0; start < projection.chunks; start += length) {
         WarpSums sums = {};
 #pragma unroll 1
         for (unsigned chunk = start; chunk < min(start + length, projection.chunks); chunk++) {
             finish_copies<STAGES - 2>();
             __syncthreads();
-            start_stage<L>(projection, part, first_tile, chunk + STAGES - 1);
+            start_stage<L>(projection, own, weights, chunk + STAGES - 1);
             multiply_stage<L>(sums, (const uint4*)shared_memory() + chunk % STAGES * STAGE_PIECES);
         }
 #pragma unroll
@@ -254,32 +279,35 @@ DEVICE void sum_slices(WarpSums& totals, const Projection& projection, const Par
 
 // A lane's sums for one tile. Both at once would take more registers than there are.
 template <Action ACTION>
-DEVICE void finish_tile(const float (&totals)[WARP_GROUPS][4], const Part& part, unsigned rows, unsigned tile) {
-    unsigned first_row = blockIdx.x * BLOCK_ROWS + warp() / 4 * WARP_GROUPS * 8 + lane() % 4 * 2;
+DEVICE void finish_tile(const float (&totals)[WARP_GROUPS][4], const Part& part, RowTile own, unsigned tile) {
+    unsigned first_row = own.first + warp() / 4 * WARP_GROUPS * 8 + lane() % 4 * 2;
     Wide first_output = tile * TILE_OUTPUTS + lane() / 4;
     float fetched[WARP_GROUPS * 4];
 #pragma unroll
     for (unsigned turn = 0; turn < 2 * WARP_GROUPS * 4; turn++) {
         unsigned index = turn % (WARP_GROUPS * 4), row = first_row + index / 4 * 8 + index % 2;
         Wide output = first_output + index % 4 / 2 * 8;
-        bool exists = row < rows && output < part.outputs;
+        bool exists = row < own.end && output < part.outputs;
         if (turn == index) fetched[index] = exists ? fetch<ACTION>(part, row, output) : 0.0f;
         else if (exists) finish<ACTION>(part, row, output, totals[index / 4][index % 4], fetched[index]);
     }
 }
 
 KERNEL(PROJECT_THREADS, 1) project_128(Projection projection) {
+    // The rows are looked up wherever they are needed, since no register is left to hold them.
+    auto own = [&] { return find_rows(projection, BLOCK_ROWS); };
+    if (own().first == own().end) return;
     unsigned index;
     Part part = find_part(projection, BLOCK_TILES * TILE_OUTPUTS, index);
     while (true) {
         WarpSums totals = {};
         with_layout(part.layout, [&](auto layout) {
-            sum_slices<decltype(layout)>(totals, projection, part, index * BLOCK_TILES);
+            sum_slices<decltype(layout)>(totals, projection, own(), part, index * BLOCK_TILES);
         });
         with_action(part.action, [&](auto constant) {
             unsigned first_tile = index * BLOCK_TILES + warp() % 4 * WARP_TILES;
-            finish_tile<decltype(constant)::ACTION>(totals[0], part, projection.rows, first_tile);
-            finish_tile<decltype(constant)::ACTION>(totals[1], part, projection.rows, first_tile + 1);
+            finish_tile<decltype(constant)::ACTION>(totals[0], part, own(), first_tile);
+            finish_tile<decltype(constant)::ACTION>(totals[1], part, own(), first_tile + 1);
         });
         if (part.action != ACTIVATE) return;
         part = projection.second;

@@ -2,6 +2,7 @@
 //
 // A token's rank is one integer: a higher logit makes it larger, and so does a lower id on a tie. A logit that is not
 // finite has the highest rank of all, and 0 ranks no token.
+#pragma once
 #include "common.cuh"
 
 constexpr unsigned RANKING_THREADS = 256;
@@ -16,14 +17,25 @@ struct Ranking {
     Wide count;
 };
 
+constexpr Wide NOT_FINITE_RANK = ~0ull;
+
+DEVICE Wide rank_of(float logit, unsigned index) {
+    if (!is_finite(logit)) return NOT_FINITE_RANK;
+    // Adding zero makes the two zeros tie.
+    unsigned bits = __float_as_uint(logit + 0.0f);
+    return (Wide)(bits >> 31 ? ~bits : bits | 0x80000000u) << 32 | ~index;
+}
+
+DEVICE Wide highest_in_warp(Wide rank) {
+#pragma unroll
+    for (int distance = 1; distance < 32; distance *= 2) rank = max(rank, __shfl_xor_sync(WHOLE_WARP, rank, distance));
+    return rank;
+}
+
 DEVICE Wide rank_at(const Ranking& ranking, unsigned index) {
     if (index >= ranking.count) return 0;
     if (ranking.ranks) return ranking.ranks[blockIdx.y * ranking.count + index];
-    // Adding zero makes the two zeros tie.
-    float logit = ranking.logits[blockIdx.y * ranking.count + index] + 0.0f;
-    if (!is_finite(logit)) return ~0ull;
-    unsigned bits = __float_as_uint(logit);
-    return (Wide)(bits >> 31 ? ~bits : bits | 0x80000000u) << 32 | ~index;
+    return rank_of(ranking.logits[blockIdx.y * ranking.count + index], index);
 }
 
 // The highest rank of each part.
@@ -35,8 +47,7 @@ KERNEL(RANKING_THREADS, 1) find_best(Ranking ranking) {
     for (unsigned index = blockIdx.x * RANKING_THREADS + threadIdx.x; index < ranking.count; index += stride) {
         best = max(best, rank_at(ranking, index));
     }
-#pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2) best = max(best, __shfl_xor_sync(WHOLE_WARP, best, distance));
+    best = highest_in_warp(best);
     if (lane() == 0) highest[warp()] = best;
     __syncthreads();
     if (threadIdx.x > 0) return;

@@ -16,7 +16,7 @@ mirror! {
     Norm { residual, weights: Address; width: u32; epsilon: f32; }
     Normalization { norm: Norm; output: Address; }
     Part { weights, bias, output: Address; outputs, stride, layout, action: u32; }
-    Projection { parts: [Part; 4]; input: Address; norm: Norm; rows, chunks: u32; }
+    Projection { parts: [Part; 4]; input: Address; norm: Norm; rows, chunks: u32; tiles: Address; tiles_for_row: u64; }
     Embedding { weights, tokens, residual, not_finite: Address; width, layout: u32; }
     Selection { rows, from, to: Address; fours: u64; }
     Rotation {
@@ -44,6 +44,11 @@ mirror! {
         projection_stride, gated_stride, key_heads, value_heads, head_width, tiled: u32;
         epsilon: f32;
         padding: u32;
+    }
+    Experts {
+        scores, routes, tiles, sources, normalized, outputs, shared_outputs, shared_gate, residual: Address;
+        rows, width, count, used: u32;
+        tile_rows: u64;
     }
     Ranking { logits, ranks, best: Address; count: u64; }
 }

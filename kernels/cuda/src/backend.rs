@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use skipfill_backend::{
-    Backend, Candidate, Capacity, DeltaWeights, Device, HostBlocks, Projection, Result, Shape, StateWrite, Step,
-    WeightSource,
+    Backend, Candidate, Capacity, DeltaWeights, Device, ExpertWeights, HostBlocks, Projection, Result, Shape,
+    StateWrite, Step, WeightSource,
 };
 
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
     blocks::{self, PinnedBlocks},
     driver::{Memory, Pinned, Stream},
     kernel::Graphs,
-    pass::{Buffer, DeltaLayers, Pass},
+    pass::{Buffer, DeltaLayers, ExpertBuffers, Pass},
     ranking::{self, Candidates},
 };
 
@@ -42,9 +42,6 @@ struct Reserved {
 impl Cuda {
     pub(crate) fn new(gpu: Gpu, shape: Shape) -> Result<Self> {
         shape.check()?;
-        if shape.experts().is_some() {
-            return Err(skipfill_backend::Error::Unsupported("the CUDA backend has no mixtures of experts".to_owned()));
-        }
         let stream = gpu.context.stream()?;
         Ok(Self { shape, graphs: Graphs::default(), reserved: None, stream, gpu })
     }
@@ -57,6 +54,7 @@ impl Cuda {
             + 2 * Candidates::round_bytes(shape.vocabulary, capacity)
             + blocks
             + DeltaLayers::bytes(shape, capacity)
+            + ExpertBuffers::bytes(shape, capacity)
     }
 
     fn reserved(&self) -> &Reserved {
@@ -256,8 +254,8 @@ impl Backend for Cuda {
         self.pass().feed_forward(norm, [gate, up, down]);
     }
 
-    fn mix_experts(&mut self, _norm: &Vector, _weights: &skipfill_backend::ExpertWeights<Self>) {
-        unreachable!("a model with experts is refused");
+    fn mix_experts(&mut self, norm: &Vector, weights: &ExpertWeights<Self>) {
+        self.pass().mix_experts(norm, weights);
     }
 
     fn head(&mut self, norm: &Vector, output: &Matrix) {

@@ -29,13 +29,16 @@ pub enum Kernel {
     Convolve,
     Recur,
     GateOutputs,
+    ChooseExperts,
+    GroupRoutes,
+    AddExperts,
     FindBest,
     FindCandidates,
 }
 
 impl Kernel {
     /// In the order of the variants: the name, the threads in a block, and the bytes of shared memory.
-    fn all(capability: Capability) -> [(&'static CStr, u32, u32); 16] {
+    fn all(capability: Capability) -> [(&'static CStr, u32, u32); 19] {
         let slice_sums = |rows: u32| 8 * rows * 16 * 4;
         let stages = if capability.major < 8 { 2 } else { 3 };
         let keys_and_values = |width: u32| 2 * 64 * width * 2;
@@ -55,6 +58,9 @@ impl Kernel {
             (c"convolve", 128, 0),
             (c"recur", 128, 2 * 8 * staged_token + output_terms),
             (c"gate_outputs", 128, 0),
+            (c"choose_experts", 32, 0),
+            (c"group_routes", 256, 256 * 8),
+            (c"add_experts", 256, 32),
             (c"find_best", 256, 64),
             (c"find_candidates", 256, 1024 * 8),
         ]

@@ -46,6 +46,7 @@ impl InUse {
 }
 
 /// Rows of halves.
+#[derive(Clone, Copy)]
 pub struct Input {
     pub address: Address,
     pub rows: usize,
@@ -54,38 +55,78 @@ pub struct Input {
     pub norm: Option<Norm>,
 }
 
+/// The projection kernels, by the most rows that a thread block takes.
+#[derive(Clone, Copy)]
+pub enum Tiling {
+    Few = 8,
+    Several = 32,
+    Many = 128,
+}
+
+impl Tiling {
+    /// Up to 64 rows, blocks of 128 outputs would be too few to occupy a GPU.
+    pub fn for_rows(rows: usize) -> Self {
+        match rows {
+            0..=8 => Self::Few,
+            9..=64 => Self::Several,
+            _ => Self::Many,
+        }
+    }
+}
+
+/// How rows are shared out among thread blocks.
+#[derive(Clone, Copy)]
+pub struct RowTiles {
+    /// A list of each block's rows and expert. Without it, blocks take the rows in order.
+    pub address: Address,
+    pub count: usize,
+    pub tiling: Tiling,
+    /// As in the kernel's `Projection`.
+    pub tiles_for_row: usize,
+}
+
 impl Input {
     /// Adds the launches that multiply the rows by up to four parts.
-    pub fn project(self, parts: &[Part], launches: &mut Vec<Launch>) {
-        let chunks = self.columns.div_ceil(CHUNK_COLUMNS) as u32;
-        let mut argument = Projection { input: self.address, rows: self.rows as u32, chunks, ..Projection::default() };
-        argument.parts[..parts.len()].copy_from_slice(parts);
-        let row_is_shared = self.rows == 1 && self.columns <= WIDEST_SHARED_ROW;
-        match self.norm {
-            // Every block repeats the norm, which for one row costs less than a launch.
-            Some(norm) if row_is_shared => argument.norm = norm,
-            Some(norm) => {
-                launches.push(Launch::new(
-                    Kernel::Normalize,
-                    [self.rows, 1],
-                    Normalization { norm, output: self.address },
-                ));
-            }
-            None => {}
+    pub fn project(mut self, parts: &[Part], launches: &mut Vec<Launch>) {
+        // Every block repeats the norm, which for one row costs less than a launch.
+        if self.rows != 1 || self.columns > WIDEST_SHARED_ROW {
+            self.normalize(launches);
         }
-        // Up to 64 rows, blocks of 128 outputs would be too few to occupy a GPU.
-        let (kernel, block_rows, block_outputs) = match self.rows {
-            0..=8 => (Kernel::Project8, 8, TILE_OUTPUTS),
-            9..=64 => (Kernel::Project32, 32, TILE_OUTPUTS),
-            _ => (Kernel::Project128, 128, 8 * TILE_OUTPUTS),
+        let tiling = Tiling::for_rows(self.rows);
+        let (count, tiles_for_row) = (self.rows.div_ceil(tiling as usize), usize::from(self.rows == 1));
+        launches.push(self.launch(parts, RowTiles { address: 0, count, tiling, tiles_for_row }));
+    }
+
+    /// Writes the rows now, if they wait for a norm.
+    pub fn normalize(&mut self, launches: &mut Vec<Launch>) {
+        if let Some(norm) = self.norm.take() {
+            launches.push(Launch::new(Kernel::Normalize, [self.rows, 1], Normalization { norm, output: self.address }));
+        }
+    }
+
+    pub fn launch(&self, parts: &[Part], tiles: RowTiles) -> Launch {
+        let mut argument = Projection {
+            input: self.address,
+            norm: self.norm.unwrap_or_default(),
+            rows: self.rows as u32,
+            chunks: self.columns.div_ceil(CHUNK_COLUMNS) as u32,
+            tiles: tiles.address,
+            tiles_for_row: tiles.tiles_for_row as u64,
+            ..Projection::default()
+        };
+        argument.parts[..parts.len()].copy_from_slice(parts);
+        let (kernel, block_outputs) = match tiles.tiling {
+            Tiling::Few => (Kernel::Project8, TILE_OUTPUTS),
+            Tiling::Several => (Kernel::Project32, TILE_OUTPUTS),
+            Tiling::Many => (Kernel::Project128, 8 * TILE_OUTPUTS),
         };
         let own_blocks = parts.iter().filter(|part| part.action != Action::Gate as u32);
         let blocks = own_blocks.map(|part| (part.outputs as usize).div_ceil(block_outputs)).sum();
         // Blocks that share weights come together, so that all but the first find them in the L2 cache.
-        let mut launch = Launch::new(kernel, [self.rows.div_ceil(block_rows), blocks], argument);
-        if row_is_shared {
+        let mut launch = Launch::new(kernel, [tiles.count, blocks], argument);
+        if tiles.tiles_for_row > 0 && self.columns <= WIDEST_SHARED_ROW {
             launch.more_shared_bytes = (padded(self.columns) * size_of::<u16>()) as u32;
         }
-        launches.push(launch);
+        launch
     }
 }

@@ -1,8 +1,9 @@
 //! What a GPU must get right before it is used: every kernel and every layout of weights, on small models.
 
 use skipfill_backend::{
-    AttentionSpec, Capacity, DeltaSpec, Device, HeadOrder, Mixer, Reference, Result, StateWrite, Step, WeightFormat,
-    conformance::{Case, Fixture, Noise, bits, relative_error, require},
+    AttentionSpec, Capacity, DeltaSpec, Device, ExpertSpec, HeadOrder, Mixer, Reference, Result, StateWrite, Step,
+    WeightFormat,
+    conformance::{Case, Fixture, Noise, Routing, bits, relative_error, require},
 };
 
 use crate::{Gpu, ranking::KEPT};
@@ -20,12 +21,12 @@ const REPLAY_SLOT: u32 = 4;
 const BOUND: f32 = 0.02;
 
 /// One case for each attention kernel. The first has every layout, the second has slices of three chunks, and the third
-/// is a hybrid.
-fn cases() -> [Case; 3] {
+/// is a hybrid. A fourth has experts.
+fn cases() -> [Case; 4] {
     use WeightFormat::{F16, IQ4_XS, Q4_0, Q4_K, Q5_0, Q5_K, Q6_K, Q8_0};
     let mut wide = Case::new(&[Q8_0], 7, 1, 64, true);
     wide.set_feed_forward_width(1120);
-    [Case::new(&[Q6_K, Q4_K, F16, Q5_0, Q8_0, Q5_K, Q4_0, IQ4_XS], 2, 1, 128, false), wide, hybrid()]
+    [Case::new(&[Q6_K, Q4_K, F16, Q5_0, Q8_0, Q5_K, Q4_0, IQ4_XS], 2, 1, 128, false), wide, hybrid(), experts()]
 }
 
 /// A delta layer and gated attention, with heads as wide as Qwen3.5's.
@@ -35,6 +36,14 @@ fn hybrid() -> Case {
     case.shape.layers.truncate(2);
     let attention = AttentionSpec { heads: 1, head_width: 256, ..case.shape.attention().clone() };
     case.shape.layers[1].mixer = Mixer::Attention(attention);
+    case
+}
+
+/// Every row uses all the experts, since a GPU's rounding could rightly change a close choice among them.
+fn experts() -> Case {
+    let spec = ExpertSpec { count: 2, used: 2, width: 32, shared_width: Some(32) };
+    let mut case = Case::new(&[WeightFormat::Q8_0], 1, 1, 32, false).with_experts(spec, Routing::Noise);
+    case.shape.layers.truncate(1);
     case
 }
 

@@ -8,9 +8,14 @@ fn compiles_for(major: u32, minor: u32) {
     let cubin = nvrtc.compile(capability).unwrap_or_else(|problem| panic!("{problem}"));
     assert!(cubin.starts_with(b"\x7FELF"));
     // A kernel's code is a section named after it. These are one from each source file.
-    for section in
-        [".text.recur", ".text.project_128", ".text.attend_128", ".text.find_candidates", ".text.rope_and_store"]
-    {
+    for section in [
+        ".text.recur",
+        ".text.group_routes",
+        ".text.project_128",
+        ".text.attend_128",
+        ".text.find_candidates",
+        ".text.rope_and_store",
+    ] {
         assert!(cubin.windows(section.len()).any(|bytes| bytes == section.as_bytes()), "{section}");
     }
 }

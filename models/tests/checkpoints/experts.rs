@@ -6,10 +6,11 @@ use candle_core::{DType, Device, Tensor, quantized::gguf_file::Value};
 use serde_json::json;
 use skipfill_backend::WeightFormat::{self, F16, F32, Q4_0, Q8_0};
 use skipfill_cpu::CpuOptions;
+use skipfill_cuda_emulator::HOPPER;
 use skipfill_models::{Checkpoint, synthetic::Spec};
 
 use crate::{
-    fixture::{Fixture, assert_refused, fingerprint},
+    fixture::{Fixture, assert_refused, emulated_gpu, fingerprint},
     oracle::{Oracle, SAVED_POSITIONS},
     spec,
     write_gguf::quantize,
@@ -18,11 +19,15 @@ use crate::{
 const F16_BOUND: f32 = 0.0005;
 const Q8_0_BOUND: f32 = 0.007;
 
-fn on_cpu(name: &str, positions: Range<usize>, path: &Path, weights: Option<WeightFormat>) -> f32 {
+fn oracle(name: &str, positions: Range<usize>) -> Oracle {
     let saved = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/reference/{name}.safetensors"));
-    let (oracle, checkpoint) = (Oracle::saved(&saved).unwrap(), Checkpoint::open(path, weights).unwrap());
+    Oracle::saved(&saved).unwrap().within(positions).unwrap()
+}
+
+fn on_cpu(name: &str, positions: Range<usize>, path: &Path, weights: Option<WeightFormat>) -> f32 {
+    let checkpoint = Checkpoint::open(path, weights).unwrap();
     let cpu = CpuOptions::default().build(checkpoint.shape().clone()).unwrap();
-    oracle.within(positions).unwrap().divergence(&checkpoint, cpu).unwrap()
+    oracle(name, positions).divergence(&checkpoint, cpu).unwrap()
 }
 
 fn assert_agrees(name: &str, spec: &Spec) {
@@ -46,6 +51,22 @@ fn qwen3_agrees_with_transformers() {
 #[test]
 fn the_hybrid_agrees_with_transformers() {
     assert_agrees("hybrid_experts", &spec::hybrid_experts());
+}
+
+/// The emulator is too slow for more tokens.
+#[test]
+fn cuda_agrees_with_transformers() {
+    let gpu = emulated_gpu(HOPPER);
+    for (name, spec, format, bound) in
+        [("experts", spec::experts(), Q8_0, Q8_0_BOUND), ("hybrid_experts", spec::hybrid_experts(), F16, F16_BOUND)]
+    {
+        let fixture = Fixture::new(&spec);
+        let checkpoint = Checkpoint::open(fixture.path(), Some(format)).unwrap();
+        let backend = gpu.backend(checkpoint.shape().clone()).unwrap();
+        let divergence = oracle(name, 0..128).divergence(&checkpoint, backend).unwrap();
+        println!("{name} in {format} on CUDA: {divergence:e}");
+        assert!(divergence <= bound);
+    }
 }
 
 /// Each change to the file has the effect of one mistake in a loader or a kernel.

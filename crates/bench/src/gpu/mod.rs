@@ -14,7 +14,7 @@ use clap::ValueEnum;
 use serde::Serialize;
 use serde_json::Value;
 use skipfill_backend::Device as _;
-use skipfill_backend::conformance::{self, hybrid};
+use skipfill_backend::conformance::{self, experts, hybrid};
 use skipfill_cuda::Gpu;
 use skipfill_engine::{Device, Engine, EngineBuilder};
 use skipfill_models::{Checkpoint, store};
@@ -147,7 +147,7 @@ impl Session<'_> {
     fn check_conformance(&mut self) -> Result<()> {
         let gpu = self.gpu.clone();
         let make = |shape| gpu.backend(shape);
-        let checks: [(&str, &dyn Fn() -> skipfill_backend::Result<()>); 9] = [
+        let checks: [(&str, &dyn Fn() -> skipfill_backend::Result<()>); 12] = [
             ("logits are close to the reference's", &|| conformance::matches_the_reference(make)),
             ("the same bits in any step", &|| conformance::is_exact(make)),
             ("copied and exported blocks", &|| conformance::moves_blocks(make)),
@@ -157,6 +157,9 @@ impl Session<'_> {
             ("hybrid: exported and imported states", &|| hybrid::moves_states(make)),
             ("hybrid: replayed states", &|| hybrid::replays_states(make)),
             ("hybrid: states that are not finite", &|| hybrid::reports_results(make)),
+            ("experts: logits are close to the reference's", &|| experts::matches_the_reference(make)),
+            ("experts: the same bits in any step", &|| experts::is_exact(make)),
+            ("experts: values that are not finite", &|| experts::keeps_values_that_are_not_finite(make)),
         ];
         for (name, check) in checks {
             (self.progress)(name)?;

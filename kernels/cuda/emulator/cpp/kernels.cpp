@@ -23,6 +23,7 @@ constexpr emulator::Kernel emulator::TABLE(__CUDA_ARCH__)[] = {
     ENTRY(project_8), ENTRY(project_32), ENTRY(project_128),
     ENTRY(attend_64), ENTRY(attend_128), ENTRY(attend_256), ENTRY(fold_spans),
     ENTRY(convolve), ENTRY(recur), ENTRY(gate_outputs),
+    ENTRY(choose_experts), ENTRY(group_routes), ENTRY(add_experts),
     ENTRY(find_best), ENTRY(find_candidates),
 
     ENTRY(no_mistake), ENTRY(reads_before_barrier), ENTRY(writes_before_barrier), ENTRY(reads_unwritten_shared),

@@ -21,11 +21,12 @@ macro_rules! sources {
 }
 
 /// The translation unit, then all that it includes.
-const SOURCES: [(&str, &str); 12] = sources![
+const SOURCES: [(&str, &str); 13] = sources![
     "kernels.cu",
     "attention.cu",
     "common.cuh",
     "delta.cu",
+    "experts.cu",
     "head.cuh",
     "norm.cuh",
     "project.cu",

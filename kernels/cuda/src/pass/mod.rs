@@ -4,8 +4,10 @@
 
 mod attention;
 mod delta;
+mod experts;
 
 pub use delta::DeltaLayers;
+pub use experts::ExpertBuffers;
 use skipfill_backend::{Capacity, Result, Shape, Step};
 
 use crate::{
@@ -51,11 +53,16 @@ impl Buffer {
             halves * attention.heads,
             plan::partials(shape, capacity) * plan::partial_bytes(shape),
             halves * padded(attention.query_width()),
-            halves * padded(shape.feed_forward_width()),
+            halves * padded(dense_width(shape)),
             wanted_floats * shape.vocabulary,
             capacity.wanted_rows * best_bytes(shape.vocabulary) + floats,
         ]
     }
+}
+
+/// The width of the network that every row goes through: the dense one, or the shared expert.
+fn dense_width(shape: &Shape) -> usize {
+    shape.experts().and_then(|spec| spec.shared_width).unwrap_or(shape.feed_forward_width())
 }
 
 pub struct Pass {
@@ -63,6 +70,7 @@ pub struct Pass {
     pub capacity: Capacity,
     pub blocks: Blocks,
     pub delta: Option<DeltaLayers>,
+    experts: Option<ExpertBuffers>,
     buffers: Vec<Memory>,
     pub plan: Plan,
     pub plan_on_gpu: Memory,
@@ -83,6 +91,7 @@ impl Pass {
             buffers: Buffer::sizes(shape, &capacity).into_iter().map(allocate).collect::<Result<_>>()?,
             blocks: Blocks::new(context, shape, &capacity)?,
             delta: DeltaLayers::new(context, stream, shape, &capacity)?,
+            experts: ExpertBuffers::new(context, stream, shape, &capacity)?,
             plan: Plan::default(),
             plan_on_gpu: allocate(0)?,
             launches: Vec::new(),
@@ -195,12 +204,19 @@ impl Pass {
     }
 
     pub fn feed_forward(&mut self, norm: &Vector, [gate, up, down]: [&Matrix; 3]) {
-        let (width, hidden) = (self.shape.feed_forward_width(), self.address(Buffer::Hidden));
+        let input = self.normalized(norm, &[gate, up]);
+        let hidden = self.project_gated(input, [gate, up, down]);
+        self.add_to_residual(hidden, down, Action::AddGated, None);
+    }
+
+    /// The first half of a SwiGLU network. Returns the input of `down`.
+    fn project_gated(&mut self, input: Input, [gate, up, down]: [&Matrix; 3]) -> Input {
+        let (width, hidden) = (dense_width(&self.shape), self.address(Buffer::Hidden));
         assert_eq!([gate.outputs, up.outputs], [width; 2]);
         let parts = [(gate, Action::Activate), (up, Action::Gate)];
         let parts = parts.map(|(matrix, action)| self.weights.part(matrix, action, None, hidden, padded(width)));
-        self.normalized(norm, &[gate, up]).project(&parts, &mut self.launches);
-        self.add_to_residual(self.input(hidden, width, &[down]), down, Action::AddGated, None);
+        input.project(&parts, &mut self.launches);
+        self.input(hidden, width, &[down])
     }
 
     fn add_to_residual(&mut self, input: Input, matrix: &Matrix, action: Action, bias: Option<&Vector>) {

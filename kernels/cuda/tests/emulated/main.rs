@@ -3,6 +3,7 @@
 mod blocks;
 mod conformance;
 mod emulator;
+mod experts;
 mod extremes;
 mod hybrid;
 mod loading;

@@ -1,10 +1,10 @@
 //! What the shared checks are too small to reach, and what is the GPU's own: graphs, candidates and failures.
 
 use skipfill_backend::{
-    Backend, Capacity, DeltaSpec, Device, Error, HeadOrder, Reference, Step,
+    Backend, Capacity, DeltaSpec, Device, Error, ExpertSpec, HeadOrder, Reference, Step,
     WeightFormat::{self, F16, F32, Q4_0, Q4_K, Q6_K, Q8_0},
     WeightsInMemory,
-    conformance::{Case, Fixture, bits, relative_error},
+    conformance::{Case, Fixture, Routing, bits, relative_error},
 };
 use skipfill_cuda::{Cuda, Gpu, Matrix};
 use skipfill_cuda_emulator::{FRAGILE, HOPPER, TURING, calls, set_failing};
@@ -183,6 +183,12 @@ fn memory_is_accounted_for_and_a_failure_is_an_error_that_publishes_nothing() {
     let capacity = Capacity { states: 3, ..capacity };
     backend.reserve(capacity).unwrap();
     assert_eq!(free - gpu.free_memory().unwrap(), Cuda::reserved_bytes(&hybrid, &capacity) as u64 + 1);
+    drop(backend);
+    let spec = ExpertSpec { count: 8, used: 2, width: 32, shared_width: Some(64) };
+    let experts = small().with_experts(spec, Routing::Noise).shape;
+    let mut backend = gpu.backend(experts.clone()).unwrap();
+    backend.reserve(capacity).unwrap();
+    assert_eq!(free - gpu.free_memory().unwrap(), Cuda::reserved_bytes(&experts, &capacity) as u64 + 1);
     drop(backend);
     gpu.require_memory(free).unwrap();
 
