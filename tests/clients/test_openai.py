@@ -67,7 +67,7 @@ class OpenAiPackage(unittest.TestCase):
         assert reply.usage and reply.usage.prompt_tokens_details
         self.assertGreater(reply.usage.prompt_tokens_details.cached_tokens or 0, reply.usage.prompt_tokens / 2)
 
-    def test_a_strict_tool_holds_a_call_that_the_model_chose_to_make(self) -> None:
+    def test_a_tools_schema_holds_a_call_that_the_model_chose_to_make(self) -> None:
         question: ChatCompletionMessageParam = {"role": "user", "content": "Weather in Oslo?"}
         oslo = '{"city": "Oslo", "days": 1}'
         example: ChatCompletionMessageParam = {
@@ -75,16 +75,21 @@ class OpenAiPackage(unittest.TestCase):
             "tool_calls": [{"id": "1", "type": "function", "function": {"name": "weather", "arguments": oslo}}],
         }
 
-        def arguments(strict: bool) -> str:
-            tool: ChatCompletionFunctionToolParam = {**TOOL, "function": {**TOOL["function"], "strict": strict}}
+        def arguments(schema: dict[str, object], strict: bool) -> str:
+            tool: ChatCompletionFunctionToolParam = {
+                "type": "function",
+                "function": {"name": "weather", "parameters": schema, "strict": strict},
+            }
             messages = [question, example] * 3 + [question]
             reply = self.client.chat.completions.create(model=MODEL, messages=messages, tools=[tool], temperature=0)
             [call] = reply.choices[0].message.tool_calls or []
             assert call.type == "function"
             return call.function.arguments
 
-        self.assertEqual(arguments(strict=False), oslo)
-        self.assertIn(Weather.model_validate_json(arguments(strict=True)).city, ["Paris", "Rome"])
+        self.assertEqual(arguments({"type": "object"}, strict=False), oslo)
+        for strict in [False, True]:
+            held = arguments(TOOL["function"]["parameters"], strict)
+            self.assertIn(Weather.model_validate_json(held).city, ["Paris", "Rome"])
 
     def test_a_chat_that_begins_with_keep_alives_adds_up(self) -> None:
         with self.client.chat.completions.stream(
