@@ -22,7 +22,7 @@ fn an_unsupported_gguf_is_refused_by_its_header_and_leaves_nothing() {
     for (bytes, cause) in [
         (Gguf { architecture: "bert", ..Gguf::TINY }.bytes(), "\"bert\" is not supported"),
         (Gguf { tokenizer: "llama", ..Gguf::TINY }.bytes(), "SentencePiece"),
-        (Gguf { format: 39, ..Gguf::TINY }.bytes(), "not supported"),
+        (Gguf { format: 19, ..Gguf::TINY }.bytes(), "not supported"),
         (truncated, "truncated"),
         (vec![0; 600_000], "not a GGUF"),
     ] {

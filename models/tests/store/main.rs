@@ -65,6 +65,24 @@ fn a_pulled_model_is_found_listed_and_removed_without_the_network() {
 }
 
 #[test]
+fn a_catalog_name_for_a_gguf_means_that_one_file_of_its_repository() {
+    MockHub::run(|hub| {
+        let (name, repository) = ("qwen3.6-35b-a3b", "ggml-org/Qwen3.6-35B-A3B-GGUF");
+        let snapshot = hub.cached().with_file_name("models--ggml-org--Qwen3.6-35B-A3B-GGUF").join("snapshots/main");
+        let files = ["Qwen3.6-35B-A3B-Q4_K_M.gguf", "Qwen3.6-35B-A3B-Q8_0.gguf"].map(|file| snapshot.join(file));
+        fs::create_dir_all(&snapshot).unwrap();
+        files.iter().for_each(|file| fs::write(file, Gguf::TINY.bytes()).unwrap());
+
+        assert_eq!([name, &format!("{name}:Q8_0")].map(|name| store::locate(name).unwrap()), files);
+        let listed = Vec::from_iter(store::list().unwrap().into_iter().map(|model| model.name));
+        assert_eq!(listed, [&format!("{repository}:Qwen3.6-35B-A3B-Q8_0.gguf"), name]);
+        store::remove(name).unwrap();
+        assert_not_downloaded(name);
+        assert!(files[1].exists());
+    });
+}
+
+#[test]
 fn a_failed_download_is_never_taken_for_a_whole_one() {
     for (fault, cause) in [
         (Fault::HangUpAt(999), "failed"),
