@@ -102,9 +102,9 @@ impl After {
         Ok(Self { text, tokens, line_ends })
     }
 
-    /// The fewest tokens that may stand for a suffix which the client cut short.
+    /// The fewest tokens that may stand for a suffix whose end the client moves.
     pub fn least_shown(&self) -> usize {
-        if self.tokens.len() >= AFTER { self.tokens.len() } else { self.tokens.len() - self.tokens.len() / 3 }
+        self.tokens.len() - self.tokens.len() / 3
     }
 
     /// How many tokens are left without the lines in the last eighth, or all if that would be too few.
