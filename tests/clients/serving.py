@@ -14,10 +14,10 @@ VARIABLES["SKIPFILL_CONFIG"] = ""
 
 
 @contextmanager
-def serve(*flags: str) -> Iterator[str]:
+def serve(*flags: str, model: str = MODEL) -> Iterator[str]:
     """Gives the URL of a server with an empty cache."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [PROGRAM, "serve", "--model", MODEL, "--port", "0", "--context", "1024", "--cache-dir", folder]
+        command = [PROGRAM, "serve", "--model", model, "--port", "0", "--context", "1024", "--cache-dir", folder]
         with subprocess.Popen([*command, *flags], env=VARIABLES, stderr=subprocess.PIPE, text=True) as server:
             try:
                 yield wait_for_url(server)

@@ -120,10 +120,10 @@ fn the_page_and_the_chart_stand_alone_and_keep_names_as_text() {
         let outcome = home.run(&words.replace("tiny", "<b>&"), &["--html", "page.html", "--svg", "chart.svg"]);
         assert!(outcome.succeeds().starts_with("<b>& on ") && outcome.stdout.contains(row));
         let [page, chart] = ["page.html", "chart.svg"].map(|name| fs::read_to_string(home.path(name)).unwrap());
-        assert!(chart.starts_with("<svg xmlns=") && chart.contains(row) && page.contains(chart.trim_end()));
-        assert!(chart.contains("&lt;b&gt;&amp; on "));
+        assert!(chart.starts_with("<svg xmlns=") && chart.contains(row) && page.contains(row));
+        assert!(chart.contains("&lt;b&gt;&amp; on ") && page.contains("&lt;b&gt;&amp; on "));
         for unwanted in ["<b>", "<script", "src=", "href=", "url(", "NaN", "inf\""] {
-            assert!(!page.contains(unwanted), "{unwanted}");
+            assert!(!page.contains(unwanted) && !chart.contains(unwanted), "{unwanted}");
         }
     }
 }

@@ -6,6 +6,8 @@ export const hasKey = () => sessionStorage.getItem(KEY) !== null;
 
 export const setKey = (key) => sessionStorage.setItem(KEY, key);
 
+export const forgetKey = () => sessionStorage.removeItem(KEY);
+
 /** `path` is relative, so that the page also works under a proxy's prefix. */
 export function call(path, { headers, ...options }) {
   const authorization = hasKey() && { Authorization: `Bearer ${sessionStorage.getItem(KEY)}` };
@@ -15,7 +17,7 @@ export function call(path, { headers, ...options }) {
 /** Posts a request, and yields each event of its streamed reply. A refusal or an error event is thrown. */
 export async function* stream(path, request, signal) {
   const response = await call(path, { method: "POST", body: JSON.stringify({ ...request, stream: true }), signal });
-  if (!response.ok) throw new Error((await response.json()).error.message);
+  if (!response.ok) throw new Error(await refusal(response));
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";
   for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
@@ -28,4 +30,10 @@ export async function* stream(path, request, signal) {
       yield event;
     }
   }
+}
+
+/** A proxy's refusal is not JSON. */
+async function refusal(response) {
+  const body = await response.json().catch(() => null);
+  return body?.error?.message ?? `the server answered with status ${response.status}`;
 }

@@ -1,6 +1,6 @@
 // The headline figures, the tiers, and three charts over the same buckets of time.
 
-import { coloured, element, find, swatch, titled, weighted } from "./dom.js";
+import { coloured, element, explained, find, swatch, titled, weighted } from "./dom.js";
 import { bytes, count, counted, duration, NOTHING, name, percent } from "./format.js";
 
 const sum = (counts) => counts.reduce((total, [, number]) => total + number, 0);
@@ -21,7 +21,8 @@ export function drawTiers(tiers, snapshots) {
     const held = snapshots.filter((group) => group.tier === tier).reduce((total, group) => total + group.count, 0);
     const states = held > 0 ? `, with ${counted(held, "snapshot")}` : "";
     const amount = element("span", "note", element("b", "", bytes(used)), ` of ${bytes(capacity)}${states}`);
-    return [element("h2", "", name(tier)), coloured(tier, element("div", "meter", ...(used ? [level] : []))), amount];
+    const title = explained(tier, element("h2", "", name(tier)));
+    return [title, coloured(tier, element("div", "meter", ...(used ? [level] : []))), amount];
   };
   find("#tiers").replaceChildren(...tiers.flatMap(cells));
 }

@@ -26,6 +26,9 @@ export function titled(title, node) {
   return node;
 }
 
+/** Gives a node the glossary's sentence on a tier or a reason as its tooltip. */
+export const explained = (name, node) => titled(find(`#glossary [data-colour="${name}"] dd`)?.textContent ?? "", node);
+
 /** An entry of a legend. */
 export const swatch = (colour, label, value = "") =>
-  coloured(colour, element("li", "", label, element("b", "", value)));
+  explained(colour, coloured(colour, element("li", "", label, element("b", "", value))));

@@ -1,5 +1,5 @@
 // A small editor that asks `/infill` on every keystroke. The text area is transparent, and lies over a mirror that
-// draws its text with the suggestion in it.
+// draws its text and the suggestion. A suggestion never moves the mirror's text, so a click lands on what it points at.
 
 import { stream } from "./api.js";
 import { element, find } from "./dom.js";
@@ -10,27 +10,46 @@ const LIMITS = { n_predict: 64, t_max_predict_ms: 500, stop: ["\n\n"], temperatu
 const KEYWORDS = "class|const|def|else|fn|for|from|function|if|import|in|let|not|pub|return|while";
 const SYNTAX = new RegExp(`("""[^]*?"""|".*?"|\\b(?:${KEYWORDS})\\b)`);
 
-const [code, mirror, outcome, accept] = ["#code", "#mirror", "#outcome", "#accept"].map((selector) => find(selector));
+const [code, mirror, outcome, working, accept] = ["#code", "#mirror", "#outcome", "#working", "#accept"].map((id) =>
+  find(id),
+);
 let suggestion = "";
-/** The request for the cursor as it stands. */
+/** The text and the selection as they were last seen. */
+let seen;
+/** The request for them. */
 let pending;
+/** Escape lets the next Tab leave the editor. */
+let tabLeaves = false;
 
 /** `onReply` is called when a suggestion is complete. */
 export function startEditor(onReply) {
-  const ask = () => suggest().then(onReply);
-  const cursor = () => `${code.selectionStart} ${code.selectionEnd}`;
-  code.setSelectionRange(code.value.length, code.value.length);
-  let askedAt = cursor();
-  // A keystroke fires both `input` and `selectionchange`.
-  const follow = (event) => {
-    if (event.type === "selectionchange" && cursor() === askedAt) return;
-    askedAt = cursor();
+  const ask = () => {
+    dismiss();
+    if (code.selectionStart !== code.selectionEnd) return;
+    pending = new AbortController();
+    const { signal } = pending;
+    // One keystroke or click fires several events, so the request waits until the cursor has come to rest.
+    setTimeout(async () => {
+      follow();
+      if (!signal.aborted) await suggest(signal);
+      if (!signal.aborted) onReply();
+    });
+  };
+  const follow = () => {
+    const state = `${code.selectionStart} ${code.selectionEnd} ${code.value}`;
+    if (document.activeElement !== code || state === seen) return;
+    seen = state;
     ask();
   };
-  code.addEventListener("input", follow);
-  code.addEventListener("focus", follow);
+  code.setSelectionRange(code.value.length, code.value.length);
+  // `selectionchange` comes late, and a key must not accept the suggestion for another place.
+  for (const type of ["input", "focus", "keydown"]) code.addEventListener(type, follow);
   document.addEventListener("selectionchange", follow);
+  code.addEventListener("input", () => find(".cursor", mirror).scrollIntoView({ block: "nearest" }));
   code.addEventListener("keydown", onKey);
+  code.addEventListener("blur", () => {
+    tabLeaves = false;
+  });
   accept.addEventListener("click", () => insert(suggestion));
   for (const selector of ["#path", "#use-cache"]) find(selector).addEventListener("change", ask);
   show("");
@@ -40,14 +59,15 @@ function onKey(event) {
   if (event.isComposing || event.shiftKey) return;
   if (event.key === "Escape") {
     dismiss();
-  } else if (event.key === "Tab" && suggestion) {
+  } else if (event.key === "Tab" && !tabLeaves) {
     event.preventDefault();
-    insert(suggestion);
+    if (suggestion) insert(suggestion);
   } else if (event.key === "Enter") {
     event.preventDefault();
-    const line = code.value.slice(0, code.selectionStart).split("\n").at(-1);
+    const line = lastLine(aroundCursor()[0]);
     insert(`\n${line.match(/^\s*/)[0]}${/[:{]$/.test(line) ? "    " : ""}`);
   }
+  tabLeaves = event.key === "Escape";
 }
 
 function insert(text) {
@@ -58,14 +78,11 @@ function insert(text) {
 
 function dismiss() {
   pending?.abort();
+  working.hidden = true;
   show("");
 }
 
-async function suggest() {
-  dismiss();
-  if (code.selectionStart !== code.selectionEnd) return;
-  pending = new AbortController();
-  const { signal } = pending;
+async function suggest(signal) {
   const [before, after] = aroundCursor();
   const request = {
     ...LIMITS,
@@ -76,16 +93,23 @@ async function suggest() {
     cache_prompt: find("#use-cache").checked,
     response_fields: ["content", "timings"],
   };
+  let text = "";
+  working.hidden = false;
   try {
     for await (const { content, timings } of stream("infill", request, signal)) {
       signal.throwIfAborted();
-      show(suggestion + content);
+      text += content;
+      // Tab must not insert what cannot be seen.
+      if (text.trim()) show(text);
       if (timings) report(timings);
     }
   } catch (error) {
     if (!signal.aborted) outcome.textContent = `No suggestion: ${error.message}`;
   }
+  if (!signal.aborted) working.hidden = true;
 }
+
+const lastLine = (text) => text.slice(text.lastIndexOf("\n") + 1);
 
 function aroundCursor() {
   return [code.value.slice(0, code.selectionStart), code.value.slice(code.selectionStart)];
@@ -95,8 +119,11 @@ function show(text) {
   suggestion = text;
   accept.disabled = !text;
   const [before, after] = aroundCursor();
+  const ghost = element("ins", "", text);
+  // Text after the cursor would have to make room, so there the suggestion floats under the line, and repeats it.
+  const drawn = text && after.trim() ? element("span", "floating", lastLine(before), ghost) : ghost;
   // A last line that is empty would have no height.
-  mirror.replaceChildren(...highlight(before), element("ins", "", text), ...highlight(`${after}\n`));
+  mirror.replaceChildren(...highlight(before), element("span", "cursor"), drawn, ...highlight(`${after}\n`));
 }
 
 function highlight(text) {
@@ -107,5 +134,10 @@ function highlight(text) {
 function report({ cache_n: reused, prompt_n: computed, prompt_ms: wait }) {
   const bold = (text) => element("b", "", text);
   const tokens = [bold(count(reused)), " reused, ", bold(count(computed)), " computed"];
-  outcome.replaceChildren(...tokens, ", first token in ", bold(duration(wait / 1000)));
+  outcome.replaceChildren(
+    suggestion ? "" : "No suggestion. ",
+    ...tokens,
+    ", first token in ",
+    bold(duration(wait / 1000)),
+  );
 }

@@ -1,6 +1,6 @@
 // Polls the server while the page is visible, and draws only when it has news.
 
-import { call, hasKey, setKey } from "./api.js";
+import { call, forgetKey, hasKey, setKey } from "./api.js";
 import { drawPeriod, drawTiers } from "./charts.js";
 import { coloured, find } from "./dom.js";
 import { startEditor } from "./editor.js";
@@ -8,6 +8,8 @@ import { chosenModel, drawModels } from "./models.js";
 import { drawRequests } from "./requests.js";
 
 const POLL_MILLISECONDS = 1000;
+/** A server that takes longer counts as hung. */
+const TIMEOUT_MILLISECONDS = 5000;
 
 /** Names what is drawn, so that the server can answer that nothing has changed. */
 let tag;
@@ -19,19 +21,22 @@ async function poll() {
   pending?.abort();
   if (document.hidden) return;
   pending = new AbortController();
-  const { signal } = pending;
+  const { signal: replaced } = pending;
+  const signal = AbortSignal.any([replaced, AbortSignal.timeout(TIMEOUT_MILLISECONDS)]);
   try {
     const seconds = find("#periods :checked").value;
     const query = chosenModel() && `?model=${encodeURIComponent(chosenModel())}`;
     const headers = tag && { "If-None-Match": tag };
     const response = await call(`dashboard/data/${seconds}${query}`, { headers, signal });
-    if (response.status === 401) return askForKey();
-    if (response.status !== 304) {
+    if (response.status === 401) {
+      tag = undefined;
+      askForKey();
+    } else if (response.status !== 304) {
       draw(await response.json());
       tag = response.headers.get("ETag");
     }
   } catch {
-    if (signal.aborted) return;
+    if (replaced.aborted) return;
     tag = undefined;
     setStatus("offline", "No answer from the server");
   }
@@ -55,22 +60,27 @@ function draw({ models, tiers, snapshots, period, recent }) {
 }
 
 function setStatus(colour, text) {
-  const status = coloured(colour, find("#status"));
-  // A screen reader would announce every rewrite.
-  if (status.textContent !== text) status.textContent = text;
+  announce(coloured(colour, find("#status")), text);
+}
+
+function announce(node, text) {
+  // A screen reader would read out every rewrite.
+  if (node.textContent !== text) node.textContent = text;
 }
 
 function setLocked(isLocked) {
   find("#sign-in").hidden = !isLocked;
   find("main").hidden = isLocked;
   find("#periods").hidden = isLocked;
+  find("#forget").hidden = !hasKey();
 }
 
 function askForKey() {
+  const wasOpen = find("#sign-in").hidden;
   setStatus("locked", "Locked");
   setLocked(true);
-  find("#refusal").textContent = hasKey() ? "The server does not know that key." : "";
-  find("#key").focus();
+  announce(find("#refusal"), hasKey() ? "The server does not know that key." : "");
+  if (wasOpen) find("#key").focus();
 }
 
 find("#sign-in").addEventListener("submit", (event) => {
@@ -78,6 +88,11 @@ find("#sign-in").addEventListener("submit", (event) => {
   setKey(find("#key").value.trim());
   event.target.reset();
   reload();
+});
+find("#forget").addEventListener("click", () => {
+  forgetKey();
+  // Nothing that was shown or typed under the key stays in the page.
+  location.reload();
 });
 find("#periods").addEventListener("change", reload);
 find("#models").addEventListener("change", reload);

@@ -8,7 +8,7 @@ use serde_json::Value;
 const TEMPLATES: [(&str, &str); 4] = [
     ("page", include_str!("page.html")),
     ("bars", include_str!("bars.svg")),
-    ("timeline", include_str!("timeline.svg")),
+    ("timeline", include_str!("timeline.html")),
     ("colors", include_str!("colors.css")),
 ];
 
@@ -27,10 +27,20 @@ pub struct Report {
     /// Every figure, unrounded.
     #[serde(skip)]
     pub json: Value,
+    /// What the page opens with.
+    pub(crate) headlines: Vec<Headline>,
     /// How to read the bars.
     pub(crate) legend: &'static str,
     pub(crate) bars: Vec<Bars>,
     pub(crate) timelines: Vec<Timeline>,
+}
+
+/// A result in large type, between what it is about and the figures behind it.
+#[derive(Debug, Serialize)]
+pub(crate) struct Headline {
+    pub title: String,
+    pub result: String,
+    pub detail: String,
 }
 
 /// Bars on one scale, which starts at 0.
@@ -92,7 +102,7 @@ impl Report {
         self.render("page")
     }
 
-    /// That page's bar chart, as a file of its own.
+    /// The bar chart as an image, of a fixed width.
     pub fn svg(&self) -> String {
         self.render("bars")
     }

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{Pass, Workload};
 use crate::client::Answer;
-use crate::report::{Bar, Bars, Line, Series, Timeline, figure, percent, times};
+use crate::report::{Bar, Bars, Headline, Line, Series, Timeline, figure, percent, times};
 use crate::subject::Setup;
 use crate::{Report, quantile};
 
@@ -48,6 +48,7 @@ pub(super) fn make(setup: Setup, results: &[(Workload, Vec<Pass>)], left_out: Ve
         columns: ["workload", "server", "prompt tokens", "skipped", "median", "95th percentile", "total", "saved"],
         rows: workloads.iter().flat_map(Measured::cells).collect(),
         notes,
+        headlines: workloads.iter().map(Measured::headline).collect(),
         legend: "A bar is the median time to the first token. The thin line reaches the 95th percentile.",
         bars: workloads.iter().map(Measured::bars).collect(),
         timelines: workloads.iter().map(Measured::timeline).collect(),
@@ -81,6 +82,15 @@ impl Measured {
 
     fn title(&self) -> String {
         format!("{}, {} request{}", self.workload, self.requests, if self.requests == 1 { "" } else { "s" })
+    }
+
+    fn headline(&self) -> Headline {
+        let (off, on) = (self.passes[0].seconds, self.passes[1].seconds);
+        Headline {
+            title: self.title(),
+            result: format!("{} {} time", percent((off - on).abs() / off), if on > off { "more" } else { "less" }),
+            detail: format!("{} s with the cache, {} s without", figure(on), figure(off)),
+        }
     }
 
     fn cells(&self) -> impl Iterator<Item = [String; 8]> {

@@ -68,6 +68,7 @@ pub(super) fn make(
         columns: ["row", "server", "median", "lowest", "highest", "limit", "of the limit", "skipfill's speed"],
         rows: rows.iter().flat_map(Measured::cells).collect(),
         notes,
+        headlines: Vec::new(),
         legend: "The dashed line is the machine's limit. The thin line spans the rounds.",
         bars: rows.iter().map(Measured::bars).collect(),
         timelines: Vec::new(),
