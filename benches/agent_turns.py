@@ -7,7 +7,7 @@
 
 Each FILE is one conversation, with a line {"route": ..., "body": ...} for each request. The requests go out as
 they were recorded, so the replies in their history count as new text.
-For `overhead`, give the smallest model that has a real tokenizer and template, and a context of 131,072 tokens.
+For `overhead`, give the smallest model that has a real tokenizer and template, and a context of 150,000 tokens.
 """
 
 import argparse
@@ -113,7 +113,7 @@ def overhead(command: str, cache: str) -> None:
         return [turn, {"role": "tool", "tool_call_id": str(number), "content": code(result_lines)}]
 
     messages = [{"role": "system", "content": code(100)}, {"role": "user", "content": "Fix the bug."}]
-    messages += [message for number in range(MESSAGES // 2) for message in step(number, 22)]
+    messages += [message for number in range(MESSAGES // 2) for message in step(number, 20)]
     body = {"messages": messages, "tools": [tool(number) for number in range(TOOLS)]}
     with serve(command, cache) as server:
         tokens, turns, repeats = server.ask(CHAT, body)[0], [], []
