@@ -117,8 +117,11 @@ fn a_schema_that_does_not_compile_leaves_the_call_free() {
 
 #[test]
 fn a_call_is_held_beside_a_strict_tool_too() {
-    let mut body = request(&json!({ "properties": { "line": { "const": 3 } }, "required": ["line"] }));
+    let schema =
+        json!({ "properties": { "line": { "const": 3 } }, "required": ["line"], "additionalProperties": false });
+    let mut body = request(&schema);
     let strict = json!({ "type": "function", "function": { "name": "other", "strict": true } });
     body["tools"].as_array_mut().unwrap().push(strict);
-    assert_eq!(arguments(&message(XML_CALLS, "<tool_call>\n<function=note>", &body)), r#"{"line": 3}"#);
+    let message = message(XML_CALLS, "<tool_call>\n<function=note>", &body);
+    assert_eq!(serde_json::from_str::<Value>(arguments(&message)).unwrap(), json!({ "line": 3 }));
 }

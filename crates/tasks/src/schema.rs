@@ -43,7 +43,7 @@ impl JsonType {
         Self::ALL.into_iter().filter(is_allowed).collect()
     }
 
-    fn of(value: &Value) -> Self {
+    pub fn of(value: &Value) -> Self {
         match value {
             Value::String(_) => Self::String,
             Value::Number(_) => Self::Number,
@@ -171,6 +171,23 @@ pub(crate) fn as_far_as_enforceable(mut schema: Value) -> Value {
         keywords.insert(OPTIONS.to_owned(), json!({ "lenient": true, "coerce_one_of": true }));
     }
     schema
+}
+
+/// Removes the keywords under which llguidance refuses valid values. It takes an object's keys in one order only, and
+/// only the common forms of a `format`.
+pub(crate) fn loosen(schema: &mut Value) {
+    const REMOVED: [&str; 5] = ["format", "properties", "required", "additionalProperties", "patternProperties"];
+    for_each_schema(schema, &|keywords| {
+        let lists_objects = listed_values(keywords).is_some_and(|values| values.iter().any(holds_object));
+        keywords.retain(|key, _| match key.as_str() {
+            "const" | "enum" => !lists_objects,
+            key => !REMOVED.contains(&key),
+        });
+    });
+}
+
+fn holds_object(value: &Value) -> bool {
+    value.is_object() || value.as_array().is_some_and(|items| items.iter().any(holds_object))
 }
 
 /// llguidance takes no look-around and no back-reference, and anchors only at a pattern's ends.

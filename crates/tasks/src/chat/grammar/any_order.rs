@@ -4,59 +4,108 @@
 use serde_json::Value;
 
 use super::lark::{self, SPACE, Style, literal};
-use crate::schema::{Keywords, alternatives, properties, standalone};
+use crate::schema::{INEXACT, Keywords, alternatives, properties, standalone};
 
 /// A rule's parameter has a bit for each member that has been written.
 const MAX_MEMBERS: usize = 64;
 
-/// The term for one argument, and whether it must be given.
-pub(super) struct Member {
-    pub term: String,
-    pub is_required: bool,
+/// The term for one argument.
+pub(super) enum Member {
+    /// A separator or the end comes after it.
+    Plain(String),
+    /// Text that only its follower ends. One term includes the separator, and the other the end.
+    Text { with_separator: String, with_end: String },
 }
 
-pub(super) fn can_take(members: usize) -> bool {
-    (1..=MAX_MEMBERS).contains(&members)
+/// How a format writes the arguments. The fields are Lark's terms.
+pub(super) struct Syntax {
+    pub start: &'static str,
+    pub separator: &'static str,
+    pub end: &'static str,
+    pub no_arguments: &'static str,
+    /// A terminal for all keys.
+    pub any_key: &'static str,
+    /// A terminal for one key.
+    pub key: fn(&str) -> String,
+    /// Takes a name to define things under, a key's terminal, the root schema and the value's schema.
+    /// Gives the member and its definitions.
+    pub member: fn(&str, &str, &Keywords, &Value) -> (Member, String),
 }
 
-/// Defines `rule`: each of `members` once at most, with `separator` between them, and then `end`.
-pub(super) fn rules(rule: &str, mut members: Vec<Member>, separator: &str, end: &str) -> String {
-    members.sort_by_key(|member| !member.is_required);
-    let (count, required) = (members.len(), members.iter().filter(|member| member.is_required).count());
-    let choice = |(bit, Member { term, .. }): (usize, &Member)| {
-        format!("{term} {rule}_rest::set_bit({bit}) %if bit_clear({bit})")
+pub(super) const JSON: Syntax = Syntax {
+    start: r#""{""#,
+    separator: "COMMA",
+    end: "END_OBJECT",
+    no_arguments: r#""{" END_OBJECT"#,
+    any_key: r#"/"([^"\\\x00-\x1F]|\\["\\\/bfnrt]|\\u[0-9a-fA-F]{4})*"/"#,
+    key: |key| literal(&literal(key)),
+    member: json_member,
+};
+
+/// The terminals that [`JSON`] needs.
+pub(super) fn json_terminals() -> String {
+    format!("SPACE: /{SPACE}/\nCOMMA: SPACE? \",\"\nEND_OBJECT: SPACE? \"}}\"\n")
+}
+
+fn json_member(name: &str, key: &str, root: &Keywords, schema: &Value) -> (Member, String) {
+    let (head, value) = (name.to_uppercase(), lark::json(standalone(root, schema.clone()), Style::Free));
+    (Member::Plain(format!("{head} {name}")), format!("{head}: SPACE? {key} SPACE? \":\" SPACE?\n{name}: {value}\n"))
+}
+
+/// Defines `rule`: each listed argument once at most, and any others that the schema allows.
+pub(super) fn arguments(rule: &str, root: &Keywords, syntax: &Syntax) -> String {
+    let Syntax { start, separator, end, no_arguments, any_key, key, member } = syntax;
+    let shape = plain_shape(root);
+    let mut listed = properties(&shape);
+    listed.sort_by_key(|(_, _, is_required)| !is_required);
+    let (count, required) = (listed.len(), listed.iter().filter(|(_, _, is_required)| *is_required).count());
+
+    let (mut choices, mut definitions) = (Vec::new(), String::new());
+    let mut add = |key: &str, schema: &Value, written: &str, condition: &str| {
+        let (member, rules) = member(&format!("{rule}_{}", choices.len()), key, root, schema);
+        definitions += &rules;
+        choices.push(match member {
+            Member::Plain(term) => format!("{term} {rule}_rest::{written} {condition}"),
+            Member::Text { with_separator, with_end } => {
+                format!("{with_separator} {rule}_more::{written} {condition}\n  | {with_end} {condition}")
+            }
+        });
     };
-    let choices = members.iter().enumerate().map(choice).collect::<Vec<_>>().join("\n  | ");
+    let keys: Vec<_> = listed.iter().map(|(name, ..)| key(name)).collect();
+    for (bit, (key, (_, schema, _))) in keys.iter().zip(&listed).enumerate() {
+        add(key, schema, &format!("set_bit({bit})"), &format!("%if bit_clear({bit})"));
+    }
+    let other = shape.get("additionalProperties").unwrap_or(&Value::Bool(true));
+    let (if_any_left, or_give_up) = if *other != false {
+        let not_listed: String = keys.iter().flat_map(|key| [" & ~", key]).collect();
+        add(&format!("({any_key}{not_listed})"), other, "_", "");
+        (String::new(), String::new())
+    } else if count == 0 {
+        return format!("{rule}: {no_arguments}\n");
+    } else {
+        // After text, a separator is known only once it is written, even if no argument is left.
+        (format!("%if not(is_ones([0:{count}]))"), format!("| \"\" %if is_ones([0:{count}])"))
+    };
     let (or_none, if_complete) = if required == 0 {
-        (format!("| {end}"), String::new())
+        (format!("| {no_arguments}"), String::new())
     } else {
         (String::new(), format!("%if is_ones([0:{required}])"))
     };
+    let choices = choices.join("\n  | ");
     format!(
-        "{rule}: {rule}_next::0x0 {or_none}\n\
+        "{rule}: {start} {rule}_next::0x0 {or_none}\n\
          {rule}_next::_ : {choices}\n\
-         {rule}_rest::_ : {end} {if_complete}\n  | {separator} {rule}_next::_ %if not(is_ones([0:{count}]))\n"
+         {rule}_rest::_ : {end} {if_complete}\n  | {separator} {rule}_next::_ {if_any_left}\n\
+         {rule}_more::_ : {rule}_next::_ {if_any_left} {or_give_up}\n\
+         {definitions}"
     )
 }
 
-/// Defines `rule` as a JSON object, unless `root` allows more than one plain set of properties.
-pub(super) fn json_arguments(rule: &str, root: &Keywords) -> Option<String> {
-    let [shape] = &alternatives(root, root)[..] else { return None };
-    let is_open = shape.get("additionalProperties").is_some_and(|others| *others != false)
-        || shape.contains_key("patternProperties")
-        || !shape.contains_key("properties");
-    let properties = properties(shape);
-    if is_open || !can_take(properties.len()) {
-        return None;
+/// The one set of properties that `root` describes, or else a schema that allows any.
+fn plain_shape(root: &Keywords) -> Keywords {
+    let Ok([mut shape]) = <[Keywords; 1]>::try_from(alternatives(root, root)) else { return Keywords::new() };
+    if shape.contains_key("patternProperties") {
+        shape.shift_remove("additionalProperties");
     }
-    let mut definitions = format!("SPACE: /{SPACE}/\nCOMMA: SPACE? \",\"\nEND_OBJECT: SPACE? \"}}\"\n");
-    let mut members = Vec::new();
-    for (index, (key, schema, is_required)) in properties.into_iter().enumerate() {
-        let key = literal(&Value::from(key).to_string());
-        let value = lark::json(standalone(root, schema.clone()), Style::Free);
-        definitions += &format!("KEY_{index}: SPACE? {key} SPACE? \":\" SPACE?\n{rule}_{index}: {value}\n");
-        members.push(Member { term: format!("KEY_{index} {rule}_{index}"), is_required });
-    }
-    let members = rules(&format!("{rule}_members"), members, "COMMA", "END_OBJECT");
-    Some(format!("{rule}: \"{{\" {rule}_members\n{members}{definitions}"))
+    if shape.contains_key(INEXACT) || properties(&shape).len() > MAX_MEMBERS { Keywords::new() } else { shape }
 }

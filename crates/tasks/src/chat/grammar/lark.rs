@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::schema::OPTIONS;
+use crate::schema::{OPTIONS, loosen};
 
 /// Enough white space to indent. With no limit, a small model may write nothing else.
 pub(super) const SPACE: &str = r"[ \t]{1,2}|\n{1,2}[ \t]{0,40}";
@@ -12,7 +12,7 @@ pub(super) const SPACE: &str = r"[ \t]{1,2}|\n{1,2}[ \t]{0,40}";
 pub(super) enum Style {
     /// The schema's order, spaced as templates space it.
     Template,
-    /// The model's own order and spacing.
+    /// The model's own order and spacing. An object is held only to its type, and `format` is passed over.
     Free,
 }
 
@@ -23,6 +23,9 @@ pub(super) fn literal(text: &str) -> String {
 
 /// JSON under `schema`.
 pub(super) fn json(mut schema: Value, style: Style) -> String {
+    if style == Style::Free {
+        loosen(&mut schema);
+    }
     let options = schema.as_object_mut().map(|schema| schema.entry(OPTIONS).or_insert(json!({})));
     match options.filter(|options| options.is_object()) {
         Some(options) if style == Style::Free => options["whitespace_pattern"] = SPACE.into(),

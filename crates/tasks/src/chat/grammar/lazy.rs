@@ -1,7 +1,7 @@
 //! Once the model has named a tool in a call of its own accord, a grammar holds the arguments to that tool's schema.
 //!
 //! The grammar allows any order and any usual spacing, and forces no tokenization. So a call that would have been valid
-//! anyway keeps its tokens.
+//! anyway keeps its tokens. Where a rule would refuse a valid call, the grammar holds less.
 
 use std::sync::Arc;
 
@@ -9,8 +9,8 @@ use serde_json::Value;
 use skipfill_engine::{Grammar, LazyGrammar, ReplyWatcher, Trigger};
 use skipfill_text::{CallFormat, Reasoning};
 
-use super::lark::{SPACE, Style};
-use super::{arguments, shared_rules};
+use super::lark::SPACE;
+use super::{any_order, free_xml, schema_of};
 use crate::chat::parser::ReplyParser;
 use crate::chat::tool::Tool;
 
@@ -54,20 +54,31 @@ impl CallWatcher {
         let index = tools.iter().position(|tool| tool.name() == name && !tool.is_strict())?;
         let (tools, format) = (tools.clone(), *format);
         Some(Trigger::Begin {
-            grammar: Box::new(move || after_head(&tools[index], format)),
+            grammar: Box::new(move || after_head(&tools[index], format).map(Grammar::lark)),
             written: written.to_owned(),
         })
     }
 }
 
 /// The rest of a call. Any text may follow it, since the token that ends the arguments often holds more, as `"}}` does.
-fn after_head(tool: &Tool, format: CallFormat) -> Option<Grammar> {
+fn after_head(tool: &Tool, format: CallFormat) -> Option<String> {
     let gap = match format {
-        CallFormat::Xml => r"\n{0,2}".to_owned(),
+        CallFormat::Xml => format!("({SPACE})?"),
         CallFormat::TaggedJson => format!(r#"({SPACE})?,({SPACE})?"(arguments|parameters)" ?:({SPACE})?"#),
         CallFormat::BareJson { .. } => format!(" ?:({SPACE})?"),
     };
-    let (shared, arguments) = (shared_rules(format), arguments("arguments", tool, format, Style::Free).ok()?);
+    let Value::Object(root) = schema_of(tool) else { return None };
+    let mut rules = any_order::json_terminals() + &any_order::arguments("object", &root, &any_order::JSON);
+    let mut arguments = "object";
+    if format == CallFormat::Xml {
+        // The parser reads JSON between the tags of a function too.
+        arguments = "(elements | object)";
+        rules += free_xml::TERMINALS;
+        rules += &any_order::arguments("elements", &root, &free_xml::XML);
+    }
     let options = r#"%llguidance {"no_forcing": true}"#;
-    Some(Grammar::lark(format!("{options}\nstart: /{gap}/ arguments /(?s:.*)/\n{shared}{arguments}")))
+    Some(format!("{options}\nstart: /{gap}/ {arguments} /(?s:.*)/\n{rules}"))
 }
+
+#[cfg(test)]
+mod tests;

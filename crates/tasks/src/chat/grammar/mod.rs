@@ -1,6 +1,7 @@
 //! The grammar that a chat's reply must follow. A model that reasons may still do so first.
 
 mod any_order;
+mod free_xml;
 mod lark;
 mod lazy;
 mod xml;
@@ -75,7 +76,7 @@ impl Calls<'_> {
                 CallFormat::Xml => (format!("<tool_call>\n<function={}>\n", tool.name()), "\n</tool_call>"),
             };
             choices.push(format!("{} arguments_{index} {}", literal(&head), literal(end)));
-            rules += &arguments(&format!("arguments_{index}"), tool, self.format, Style::Template)?;
+            rules += &arguments(&format!("arguments_{index}"), tool, self.format)?;
         }
         let more = if self.are_parallel { r#"("\n" call)*"# } else { "" };
         Ok(format!("calls: call {more}\ncall: {}\n{rules}", choices.join(" | ")))
@@ -93,7 +94,7 @@ impl Calls<'_> {
             };
             choices.push(format!("head_{index} {gap} arguments_{index}"));
             _ = writeln!(rules, "head_{index}[lazy]: TEXT {head}");
-            rules += &arguments(&format!("arguments_{index}"), tool, self.format, Style::Template)?;
+            rules += &arguments(&format!("arguments_{index}"), tool, self.format)?;
         }
         Ok(format!("start: ({})* TEXT\nTEXT: /(?s:.*)/\n{rules}", choices.join(" | ")))
     }
@@ -103,17 +104,21 @@ fn shared_rules(format: CallFormat) -> &'static str {
     if format == CallFormat::Xml { xml::SHARED_RULES } else { "" }
 }
 
-/// Defines `rule` as the arguments of `tool`.
-fn arguments(rule: &str, tool: &Tool, format: CallFormat, style: Style) -> Result<String, Error> {
+/// The schema that a grammar holds the arguments of `tool` to.
+fn schema_of(tool: &Tool) -> Value {
     let mut schema = tool.parameters().cloned().map_or_else(|| json!({ "additionalProperties": false }), Value::from);
     if schema.get("type").is_none() {
         schema["type"] = "object".into();
     }
     // Only a strict tool's schema is a promise. In another's, a keyword that cannot be enforced is passed over.
-    let schema = if tool.is_strict() { schema } else { as_far_as_enforceable(schema) };
-    match (format, schema) {
+    if tool.is_strict() { schema } else { as_far_as_enforceable(schema) }
+}
+
+/// Defines `rule` as the arguments of `tool`, as a template writes them.
+fn arguments(rule: &str, tool: &Tool, format: CallFormat) -> Result<String, Error> {
+    match (format, schema_of(tool)) {
         (CallFormat::Xml, Value::Object(schema)) => {
-            xml::arguments(rule, &schema, tool.is_strict(), style).map_err(|keyword| {
+            xml::arguments(rule, &schema, tool.is_strict()).map_err(|keyword| {
                 let problem = format!(
                     "has a strict tool, \"{:.100}\", in which this model cannot be held to \"{keyword}\"",
                     tool.name()
@@ -121,10 +126,6 @@ fn arguments(rule: &str, tool: &Tool, format: CallFormat, style: Style) -> Resul
                 Error::InvalidChat { field: "tools", problem }
             })
         }
-        (_, schema) => {
-            let root = schema.as_object().filter(|_| style == Style::Free);
-            let in_any_order = root.and_then(|root| any_order::json_arguments(rule, root));
-            Ok(in_any_order.unwrap_or_else(|| format!("{rule}: {}\n", lark::json(schema, style))))
-        }
+        (_, schema) => Ok(format!("{rule}: {}\n", lark::json(schema, Style::Template))),
     }
 }

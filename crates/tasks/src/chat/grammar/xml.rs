@@ -1,4 +1,4 @@
-//! A tool's arguments as `<parameter=KEY>` elements. llguidance compiles the values that are JSON.
+//! A tool's arguments as `<parameter=KEY>` elements, as a template writes them. llguidance compiles the JSON values.
 //! Strings have no quotes and no escapes here, so their keywords become regular expressions.
 
 use std::fmt::Write;
@@ -6,7 +6,6 @@ use std::fmt::Write;
 use regex_syntax::hir::Look;
 use serde_json::{Value, json};
 
-use super::any_order::{self, Member};
 use super::lark::{self, Style, literal};
 use crate::schema::{INEXACT, JsonType, Keywords, alternatives, listed_values, properties, standalone};
 
@@ -33,8 +32,8 @@ const HOST: &str = r"[a-zA-Z\d]+(-+[a-zA-Z\d]+)*(\.[a-zA-Z\d]+(-+[a-zA-Z\d]+)*)*
 const OCTET: &str = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)";
 
 /// Defines `rule`, which ends with `</function>`. The error is a keyword of a strict schema that cannot be enforced.
-pub(super) fn arguments(rule: &str, root: &Keywords, is_strict: bool, style: Style) -> Result<String, String> {
-    let mut writer = RuleWriter { rule, root, is_strict, style, definitions: String::new(), count: 0 };
+pub(super) fn arguments(rule: &str, root: &Keywords, is_strict: bool) -> Result<String, String> {
+    let mut writer = RuleWriter { rule, root, is_strict, definitions: String::new(), count: 0 };
     let shapes =
         alternatives(root, root).iter().map(|shape| writer.parameters(shape)).collect::<Result<Vec<_>, _>>()?;
     Ok(format!("{rule}: {}\n{}", shapes.join(" | "), writer.definitions))
@@ -44,7 +43,6 @@ struct RuleWriter<'a> {
     rule: &'a str,
     root: &'a Keywords,
     is_strict: bool,
-    style: Style,
     definitions: String,
     count: usize,
 }
@@ -52,21 +50,13 @@ struct RuleWriter<'a> {
 impl RuleWriter<'_> {
     fn parameters(&mut self, shape: &Keywords) -> Result<String, String> {
         self.check(shape, &["const", "enum"])?;
-        let mut members = Vec::new();
+        let mut terms = String::new();
         for (key, schema, is_required) in properties(shape) {
             let term = format!("{} {}", literal(&format!("<parameter={key}>\n")), self.value(schema)?);
-            members.push(Member { term, is_required });
+            _ = write!(terms, "({term}){} ", if is_required { "" } else { "?" });
         }
         let other = shape.get("additionalProperties").unwrap_or(&Value::Bool(true));
-        let is_open = !shape.contains_key("properties") && *other != false;
-        if self.style == Style::Free && !is_open && any_order::can_take(members.len()) {
-            let name = self.new_name();
-            self.definitions += &any_order::rules(&name, members, "", &literal("</function>"));
-            return Ok(name);
-        }
-        let in_order = |Member { term, is_required }| format!("({term}){} ", if is_required { "" } else { "?" });
-        let mut terms: String = members.into_iter().map(in_order).collect();
-        if is_open {
+        if !shape.contains_key("properties") && *other != false {
             _ = write!(terms, r"(/<parameter=[^<>\n]+>\n/ {})* ", self.value(other)?);
         }
         Ok(terms + &literal("</function>"))
@@ -89,7 +79,7 @@ impl RuleWriter<'_> {
             other_types.dedup();
             let schema =
                 if choices.is_empty() { schema.clone() } else { json!({ "allOf": [schema, { "type": other_types }] }) };
-            let json = self.define(&lark::json(standalone(self.root, schema), self.style), false);
+            let json = self.define(&lark::json(standalone(self.root, schema), Style::Template), false);
             choices.push(format!("{json} END_VALUE"));
         }
         Ok(format!("({})", choices.join(" | ")))
@@ -124,14 +114,11 @@ impl RuleWriter<'_> {
         found.filter(|_| self.is_strict).map_or(Ok(()), |keyword| Err((*keyword).to_owned()))
     }
 
-    fn new_name(&mut self) -> String {
-        self.count += 1;
-        format!("{}_{}", self.rule, self.count)
-    }
-
     /// Gives `body` a name of its own. Lark's terminals have names in capitals.
     fn define(&mut self, body: &str, is_terminal: bool) -> String {
-        let name = if is_terminal { self.new_name().to_uppercase() } else { self.new_name() };
+        self.count += 1;
+        let name = format!("{}_{}", self.rule, self.count);
+        let name = if is_terminal { name.to_uppercase() } else { name };
         _ = writeln!(self.definitions, "{name}: {body}");
         name
     }
