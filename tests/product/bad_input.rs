@@ -116,8 +116,8 @@ fn a_file_that_is_not_text_of_a_sane_size() {
     home.write("latin", b"caf\xe9");
     home.write("enormous", "");
     set_length(&home, "enormous", 1 << 40);
-    let causes = ["binary", "UTF-8", "limit of 16 MB", "No such file", "directory"];
-    for (file, cause) in ["binary", "latin", "enormous", "absent", "tiny"].into_iter().zip(causes) {
+    let causes = ["binary", "UTF-8", "limit of 16 MB", "No such file"];
+    for (file, cause) in ["binary", "latin", "enormous", "absent"].into_iter().zip(causes) {
         // Files are read first, or this would fail for want of the default model.
         home.run("run Why? --file", &[file]).fails(&[&format!("cannot read {file}: "), cause]);
     }

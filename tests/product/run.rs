@@ -109,8 +109,8 @@ fn all_files_after_the_flag_are_read_and_the_words_after_them_are_the_question()
         let files: String = files.iter().map(|name| format!("{name}\n```\nx\n```\n\n")).collect();
         assert_asked(&home, &home.run(&format!("run {COLD}"), arguments), question(&(files + asked)));
     }
-    for unreadable in ["mistyped.py", "test"] {
-        home.run("run -m tiny -f a.py", &[unreadable, "what is it?"]).fails(&["cannot read", unreadable]);
+    for (unreadable, cause) in [("mistyped.py", "cannot read"), ("test", "no files to work through")] {
+        home.run("run -m tiny -f a.py", &[unreadable, "what is it?"]).fails(&[cause, unreadable]);
     }
 }
 

@@ -5,20 +5,42 @@ use std::mem;
 use anyhow::Result;
 use skipfill::{CacheUse, ChatEvent, ChatReply, ChatStream, Error, Finish, Generation, Piece, Reply};
 
-use crate::{output, progress};
+use crate::{output, progress, repetition};
 
 /// The answer goes to stdout. A model's reasoning goes to stderr, so that a pipe gets the answer alone.
 pub fn stream(generation: Generation) -> Result<ChatReply> {
+    stream_watched(generation, |_| {})
+}
+
+/// As [`stream`], but a reply that keeps repeating itself is cut.
+pub fn stream_unless_it_loops(generation: Generation) -> Result<ChatReply> {
+    let (stop, mut written, mut is_cut) = (generation.stopper(), String::new(), false);
+    let chat = stream_watched(generation, |text| {
+        written += text;
+        if !is_cut && repetition::is_looping(&written) {
+            is_cut = true;
+            stop();
+        }
+    })?;
+    if is_cut {
+        output::note("the reply kept repeating itself, so it was cut: try a higher --temperature or --repeat-penalty");
+    }
+    Ok(chat)
+}
+
+fn stream_watched(generation: Generation, mut watch: impl FnMut(&str)) -> Result<ChatReply> {
     let (mut events, mut is_reasoning) = (ChatStream::new(generation), false);
     for event in after_prefill(&mut events) {
         match event? {
             ChatEvent::Reasoning(text) => {
                 is_reasoning = true;
                 output::aside(&text);
+                watch(&text);
             }
             ChatEvent::Content(text) => {
                 output::aside(if mem::take(&mut is_reasoning) { "\n\n" } else { "" });
                 output::print(&text)?;
+                watch(&text);
             }
             ChatEvent::Call { .. } | ChatEvent::Arguments { .. } => unreachable!("there are no tools"),
         }

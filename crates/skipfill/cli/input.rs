@@ -5,8 +5,8 @@ use std::fs::File;
 use std::io::{self, BufRead, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{slice, thread};
 
 use anyhow::{Result, anyhow, ensure};
 use skipfill::tasks::Sources;
@@ -46,13 +46,38 @@ pub fn files(paths: &[PathBuf]) -> Result<Vec<String>> {
     Ok(texts)
 }
 
+/// Puts each folder's source files in its place, and says which they are. The most recently changed come last, so
+/// that the others stay cached while the user works on those.
+pub fn with_folders_expanded(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut expanded = Vec::new();
+    for path in paths {
+        if !path.is_dir() {
+            expanded.push(path.clone());
+            continue;
+        }
+        let mut files = sources(slice::from_ref(path), |file| !is_empty(file))?;
+        files.sort_by_cached_key(|file| file.metadata().and_then(|metadata| metadata.modified()).ok());
+        output::note(format_args!("read from {}: {}", path.display(), listed(&files)));
+        expanded.append(&mut files);
+    }
+    Ok(expanded)
+}
+
+fn listed(paths: &[PathBuf]) -> String {
+    paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ")
+}
+
+pub fn is_empty(file: &Path) -> bool {
+    file.metadata().is_ok_and(|metadata| metadata.len() == 0)
+}
+
 /// The files that `paths` stand for and that are wanted. It says what their folders hold besides.
 pub fn sources(paths: &[PathBuf], is_wanted: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
     let spinner = progress::waiting("listing the files");
     let Sources { files, skipped } = Sources::gather(paths, is_wanted)?;
     drop(spinner);
     skipped.iter().for_each(|(path, reason)| output::skipped(path, reason));
-    ensure!(!files.is_empty(), "there are no files to work through");
+    ensure!(!files.is_empty(), "there are no files to work through in {}", listed(paths));
     Ok(files)
 }
 

@@ -27,14 +27,21 @@ impl Lines {
         matches!(self, Self::Typed(_))
     }
 
-    /// The next line, or `None` at the end of the input.
+    /// The next turn, or `None` at the end of the input. A paste is one turn, whatever line breaks it has.
     pub fn read(&mut self) -> Result<Option<String>> {
         let Self::Typed(editor) = self else { return input::line() };
-        match editor.readline("> ") {
-            Err(ReadlineError::Eof) => Ok(None),
-            // Ctrl-C abandons the line, as in a shell.
-            Err(ReadlineError::Interrupted) => Ok(Some(String::new())),
-            line => Ok(Some(line?)),
+        let mut turn = String::new();
+        loop {
+            match editor.readline(if turn.is_empty() { "> " } else { ". " }) {
+                Err(ReadlineError::Eof) => return Ok(None),
+                // Ctrl-C abandons the turn, as in a shell.
+                Err(ReadlineError::Interrupted) => return Ok(Some(String::new())),
+                line => turn += &line?,
+            }
+            match turn.strip_suffix('\\') {
+                Some(start) => turn = format!("{start}\n"),
+                None => return Ok(Some(turn)),
+            }
         }
     }
 }

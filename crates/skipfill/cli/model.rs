@@ -1,5 +1,6 @@
 //! From the flags to a running engine, with the download and the progress that the library leaves to its caller.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
@@ -108,4 +109,9 @@ fn gpu_memory(device: Device) -> Option<u64> {
         Device::Cuda(ordinal) => ordinal,
     };
     skipfill_cuda::Gpu::open(ordinal, None).ok()?.free_memory().ok()
+}
+
+/// A `--model` that means the same from any folder: a path becomes absolute, and a name stays as it is.
+pub fn absolute_name(model: &OsStr) -> String {
+    Path::new(model).canonicalize().unwrap_or_else(|_| model.into()).display().to_string()
 }

@@ -12,6 +12,8 @@ use skipfill::server::{OwnerToken, PinnedModel, Server};
 use tempfile::{NamedTempFile, TempPath};
 use ureq::Agent;
 
+use crate::model::absolute_name;
+
 /// A stranger on the port may never answer.
 const PROOF_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -39,7 +41,7 @@ impl OwnServer {
             name: model.name.clone(),
             context: model.completer.engine().context_length(),
             fills_middle: model.completer.fills_middle(),
-            source: resolve(&model.source),
+            source: absolute_name(&model.source),
         };
         let url = format!("http://{}", server.address());
         Self { url, models: models.iter().map(describe).collect(), token: server.owner_token() }
@@ -80,18 +82,13 @@ impl OwnServer {
 impl ServedModel {
     /// Whether `--model` means this model.
     pub fn is(&self, model: &OsStr) -> bool {
-        self.source == resolve(model) || *self.name == *model
+        self.source == absolute_name(model) || *self.name == *model
     }
 }
 
 /// A client whose requests go to the address that they name, and never to a proxy or where a redirect points.
 pub fn agent() -> Agent {
     Agent::config_builder().proxy(None).max_redirects(0).build().into()
-}
-
-/// A path means the same file from any folder, and a name stays as it is.
-fn resolve(model: &OsStr) -> String {
-    fs::canonicalize(model).unwrap_or_else(|_| model.into()).display().to_string()
 }
 
 fn folder() -> Option<PathBuf> {

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueHint};
+use glob::Pattern;
 use serde_json::json;
 use skipfill::tasks::{Answered, OutputFolder, Validator};
-use skipfill::{Error, File, Finish, TaskError, catalog, tasks};
+use skipfill::{Error, File, Finish, TaskError, Template, catalog, tasks};
 
 use crate::flags::{ModelFlags, parse_seconds};
 use crate::{answer, input, model, output, progress, shutdown, template};
@@ -17,7 +18,7 @@ Examples:
   skipfill batch -m smollm2-135m --template explain -n 64 Cargo.toml
   skipfill batch --template docstring src/ --out-dir answers --validate 'grep -q \"///\"'";
 
-/// Put a template to each of many files
+/// Put a question or a template to each of many files
 ///
 /// A file that fails does not stop the others, and a second run computes only what changed. Sources are never written.
 #[derive(Args)]
@@ -26,10 +27,16 @@ pub struct Batch {
     /// Files, or folders of them, less what is ignored, hidden, private or not text
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
+    /// Of a folder's files, take only those whose path matches, such as '*.rs'; may be repeated
+    #[arg(long, value_name = "PATTERN")]
+    include: Vec<Pattern>,
+    /// Leave out a folder's files whose path matches, such as tests or 'src/gen/*'; may be repeated
+    #[arg(long, value_name = "PATTERN")]
+    exclude: Vec<Pattern>,
     /// A template's name, or the path of its file
-    #[arg(long, value_name = "NAME", value_hint = ValueHint::FilePath)]
-    template: String,
-    /// The words that the template takes as its `prompt`
+    #[arg(long, value_name = "NAME", value_hint = ValueHint::FilePath, required_unless_present = "prompt")]
+    template: Option<String>,
+    /// The question about each file, or the words that the template takes as its `prompt`
     #[arg(long, value_name = "TEXT")]
     prompt: Option<String>,
     /// Write each answer to DIR/PATH.TEMPLATE.md, or .json with --schema [default: JSON Lines on stdout]
@@ -64,13 +71,17 @@ struct Tally {
 
 impl Batch {
     pub fn run(self) -> Result<()> {
-        let (template, words) = (template::find(&self.template)?, self.prompt.as_deref().unwrap_or_default());
+        let template = match &self.template {
+            Some(name) => template::find(name)?,
+            None => Template::parse("answer", b"version = 1")?,
+        };
+        let words = self.prompt.as_deref().unwrap_or_default();
         // A template with no place for its input would fail on every file.
         template.render(&[File { path: "", text: "" }], words)?;
         let validators = self.validators()?;
         let suffix = format!("{}.{}", template.name, if self.schema.is_some() { "json" } else { "md" });
         let mut folder = self.out_dir.as_deref().map(|folder| OutputFolder::create(folder, &suffix)).transpose()?;
-        let is_source = |file: &Path| !folder.as_ref().is_some_and(|folder| folder.holds(file));
+        let is_source = |file: &Path| self.selects(file) && !folder.as_ref().is_some_and(|folder| folder.holds(file));
         let files = input::sources(&self.paths, is_source)?;
         folder.iter_mut().for_each(|folder| folder.protect(&files));
 
@@ -106,6 +117,15 @@ impl Batch {
         output::note(format_args!("{computed} computed, {stored} from stored answers, {failed} failed"));
         ensure!(failed == 0, "{failed} of {} files failed", files.len());
         Ok(())
+    }
+
+    /// A model that is asked about an empty file makes something up.
+    fn selects(&self, file: &Path) -> bool {
+        let matches = |pattern: &Pattern| {
+            pattern.matches_path(file) || file.iter().any(|name| pattern.matches_path(name.as_ref()))
+        };
+        let is_included = self.include.is_empty() || self.include.iter().any(matches);
+        is_included && !self.exclude.iter().any(matches) && !input::is_empty(file)
     }
 
     fn validators(&self) -> Result<Vec<Validator>> {

@@ -3,10 +3,10 @@
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use skipfill::tasks::template_sampling;
-use skipfill::{Engine, Error, File, Finish, Message, Prompt, Request, Sampling, Template, catalog};
+use skipfill::{Engine, Error, File, Finish, Message, Prompt, Request, Sampling, Template, catalog, store};
 
 use crate::flags::{AnswerFlags, InstructionFlags, ModelFlags};
 use crate::input::{self, Piped};
@@ -28,7 +28,7 @@ Examples:
 pub struct Run {
     /// The question, or with --raw the text to continue [default: stdin]
     prompt: Vec<String>,
-    /// Text files to put before the question, as in `--file src/*.py`; `-` is stdin
+    /// Text files, or folders of them, to put before the question, as in `--file src/*.py`; `-` is stdin
     #[arg(short, long = "file", value_name = "PATH")]
     files: Vec<PathBuf>,
     /// Continue the text, without the chat template. Markers such as <|im_start|> count in the prompt, never in a file
@@ -52,7 +52,11 @@ struct Document {
 }
 
 impl Run {
-    pub fn run(self) -> Result<()> {
+    pub fn run(mut self) -> Result<()> {
+        if let Some(word) = self.prompt.first().filter(|word| names_a_model(word)) {
+            bail!("{word} is a model: write `-m {word}`, or quote the whole question if it starts with that word");
+        }
+        self.files = input::with_folders_expanded(&self.files)?;
         let template = self.instructions.template()?;
         let texts = input::files(&self.files)?;
         let mut prompt = self.prompt.join(" ");
@@ -136,4 +140,11 @@ impl Run {
         messages.push(Message::user(content));
         Ok(Request::chat(messages))
     }
+}
+
+/// Ollama's `run` takes the model before the question.
+fn names_a_model(word: &str) -> bool {
+    let is_file = Path::new(word).extension().is_some_and(|extension| extension == "gguf") && Path::new(word).is_file();
+    let is_tagged = || word.contains(':') && !Path::new(word).exists() && store::locate(word).is_ok();
+    is_file || catalog::find(&word.replace(':', "-")).is_some() || is_tagged()
 }

@@ -16,7 +16,7 @@ use clap::builder::{BoolishValueParser, ValueParser};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
-use crate::globs;
+use crate::{globs, llama_flags};
 use file::ConfigurationFile;
 
 /// A flag's value from somewhere other than the command line.
@@ -36,7 +36,7 @@ pub struct Settings(Vec<Setting>);
 impl Settings {
     /// Parses the program's arguments. As clap does, it exits for `--help` and for a wrong flag.
     pub fn parse(&mut self, program: Command) -> Result<ArgMatches> {
-        let mut words = globs::repeat_flags(&program, env::args_os().collect());
+        let mut words = globs::repeat_flags(&program, llama_flags::translate(env::args_os().collect()));
         // A flag may require another that only a setting gives, so errors wait for the second pass.
         let mut lenient = program.clone().ignore_errors(true);
         lenient.build();
