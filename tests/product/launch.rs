@@ -137,6 +137,18 @@ fn it_uses_a_running_server_only_if_that_has_the_model() {
 }
 
 #[test]
+fn a_server_that_would_store_the_prompts_otherwise_is_not_used() {
+    let home = home();
+    home.write("rules", "");
+    let server = home.serve("");
+    for flag in ["--no-disk-cache", "--namespace=mine", "--secret-rules=rules", "--cache-dir=other"] {
+        let agent = Started::new(&mut launch(&home, "claude", &[flag]));
+        assert_ne!(agent.values["ANTHROPIC_BASE_URL"], url(&server), "{flag}");
+        agent.exit(0);
+    }
+}
+
+#[test]
 fn a_stranger_on_a_killed_servers_port_is_not_used() {
     let home = home();
     let address = home.serve("").client.address;

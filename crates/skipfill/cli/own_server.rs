@@ -12,6 +12,7 @@ use skipfill::server::{OwnerToken, PinnedModel, Server};
 use tempfile::{NamedTempFile, TempPath};
 use ureq::Agent;
 
+use crate::flags::Storage;
 use crate::model::absolute_name;
 
 /// A stranger on the port may never answer.
@@ -23,6 +24,7 @@ pub struct OwnServer {
     /// Such as `http://127.0.0.1:8012`.
     pub url: String,
     pub models: Vec<ServedModel>,
+    storage: Storage,
     token: OwnerToken,
 }
 
@@ -36,7 +38,7 @@ pub struct ServedModel {
 }
 
 impl OwnServer {
-    pub fn new(server: &Server, models: &[PinnedModel]) -> Self {
+    pub fn new(server: &Server, models: &[PinnedModel], storage: Storage) -> Self {
         let describe = |model: &PinnedModel| ServedModel {
             name: model.name.clone(),
             context: model.completer.engine().context_length(),
@@ -44,16 +46,18 @@ impl OwnServer {
             source: absolute_name(&model.source),
         };
         let url = format!("http://{}", server.address());
-        Self { url, models: models.iter().map(describe).collect(), token: server.owner_token() }
+        Self { url, models: models.iter().map(describe).collect(), storage, token: server.owner_token() }
     }
 
-    /// A running server of this user's that has a suitable model, and that model.
-    pub fn find(is_suitable: impl Fn(&ServedModel) -> bool) -> Option<(Self, ServedModel)> {
+    /// A running server of this user's that has a suitable model, and that model. If the command has its own flags for
+    /// `storage`, the server must have the same.
+    pub fn find(storage: &Storage, is_suitable: impl Fn(&ServedModel) -> bool) -> Option<(Self, ServedModel)> {
         let agent = agent();
         fs::read_dir(folder()?).ok()?.find_map(|entry| {
             let server: Self = serde_json::from_slice(&fs::read(entry.ok()?.path()).ok()?).ok()?;
             let model = server.models.iter().find(|model| is_suitable(model))?.clone();
-            server.proves_itself(&agent).then_some((server, model))
+            let stores_alike = *storage == Storage::default() || *storage == server.storage;
+            (stores_alike && server.proves_itself(&agent)).then_some((server, model))
         })
     }
 

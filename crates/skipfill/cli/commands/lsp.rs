@@ -8,7 +8,7 @@ use skipfill::{Completer, catalog};
 use skipfill_lsp::{Limits, Model, Progress, Remote};
 
 use crate::flags::{GuessFlags, ModelFlags, warn_unless_it_fills_middle};
-use crate::own_server::{self, OwnServer};
+use crate::own_server::{self, OwnServer, ServedModel};
 use crate::{model, shutdown};
 
 const EXAMPLES: &str = "\
@@ -58,8 +58,8 @@ impl Lsp {
             let model = wanted.map(|name| name.display().to_string());
             return Remote::new(url, self.server_key.clone(), model).map(Model::Remote);
         }
-        if let Some((server, model)) = OwnServer::find(|model| wanted.map_or(model.fills_middle, |name| model.is(name)))
-        {
+        let is_suitable = |model: &ServedModel| wanted.map_or(model.fills_middle, |name| model.is(name));
+        if let Some((server, model)) = OwnServer::find(&self.model.storage(), is_suitable) {
             let (remote, agent) = (Remote::new(&server.url, None, Some(model.name))?, own_server::agent());
             return Ok(Model::Remote(remote.guarded(move || server.proves_itself(&agent))));
         }

@@ -86,7 +86,10 @@ impl Serve {
             pinned.push(PinnedModel { name, source, completer: models.completer(engine)? });
         }
         // Other commands have no key to send.
-        let record = access.keys.is_empty().then(|| OwnServer::new(&server, &pinned).publish(server.address().port()));
+        let record = access
+            .keys
+            .is_empty()
+            .then(|| OwnServer::new(&server, &pinned, models.flags.storage()).publish(server.address().port()));
         if let Some(Err(error)) = &record {
             output::note(format_args!("warning: other skipfill commands will not find this server: {error}"));
         }

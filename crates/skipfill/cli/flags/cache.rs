@@ -1,12 +1,13 @@
 //! The flags that say what is cached, where and for whom. Unlike the library, the program uses the disk unless told
 //! not to.
 
-use std::path::PathBuf;
+use std::path::{self, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use bytesize::ByteSize;
 use clap::Args;
+use serde::{Deserialize, Serialize};
 use skipfill::{EngineBuilder, SecretRules, disk};
 
 use super::Set;
@@ -50,7 +51,28 @@ pub struct CacheFlags {
     shared: SharedFlags,
 }
 
+/// The flags that decide where a prompt's text may be stored.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub struct Storage {
+    cache_dir: Option<PathBuf>,
+    no_disk_cache: bool,
+    namespace: Option<String>,
+    secret_rules: Option<PathBuf>,
+    shared_cache: Option<String>,
+}
+
 impl CacheFlags {
+    pub fn storage(&self) -> Storage {
+        let absolute = |path: &Option<PathBuf>| path.as_ref().map(|path| path::absolute(path).unwrap_or(path.clone()));
+        Storage {
+            cache_dir: absolute(&self.cache_dir),
+            no_disk_cache: self.no_disk_cache,
+            namespace: self.namespace.clone(),
+            secret_rules: absolute(&self.secret_rules),
+            shared_cache: self.shared.shared_cache.clone(),
+        }
+    }
+
     pub fn apply(&self, builder: EngineBuilder) -> Result<EngineBuilder> {
         let folder = self.cache_dir.clone().or_else(disk::default_folder).filter(|_| !self.no_disk_cache);
         Ok(builder

@@ -19,6 +19,7 @@ use skipfill::{EngineBuilder, Request, RuntimeBuilder};
 
 pub use self::access::AccessFlags;
 pub use self::answer::{AnswerFlags, InstructionFlags};
+pub use self::cache::Storage;
 pub use self::cursor::CursorFlags;
 pub use self::folder::{FolderFlags, Scope};
 pub use self::guess::GuessFlags;

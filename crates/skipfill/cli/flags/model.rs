@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::{Arg, ArgAction, Args, ValueHint};
 use skipfill::{Device, Engine, EngineBuilder, KernelSet, Runtime, RuntimeBuilder, WeightFormat};
 
-use super::cache::CacheFlags;
+use super::cache::{CacheFlags, Storage};
 use super::{Set, parse_seconds};
 
 /// Which model runs, and on what.
@@ -75,6 +75,10 @@ impl ModelFlags {
 
     pub fn namespace(&self) -> &str {
         self.cache.namespace.as_deref().unwrap_or_default()
+    }
+
+    pub fn storage(&self) -> Storage {
+        self.cache.storage()
     }
 
     /// The threads and the RAM budget, which all of a command's models share.

@@ -16,7 +16,7 @@ const KEY_VARIABLE: &str = "SKIPFILL_SHARED_KEY";
 pub struct SharedFlags {
     /// Share blocks and answers through s3://BUCKET/PREFIX, with the AWS_* variables, or file:///FOLDER
     #[arg(long, value_name = "URL")]
-    shared_cache: Option<String>,
+    pub shared_cache: Option<String>,
     /// The file with the team's key of 64 hex digits [default: the key in SKIPFILL_SHARED_KEY]
     #[arg(long, value_name = "FILE", requires = "shared_cache")]
     shared_cache_key_file: Option<PathBuf>,

@@ -73,7 +73,7 @@ impl Launch {
     /// If no server of the user's has the model, it is loaded, and `serve` gives its URL.
     fn setup(&self, serve: impl FnOnce(&Engine) -> Result<String>) -> Result<Setup> {
         let wanted = self.model.name(catalog::DEFAULT_INSTRUCT);
-        let endpoint = if let Some((server, model)) = OwnServer::find(|model| model.is(wanted)) {
+        let endpoint = if let Some((server, model)) = OwnServer::find(&self.model.storage(), |model| model.is(wanted)) {
             output::note(format_args!("{} on your server at {}, context {}", model.name, server.url, model.context));
             Endpoint { url: server.url, model: model.name, context: model.context }
         } else {
