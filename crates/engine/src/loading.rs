@@ -111,7 +111,7 @@ impl LoadSettings {
             }
             error => error.into(),
         })?;
-        if runtime.cache_ram().is_none() && ram_bytes < ample_bytes {
+        if runtime.cache_ram().is_none() && ram_bytes < ample_bytes.min(MAX_DEFAULT_RAM_CACHE) {
             let [bytes, ample] = [ram_bytes, ample_bytes].map(|bytes| ByteSize(bytes).display().si());
             tracing::warn!(
                 "the RAM cache is only {bytes}, and a context of {ample_context} tokens wants {ample}: \

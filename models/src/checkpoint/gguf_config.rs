@@ -19,15 +19,15 @@ pub(super) fn read(
 ) -> Result<Config, String> {
     let mut keys = ArchitectureKeys { architecture, metadata };
     let (context_length, width) = (keys.required("context_length")?, keys.required("embedding_length")?);
-    if let Some(feature) = keys.unsupported_feature(context_length)? {
-        return Err(format!("{feature} is not supported"));
-    }
     // Ollama gives a number for each layer, which is zero for a delta layer.
     let kv_heads = keys.optional::<OneOrMany<usize>>("attention.head_count_kv")?.map(|counts| counts.0);
     let kv_heads = kv_heads.unwrap_or_default();
     // The last blocks draft tokens (multi-token prediction), and are no part of the decoder.
     let blocks: usize = keys.required("block_count")?;
     let (attention, context_length) = keys.attention(width, &kv_heads, context_length, rope_divisors)?;
+    if let Some(feature) = keys.unsupported_feature(context_length)? {
+        return Err(format!("{feature} is not supported"));
+    }
     let layers = LayerPlan {
         count: blocks.saturating_sub(keys.optional("nextn_predict_layers")?.unwrap_or(0)),
         attention,
@@ -129,6 +129,7 @@ impl ArchitectureKeys<'_> {
                     original_max_position_embeddings: self.optional("rope.scaling.original_context_length")?,
                     beta_fast: self.optional("rope.scaling.yarn_beta_fast")?,
                     beta_slow: self.optional("rope.scaling.yarn_beta_slow")?,
+                    attention_factor: self.optional("rope.scaling.yarn_attn_factor")?,
                     ..Yarn::default()
                 };
                 yarn.apply(base, &mut rope)?;

@@ -42,8 +42,10 @@ fn a_gguf_has_the_rope_and_the_context_of_its_folder() {
         gguf.set("qwen3.rope.scaling.type", Value::String("yarn".to_owned()));
         gguf.set("qwen3.rope.scaling.factor", Value::F32(4.0));
         gguf.set("qwen3.rope.scaling.original_context_length", Value::U32(1024));
+        gguf.set("qwen3.rope.scaling.yarn_attn_factor", Value::F32(0.9));
     });
-    let yarn = json!({ "rope_type": "yarn", "factor": 4, "original_max_position_embeddings": 1024 });
+    let yarn =
+        json!({ "rope_type": "yarn", "factor": 4, "original_max_position_embeddings": 1024, "attention_factor": 0.9 });
     fixture.edit("config.json", json!({ "rope_scaling": yarn }));
     let [folder, gguf] = [fixture.path(), &gguf].map(|path| Checkpoint::open(path, None).unwrap());
     assert_eq!(folder.shape(), gguf.shape());
