@@ -78,6 +78,10 @@ fn other_prompts_and_routes_work_under_editor_and_errors_keep_their_form() {
     for (files, cause) in [
         (format!("<|file_sep|>{}\n", "a/".repeat(65)), "64 components"),
         ((0..1026).map(|name| format!("<|file_sep|>{name}\n")).collect(), "1024 files"),
+        (
+            "<|file_sep|>.env\nKEY=1\n<|file_sep|>a\n<|fim_prefix|>\"<|fim_suffix|>\"".to_owned(),
+            "spells <|fim_suffix|>",
+        ),
     ] {
         let body = json!({ "prompt": files + &rendered("a", "b") });
         let error = client.post_to("/editor/v1/completions", &body).refuses(400, &[cause]);

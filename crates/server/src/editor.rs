@@ -18,9 +18,20 @@ impl PromptText {
         Self(fields.get("prompt").ok().flatten())
     }
 
-    /// Its parts, if it asks to fill in the middle.
-    pub fn rendered(&self) -> Option<Rendered<'_>> {
-        Rendered::parse(self.0.as_deref()?)
+    /// Its parts, if it asks to fill in the middle. Under `/editor`, one that cannot be taken apart is refused: computed
+    /// as it is, its private files would not be left out.
+    pub fn rendered(&self, incoming: &Incoming) -> Result<Option<Rendered<'_>>, Failure> {
+        let Some(prompt) = self.0.as_deref().filter(|prompt| Rendered::asks_for_middle(prompt)) else {
+            return Ok(None);
+        };
+        match Rendered::parse(prompt) {
+            None if incoming.is_for_editor() => Err(Failure::field(
+                "prompt",
+                "is not in Qwen's fill-in-the-middle format, or the cursor's file spells <|fim_suffix|>; \
+                 without /editor in the URL it is computed as it is",
+            )),
+            rendered => Ok(rendered),
+        }
     }
 }
 

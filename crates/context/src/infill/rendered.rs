@@ -20,18 +20,26 @@ pub struct Rendered<'a> {
 }
 
 impl<'a> Rendered<'a> {
+    /// Whether the prompt asks to fill in the middle, even if it cannot be taken apart.
+    pub fn asks_for_middle(prompt: &str) -> bool {
+        prompt.ends_with(MIDDLE)
+    }
+
     /// `None` if the prompt has another format, or if marker text in it leaves the cursor's place in doubt.
     pub fn parse(prompt: &'a str) -> Option<Self> {
-        let (start, after) = prompt.strip_suffix(MIDDLE)?.split_once(SUFFIX)?;
-        if after.contains(SUFFIX) {
+        let body = prompt.strip_suffix(MIDDLE)?;
+        let cursor_start = body.match_indices(PREFIX).map(|(at, _)| at).find(|&at| may_precede_cursor(&body[..at]));
+        let (head, window) = match cursor_start {
+            Some(at) => (&body[..at], &body[at + PREFIX.len()..]),
+            None if body.contains(PREFIX) => return None,
+            None => ("", without_clipped_marker(body)),
+        };
+        let (before, after) = window.split_once(SUFFIX).filter(|(_, after)| !after.contains(SUFFIX))?;
+        let starts: Vec<usize> = headings(head).chain([head.len()]).collect();
+        if starts[0] > 0 && !is_repository_line(&head[..starts[0]]) {
             return None;
         }
-        let (head, before) = start.split_once(PREFIX).unwrap_or_else(|| ("", without_clipped_marker(start)));
-        let mut sections = head.split(FILE);
-        if sections.next().is_some_and(|opening| !opening.is_empty() && !is_repository_line(opening)) {
-            return None;
-        }
-        let mut chunks: Vec<File> = sections.map(file).collect();
+        let mut chunks: Vec<File> = starts.windows(2).map(|ends| file(&head[ends[0] + FILE.len()..ends[1]])).collect();
         let name = match chunks.pop() {
             Some(current) if current.text.is_empty() => Some(current.path).filter(|name| !name.is_empty()),
             Some(_) => return None,
@@ -48,6 +56,26 @@ impl<'a> Rendered<'a> {
         });
         Some(Self { cursor: Cursor::between(before, after), name, chunks })
     }
+}
+
+/// Whether `head` ends where the cursor's file can begin. A prefix marker anywhere else is some file's text.
+fn may_precede_cursor(head: &str) -> bool {
+    // Looking no further back than this keeps a prompt full of markers from taking quadratic time.
+    const LONGEST_LINE: usize = 8192;
+    let tail = &head[head.floor_char_boundary(head.len().saturating_sub(LONGEST_LINE))..];
+    let line = tail.split_inclusive('\n').next_back().unwrap_or_default();
+    let is_heading = line == FILE || line.ends_with('\n') && headings(line).next().is_some();
+    head.is_empty() || is_heading || line.len() == head.len() && is_repository_line(line)
+}
+
+/// Where the files begin. Within a line, a separator is a file's own text unless only a path follows it.
+fn headings(text: &str) -> impl Iterator<Item = usize> {
+    let is_in_path = |letter: char| letter.is_alphanumeric() || "./\\:_-@+ ".contains(letter);
+    text.match_indices(FILE).map(|(at, _)| at).filter(move |&at| {
+        at == 0
+            || text[..at].ends_with('\n')
+            || text[at + FILE.len()..].trim_start_matches(is_in_path).starts_with('\n')
+    })
 }
 
 /// Tabby keeps only the last 1,536 bytes of its prompt, which can cut off all or part of the first marker.

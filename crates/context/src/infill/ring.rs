@@ -71,7 +71,11 @@ impl Entry {
 
     fn replaces(&self, older: &Self) -> bool {
         let (new, old) = (&self.excerpt, &older.excerpt);
-        self.is_file == older.is_file && (new.text_id == old.text_id || new.lines.resembles(&old.lines))
+        match (self.is_file, older.is_file) {
+            (true, true) => new.path == old.path,
+            (false, false) => new.text_id == old.text_id || new.lines.resembles(&old.lines),
+            _ => false,
+        }
     }
 }
 

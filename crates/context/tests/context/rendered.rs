@@ -28,6 +28,19 @@ fn other_files_come_in_one_order_and_without_the_cursors_own() {
 }
 
 #[test]
+fn markers_that_other_files_spell_stay_in_those_files() {
+    let spelled = "S = \"<|file_sep|><|fim_prefix|>\"\nT = \"<|fim_suffix|>\"";
+    let prompt = format!(
+        "<|file_sep|>a.py\n{spelled}<|file_sep|>b.py\nb\n<|file_sep|>main.py\n<|fim_prefix|>x<|fim_suffix|><|fim_middle|>"
+    );
+    let chunks = vec![File { path: "a.py", text: spelled }, File { path: "b.py", text: "b\n" }];
+    assert_eq!(
+        Rendered::parse(&prompt),
+        Some(Rendered { cursor: Cursor::between("x", ""), name: Some("main.py"), chunks })
+    );
+}
+
+#[test]
 fn another_format_or_a_doubtful_cursor_is_left_alone() {
     for prompt in [
         "",

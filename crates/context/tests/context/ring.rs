@@ -1,5 +1,5 @@
 use proptest::prelude::*;
-use skipfill_context::{Assembler, InfillRequest};
+use skipfill_context::{Assembler, File, InfillRequest};
 use skipfill_text::{Label, Prompt};
 
 use crate::fixtures::*;
@@ -173,6 +173,19 @@ fn chosen_files_and_chunks_leave_each_other_cached() {
     }
     // No file of the repository stays for another project's text.
     assert_eq!(shown(&assembler, &chunks("cdefg")), "abcdefg");
+}
+
+#[test]
+fn a_file_does_not_evict_another_that_resembles_it() {
+    let (assembler, text, window) = (assembler(), source("alike", 8), source("current", 20));
+    let shown = |sent: &str, path: &str| {
+        let text = format!("{text}// {path}\n");
+        let base =
+            InfillRequest { files: &[File { path, text: &text }], repository: Some("demo"), ..request(&window, "") };
+        names(&prompt(&assembler, &chunks(sent), InfillRequest { path: Some("1"), ..base }))
+    };
+    let steps = [("abcde", "X"), ("abcdef", "X"), ("abcdef", "Y"), ("abcdefg", "Y")];
+    assert_eq!(steps.map(|(sent, path)| shown(sent, path)), ["abcdeX", "abcdeXf", "abcdeXfY", "abcdeXfYg"]);
 }
 
 #[test]

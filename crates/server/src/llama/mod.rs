@@ -75,7 +75,7 @@ fn template_caps(template: Option<&Capabilities>) -> Value {
 async fn completion(incoming: Incoming) -> Result<Response, Failure> {
     let read = incoming.read(|incoming, fields| {
         let text = PromptText::read(fields);
-        let rendered = text.rendered();
+        let rendered = text.rendered(incoming)?;
         if let Some(rendered) = rendered.as_ref().filter(|_| incoming.is_for_editor()) {
             let options = read_options(fields, incoming, Route::Completion, 1)?;
             let (choices, prompt) = editor::suggest(incoming, &options, rendered)?;

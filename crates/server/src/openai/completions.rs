@@ -47,7 +47,7 @@ fn continue_prompts(
 ) -> Result<Started, Failure> {
     let text = PromptText::read(fields);
     // An echo is of the prompt as it was sent.
-    let rendered = text.rendered().filter(|_| !echo);
+    let rendered = text.rendered(incoming)?.filter(|_| !echo);
     if let Some(rendered) = rendered.as_ref().filter(|_| incoming.is_for_editor()) {
         options.limit_logprobs(&incoming.served.engine, 1, 0, MAX_LOGPROBS)?;
         return editor::suggest(incoming, options, rendered).map(|(choices, prompt)| (choices, vec![prompt]));
