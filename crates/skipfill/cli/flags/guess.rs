@@ -1,12 +1,11 @@
 //! The flag that bounds the work done for a cursor's next place.
 
 use clap::Args;
-use skipfill::Completer;
 
 #[derive(Args)]
 pub struct GuessFlags {
     /// The share of idle time for caching the places near the cursor, from 0 (off) to 1
-    #[arg(long, value_name = "SHARE", default_value_t = Completer::GUESS_SHARE, value_parser = parse_share)]
+    #[arg(long, value_name = "SHARE", default_value_t = 0.0, value_parser = parse_share)]
     pub guess_share: f64,
 }
 

@@ -46,9 +46,6 @@ pub(super) struct Keystroke {
 }
 
 impl Completer {
-    /// The share of idle time that the command line gives to guessing.
-    pub const GUESS_SHARE: f64 = 0.2;
-
     /// From now on, uses pauses after a suggestion to cache the prompts for up to six places near its cursor. That takes
     /// at most `share` of the time, from 0 to 1, and changes no later prompt. Only the first call with a share counts.
     /// Its thread ends with the last clone of this completer.
