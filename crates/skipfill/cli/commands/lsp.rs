@@ -12,7 +12,7 @@ use crate::own_server::{self, OwnServer, ServedModel};
 use crate::{model, shutdown};
 
 const EXAMPLES: &str = "\
-Examples, as an editor's command for a language server:
+Examples:
   skipfill lsp
   skipfill lsp --model ./some.gguf
   skipfill lsp --server http://build-box:8012";
