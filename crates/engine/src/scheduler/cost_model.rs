@@ -7,13 +7,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::expert_costs::ExpertCosts;
-
-/// Steps of a multiple of this many rows fill the CPU kernels' tiles.
-pub(super) const TILE_ROWS: usize = 12;
-/// Larger steps are no faster for each row.
-pub(crate) const MAX_CPU_STEP_ROWS: usize = 512_usize.next_multiple_of(TILE_ROWS);
-/// It takes this many to keep all of a GPU's multiprocessors busy.
-pub(crate) const MAX_GPU_STEP_ROWS: usize = 2048;
+use super::step_rows::TILE_ROWS;
 
 /// A small chunk aims at the time of this many decode steps, to stay within four despite rounding and noise.
 const SMALL_CHUNK_DECODES: f64 = 3.0;

@@ -1,7 +1,7 @@
 //! How many drafted tokens are worth their rows.
 
-use super::cost_model::TILE_ROWS;
 use super::expert_costs::ExpertCosts;
+use super::step_rows::TILE_ROWS;
 
 /// With the sequence's own row they fill two tiles.
 pub(crate) const MAX_DRAFT_ROWS: usize = 2 * TILE_ROWS - 1;

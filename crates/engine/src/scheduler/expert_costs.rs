@@ -5,7 +5,7 @@
 
 use skipfill_models::Checkpoint;
 
-use super::cost_model::{MAX_CPU_STEP_ROWS, MAX_GPU_STEP_ROWS, TILE_ROWS};
+use super::step_rows::{MAX_CPU_STEP_ROWS, MAX_GPU_STEP_ROWS, TILE_ROWS};
 
 /// With fewer rows on average, an expert's time goes to reading its weights.
 const EFFICIENT_EXPERT_ROWS: usize = 2 * TILE_ROWS;

@@ -9,17 +9,19 @@ mod drafts;
 mod expert_costs;
 mod planner;
 mod queues;
+mod step_rows;
 #[cfg(test)]
 mod tests;
 mod time_slices;
 
-#[cfg(test)]
-pub(crate) use cost_model::MAX_CPU_STEP_ROWS;
-pub(crate) use cost_model::{CostModel, MAX_GPU_STEP_ROWS};
+pub(crate) use cost_model::CostModel;
 pub(crate) use drafts::{DraftBudget, MAX_DRAFT_ROWS};
 pub(crate) use expert_costs::ExpertCosts;
 pub(crate) use planner::{MAX_SCORED_ROWS, SequenceCounts, StepPlan, StepPlanner};
 pub(crate) use queues::{Demand, MAX_RUNNING, Queues, Schedulable};
+#[cfg(test)]
+pub(crate) use step_rows::MAX_CPU_STEP_ROWS;
+pub(crate) use step_rows::MAX_GPU_STEP_ROWS;
 pub(crate) use time_slices::TimeSlices;
 
 /// Rows of logits in a step. A step with drafts has fewer rows than this altogether.

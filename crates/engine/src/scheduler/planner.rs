@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::abort_bucket::AbortBucket;
-use super::cost_model::{CostModel, FIRST_SMALL_CHUNK_ROWS, TILE_ROWS};
+use super::cost_model::{CostModel, FIRST_SMALL_CHUNK_ROWS};
+use super::step_rows::TILE_ROWS;
 
 /// The most rows of a step whose logits score a prompt. Each has a whole vocabulary of them, and costs more.
 pub(crate) const MAX_SCORED_ROWS: usize = FIRST_SMALL_CHUNK_ROWS;

@@ -8,7 +8,6 @@ use std::thread;
 
 use skipfill_cache::Key;
 
-use super::Constraint;
 use super::compiler::Compiler;
 use super::grammar::Grammar;
 use super::guide::Guide;
@@ -43,8 +42,6 @@ pub enum Trigger {
 }
 
 pub(crate) struct Lazy {
-    /// What holds the reply outside the lazy grammars. It is not told of the tokens inside them.
-    pub(super) outer: Constraint,
     pub(super) state: State,
     watcher: Box<dyn ReplyWatcher>,
     audience: Key,
@@ -59,14 +56,8 @@ pub(super) enum State {
 }
 
 impl Lazy {
-    pub(super) fn new(
-        outer: Constraint,
-        grammar: &dyn LazyGrammar,
-        audience: Key,
-        compiler: Arc<Compiler>,
-        runner: Waker,
-    ) -> Self {
-        Self { outer, state: State::Free, watcher: grammar.watcher(), audience, compiler, runner }
+    pub(super) fn new(grammar: &dyn LazyGrammar, audience: Key, compiler: Arc<Compiler>, runner: Waker) -> Self {
+        Self { state: State::Free, watcher: grammar.watcher(), audience, compiler, runner }
     }
 
     pub(super) fn poll_mask(&mut self) -> Result<(), Error> {
@@ -83,16 +74,15 @@ impl Lazy {
         {
             self.state = State::Free;
         }
-        self.outer.poll_mask()
+        Ok(())
     }
 
     pub(super) fn accept(&mut self, token: u32) -> Result<(), Error> {
         let tokenizer = self.compiler.tokenizer();
         let bytes = if tokenizer.is_control(token) { &[] } else { tokenizer.token_bytes(token) };
         let trigger = self.watcher.push(&String::from_utf8_lossy(bytes));
-        match &mut self.state {
-            State::Held(guide) => guide.send(token),
-            _ => self.outer.accept(token)?,
+        if let State::Held(guide) = &mut self.state {
+            guide.send(token);
         }
         match trigger {
             Some(Trigger::Begin { grammar, written }) => self.state = self.compile(grammar, written)?,

@@ -58,7 +58,8 @@ impl Constraints {
             None => Constraint::Healing(Healing::new(healed.to_vec(), self.sorted_tokens.clone())?),
         };
         let Some(lazy) = lazy else { return Ok(constraint) };
-        Ok(Constraint::Lazy(Lazy::new(constraint, lazy, audience, self.compiler.clone(), runner.clone()).into()))
+        let lazy = Lazy::new(lazy, audience, self.compiler.clone(), runner.clone());
+        Ok(Constraint::Lazy { lazy: lazy.into(), outer: constraint.into() })
     }
 }
 
@@ -67,7 +68,11 @@ pub(crate) enum Constraint {
     Free,
     Healing(Healing),
     Grammar(Guide),
-    Lazy(Box<Lazy>),
+    /// `outer` holds the reply outside the lazy grammars. It is not told of the tokens inside them.
+    Lazy {
+        lazy: Box<Lazy>,
+        outer: Box<Constraint>,
+    },
 }
 
 impl Constraint {
@@ -76,7 +81,7 @@ impl Constraint {
         match self {
             Self::Free | Self::Healing(_) => Ok(()),
             Self::Grammar(guide) => guide.receive(),
-            Self::Lazy(lazy) => lazy.poll_mask(),
+            Self::Lazy { lazy, outer } => lazy.poll_mask().and_then(|()| outer.poll_mask()),
         }
     }
 
@@ -87,7 +92,7 @@ impl Constraint {
 
     /// Whether [`mask`](Self::mask) is that of the next token.
     pub fn is_ready(&self) -> bool {
-        let is_compiling = matches!(self, Self::Lazy(lazy) if matches!(lazy.state, State::Compiling(_)));
+        let is_compiling = matches!(self, Self::Lazy { lazy, .. } if matches!(lazy.state, State::Compiling(_)));
         !is_compiling && !self.guide().is_some_and(Guide::is_working)
     }
 
@@ -97,7 +102,7 @@ impl Constraint {
             Self::Free => None,
             Self::Healing(healing) => Some(&healing.mask),
             Self::Grammar(guide) => Some(&guide.next.mask),
-            Self::Lazy(lazy) => self.guide().map(|guide| &guide.next.mask).or_else(|| lazy.outer.mask()),
+            Self::Lazy { outer, .. } => self.guide().map(|guide| &guide.next.mask).or_else(|| outer.mask()),
         }
     }
 
@@ -111,7 +116,7 @@ impl Constraint {
         match self {
             Self::Free | Self::Grammar(_) => 0,
             Self::Healing(healing) => healing.bytes.len(),
-            Self::Lazy(lazy) => lazy.outer.bytes_to_heal(),
+            Self::Lazy { outer, .. } => outer.bytes_to_heal(),
         }
     }
 
@@ -121,7 +126,12 @@ impl Constraint {
             Self::Free => {}
             Self::Healing(healing) => *self = healing.after(token)?.map_or(Self::Free, Self::Healing),
             Self::Grammar(guide) => guide.send(token),
-            Self::Lazy(lazy) => lazy.accept(token)?,
+            Self::Lazy { lazy, outer } => {
+                if !matches!(lazy.state, State::Held(_)) {
+                    outer.accept(token)?;
+                }
+                lazy.accept(token)?;
+            }
         }
         Ok(())
     }
@@ -131,9 +141,9 @@ impl Constraint {
         match self {
             Self::Free | Self::Healing(_) => None,
             Self::Grammar(guide) => Some(guide),
-            Self::Lazy(lazy) => match &lazy.state {
+            Self::Lazy { lazy, outer } => match &lazy.state {
                 State::Held(guide) => Some(guide),
-                State::Free | State::Compiling(_) => lazy.outer.guide(),
+                State::Free | State::Compiling(_) => outer.guide(),
             },
         }
     }
